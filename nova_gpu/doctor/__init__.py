@@ -1,0 +1,1 @@
+"""Checks, each with a code and a remedy."""

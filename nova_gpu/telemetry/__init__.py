@@ -1,0 +1,1 @@
+"""What each card is doing, whether it is healthy, and who is told."""
