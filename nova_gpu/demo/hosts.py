@@ -27,6 +27,7 @@ class SimulatedHost:
     layout: Layout = Layout()  # noqa: RUF009
     vcpus: int = 64
     ram_mb: int = 256 * 1024
+    extra_cards: tuple[str, ...] = ()
 
     @property
     def is_hyperv(self) -> bool:
@@ -35,7 +36,7 @@ class SimulatedHost:
     def discover(self) -> Host:
         if self.is_hyperv:
             return hyperv.parse_host(json.loads((self.root / _HYPERV_ANSWER).read_text()))
-        return load_driver("sysfs", Source(self.root)).discover()[0]
+        return load_driver("sysfs", Source(self.root, extra_cards=self.extra_cards)).discover()[0]
 
 
 def captured_hosts(roots: Sequence[Path]) -> list[SimulatedHost]:

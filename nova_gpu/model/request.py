@@ -12,6 +12,8 @@ from nova_gpu.model.card import Hypervisor
 from nova_gpu.model.names import VENDORS
 
 PREFIX = "gpu:"
+PRIORITY_SPEC = "gpu:priority"
+HARVEST = "harvest"
 
 
 class Policy(str, enum.Enum):
@@ -62,6 +64,11 @@ SPECS = {
     "gpu:display": Spec(
         "Set the server up as a desktop, through the broker's vendordata.", "vnc|rdp", "vnc or rdp"
     ),
+    PRIORITY_SPEC: Spec(
+        "With harvest, the broker may shelve the server whenever a desktop needs its slot.",
+        f"{HARVEST}|ordinary",
+        f"{HARVEST} or ordinary",
+    ),
     "gpu:policy": Spec(
         "Whether to fill busy cards first or to use idle ones first.",
         "|".join(policy.value for policy in Policy),
@@ -103,6 +110,10 @@ def parse_remotefx(extra_specs: Mapping[str, str]) -> RemoteFxRequest | None:
         if value:
             numbers[name] = int(value)
     return RemoteFxRequest(extra_specs["os:resolution"], **numbers)
+
+
+def is_harvest(extra_specs: Mapping[str, str]) -> bool:
+    return str(extra_specs.get(PRIORITY_SPEC, "")).strip().lower() == HARVEST
 
 
 def check_spec(key: str, value: str) -> None:

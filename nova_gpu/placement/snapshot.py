@@ -14,6 +14,7 @@ from nova_gpu.model.names import routing_id
 from nova_gpu.model.naming import CARD_TRAIT, PREFIX
 from nova_gpu.placement import schema
 from nova_gpu.placement.client import PlacementClient
+from nova_gpu.placement.holds import Hold, hold_in
 from nova_gpu.placement.schema import Record
 
 # Nova ends an mdev provider's name with `_pci_0000_84_00_0` and a PCI one's with `_0000:84:00.0`.
@@ -23,10 +24,14 @@ _TREES_ASKED_ONE_BY_ONE = 20
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Hosts by the UUID of their compute node, and why any host had to be left out."""
+    """Hosts by the UUID of their compute node, and why any host had to be left out.
+
+    `holds` has, for those hosts that have any, what is kept from harvest servers.
+    """
 
     hosts: Mapping[str, GpuHost] = field(default_factory=dict)
     unreadable: Mapping[str, str] = field(default_factory=dict)
+    holds: Mapping[str, Hold] = field(default_factory=dict)
 
 
 class SnapshotReader:
@@ -55,7 +60,8 @@ class SnapshotReader:
                 hosts[root] = self._host(root, name, anchors[root]["uuid"], trees[root])
             except ValueError as error:
                 unreadable[name] = str(error)
-        return Snapshot(hosts, unreadable)
+        holds = {root: hold for root in hosts if (hold := hold_in(trees[root])) is not None}
+        return Snapshot(hosts, unreadable, holds)
 
     def _trees(self, **query: str) -> dict[str, dict[str, Any]]:
         summaries = self._client.get("/allocation_candidates", **query)["provider_summaries"]

@@ -136,7 +136,7 @@ def handles_of(hosts: Sequence[GpuHost]) -> frozenset[str]:
 def free_shares(node: Node) -> dict[str, float]:
     """The free part of each card, in or out of service."""
     shares: dict[str, float] = {}
-    for (address, _), (room, slots) in _room(node).items():
+    for (address, _), (room, slots) in card_room(node).items():
         shares[address] = max(shares.get(address, 0.0), room / slots)
     for address, card in node.host.cards.items():
         if card.remotefx is not None:
@@ -165,7 +165,7 @@ def _host_limits(
         yield free // amount, LIMIT_OF_CLASS[name], f"needs {amount} {name}, {free % amount} left"
 
 
-def _room(node: Node) -> dict[tuple[str, str], tuple[int, int]]:
+def card_room(node: Node) -> dict[tuple[str, str], tuple[int, int]]:
     """The free slots and all the slots of each card and class, as the card itself counts."""
     host, room = node.host, {}
     pooled = Counter({**host.pooled_use, **node.untracked})
@@ -184,7 +184,7 @@ def _room(node: Node) -> dict[tuple[str, str], tuple[int, int]]:
 
 
 def _cards(node: Node, demand: Demand, wants: Sequence[Want]) -> Fit:
-    host, sizes = node.host, _room(node)
+    host, sizes = node.host, card_room(node)
     room = {key: free for key, (free, _) in sizes.items()}
     sources = [
         source

@@ -6,7 +6,7 @@ import enum
 import re
 from collections import Counter
 from itertools import chain
-from operator import itemgetter
+from operator import indexOf, itemgetter
 from typing import Any, Hashable, Iterator, Mapping, NamedTuple, Sequence
 
 from nova_gpu.model.cloud import State
@@ -108,17 +108,30 @@ class CardPicker:
         view, request = self._base, self._request
         if request.has_topology or view.overstated or self._ledger.touches(self._host):
             return None
-        numbers = list(map(view.alike.get, chain.from_iterable(map(_ALLOCATIONS, self._all))))
+        each = map(view.alike.get, chain.from_iterable(map(_ALLOCATIONS, self._all)))
         order = view.order(request.policy, self._ledger.prices)
+        if order and len(self._all) == view.open_providers:
+            # Placement offers as many as the snapshot has free, so look no further than the best.
+            try:
+                return self._if_fit(order[0], indexOf(each, order[0]) // 2)
+            except ValueError:
+                return None
+        numbers = list(each)
         present = set(numbers)
         if len(numbers) != 2 * len(self._all) or len(present.difference(order)) > 1:
             return None
         for number in order:
-            if number in present:
-                candidate = self._all[numbers.index(number) // 2]
-                slots = self.slots_in(candidate)
-                if not any(map(self._why_unfit, slots)):
-                    return Option(0, Outlook.FREE, (), number, candidate, self.take_of(slots))
+            if number in present and (option := self._if_fit(number, numbers.index(number) // 2)):
+                return option
+        return None
+
+    def _if_fit(self, number: int, index: int) -> Option | None:
+        """`index` is right only if each candidate so far has the node and one card."""
+        candidate = self._all[min(index, len(self._all) - 1)]
+        slots = self.slots_in(candidate)
+        for uuid in slots:
+            if self._base.alike[uuid] == number and len(slots) == 1 and not self._why_unfit(uuid):
+                return Option(0, Outlook.FREE, (), number, candidate, self.take_of(slots))
         return None
 
     def options(self, pools: Pools) -> list[Option]:

@@ -128,10 +128,12 @@ class GpuFilter(filters.BaseHostFilter):
         """One filter serves many requests at once, so a request's plans live on its host states."""
         new = [state for state in states if not hasattr(state, "nova_gpu_plan")]
         if new:
-            # Only counts can fill a multi-create, or tell that a XenServer host is full.
+            # Only counts can fill a multi-create, or tell that a XenServer host is full. A hold
+            # is published before its slot is freed, so a reading after the candidates has it.
             types = {state.hypervisor_type for state in new}
             reading = self._reading(
                 fresh=("num_instances" in spec and spec.num_instances > 1)
+                or request.is_harvest
                 or Hypervisor.XENSERVER in map(_hypervisor, types)
             )
             fleet, ledger = reading.snapshot, self._ledger(request, reading)

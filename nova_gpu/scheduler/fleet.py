@@ -34,6 +34,7 @@ class HostView:
         "has_untracked_pci",
         "host",
         "loads",
+        "open_providers",
         "overstated",
         "room",
     )
@@ -43,6 +44,7 @@ class HostView:
     ) -> None:
         self.host = host
         self.free = free
+        self.open_providers = sum(map(bool, free.values()))
         self.loads = supply.loads_of(host, free)
         self.room = supply.room_of(host, self.loads, cpus_taken, ram_taken_mb)
         self._appraisal: Appraisal | None = None
@@ -135,7 +137,7 @@ class Market:
             (dataclasses.replace(card, state=State.OK), own, of_host)
             for card, own, of_host in samples.values()
         )
-        return Fleet(snapshot.hosts, snapshot.unreadable, views, sound)
+        return Fleet(snapshot.hosts, snapshot.unreadable, snapshot.holds, views, sound)
 
     def prices(self, fleet: Fleet) -> Prices:
         with self._lock:

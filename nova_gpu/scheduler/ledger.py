@@ -31,6 +31,7 @@ class Ledger:
         self.claimed = reading.claimed
         self.taken: dict[str, int] = {}
         self.prices = market.prices(reading.snapshot)
+        self.holds = reading.snapshot.holds
         self.video_memory = video_memory
         self.promises: list[Promise] = []
         self._request = request

@@ -16,6 +16,7 @@ from nova_gpu.scheduler import hostlevel
 from nova_gpu.scheduler.candidates import Candidate, CardPicker, Option, Outlook, Pools
 from nova_gpu.scheduler.choice import Choice, Rank
 from nova_gpu.scheduler.fleet import HostView
+from nova_gpu.scheduler.held import is_held
 from nova_gpu.scheduler.ledger import Ledger, pooled_key
 from nova_gpu.scheduler.request import GpuRequest
 from nova_gpu.scheduler.verdict import Verdict
@@ -66,6 +67,8 @@ class HostPlan:
             return Choice(self.state, self._candidates, _UNKNOWN)
         pools = self.state.pci_stats.pools if self.state.pci_stats else ()
         self._verdict = self._judge_unsteered(self._host, pools)
+        if self._request.is_harvest and is_held(self._host, self._request, pools, self._ledger):
+            self._verdict = Verdict(refusals=dict.fromkeys(self._host.cards, "held-for-desktops"))
         if self._verdict.refusals:
             return None
         if self._picker is None:

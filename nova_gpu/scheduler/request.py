@@ -11,6 +11,7 @@ from nova_gpu.model.request import (
     Constraints,
     Policy,
     RemoteFxRequest,
+    is_harvest,
     parse_remotefx,
     valid_constraints,
 )
@@ -37,6 +38,7 @@ class GpuRequest:
     is_one_vgpu: bool = False
     wants: Sequence[Want] = ()
     traits: Traits = field(default_factory=Traits)
+    is_harvest: bool = False
 
     @property
     def wants_device(self) -> bool:
@@ -65,6 +67,7 @@ def read_request(spec: Any, default_policy: Policy, warn: Callable[[str], None])
         is_choosy=constraints != Constraints(policy=constraints.policy),
         has_topology="numa_topology" in spec and spec.numa_topology is not None,
         is_one_vgpu=sum(want.slots for want in wants) == 1 and not pci,
+        is_harvest=is_harvest(spec.flavor.extra_specs),
         wants=wants,
         traits=traits_of(spec.flavor.extra_specs),
         policy=constraints.policy or default_policy,
