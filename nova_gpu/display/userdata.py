@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import email
 import gzip
 import re
@@ -16,6 +15,8 @@ from typing import Callable
 import yaml
 
 from nova_gpu.errors import UserDataError
+from nova_gpu.model.nesting import is_deeper_than
+from nova_gpu.model.text import decode as decode_text
 
 # Nova takes 65,535 characters of base64.
 NOVA_LIMIT_BYTES = 65535 // 4 * 3
@@ -126,9 +127,8 @@ def decode(data: bytes) -> str:
             raise UserDataError("the user data is a gzip file that was cut short")
     if len(data) > MAX_BYTES:
         raise UserDataError(f"the user data is over the limit of {MAX_BYTES // 1024} KiB")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        text = decode_text(data, strict=True)
     except UnicodeError as error:
         raise UserDataError(f"the user data is not UTF-8 text; save it as such ({error})") from None
     return re.sub("\r\n?", "\n", text).rstrip("\x1a").lstrip()
@@ -148,13 +148,9 @@ def _subtype(text: str) -> str:
 
 def _check_yaml(text: str) -> None:
     """In the guest this would fail unseen."""
-    depth = 0
     try:
-        for event in yaml.parse(text, yaml.BaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                raise UserDataError(f"the cloud-config is nested more than {MAX_DEPTH} levels deep")
+        if is_deeper_than(text, MAX_DEPTH):
+            raise UserDataError(f"the cloud-config is nested more than {MAX_DEPTH} levels deep")
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<unicode string>", ', "").split())
         raise UserDataError(f"the cloud-config is not YAML: {problem}") from error

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import codecs
 import contextlib
 import html
 import json
@@ -21,6 +20,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nova_gpu.errors import DiscoveryError, UsageError
+from nova_gpu.model.text import decode
 
 _PROGRAMS = ("powershell.exe", "pwsh")
 _PORTS = {"https": 5986, "http": 5985}
@@ -196,13 +196,6 @@ class Remote:
 
     def _masked(self, text: str) -> str:
         return text.replace(self.password, "***") if self.password else text
-
-
-def decode(output: bytes) -> str:
-    """Windows PowerShell writes UTF-16, UTF-8 or a code page, with or without a BOM."""
-    if output.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return output.decode("utf-16", "replace")
-    return output.decode("utf-16-le" if b"\0" in output else "utf-8-sig", "replace")
 
 
 def _document(who: str, output: str, errors: str) -> dict[str, Any]:

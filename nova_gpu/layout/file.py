@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import re
 from pathlib import Path
@@ -14,6 +13,8 @@ from nova_gpu.errors import LayoutError
 from nova_gpu.model.card import Mode
 from nova_gpu.model.layout import Layout, Rule, Use
 from nova_gpu.model.names import pci_address, slug
+from nova_gpu.model.nesting import is_deeper_than
+from nova_gpu.model.text import decode, plain_lines
 
 DEFAULT_PATH = Path("/etc/nova-gpu/layout.yaml")
 MAX_BYTES = 256 * 1024
@@ -38,13 +39,14 @@ def load_layout(path: Path) -> Layout:
         raise LayoutError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > MAX_BYTES:
         raise LayoutError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB for a layout")
-    return parse_layout(_decode(data), str(path))
+    return parse_layout("\n".join(plain_lines(decode(data))), str(path))
 
 
 def parse_layout(text: str, name: str = "layout") -> Layout:
     reader = _Reader(name)
     try:
-        _check_depth(text, name)
+        if is_deeper_than(text, MAX_DEPTH):
+            raise LayoutError(f"{name} is nested more than {MAX_DEPTH} levels deep")
         # Nodes keep every value as text. Loaded as YAML 1.1, `08:00.0` would be a number.
         root = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
@@ -54,25 +56,6 @@ def parse_layout(text: str, name: str = "layout") -> Layout:
     except yaml.YAMLError as error:
         raise LayoutError(f"{name} is not text: {str(error).splitlines()[0]}") from error
     return Layout() if root is None or _is_empty(root) else reader.layout(root)
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        text = data.decode("utf-8-sig", errors="replace")
-    # What a word processor or a web page does to pasted text, and DOS's end-of-file mark.
-    text = text.translate(str.maketrans("\xa0\u201c\u201d\u2018\u2019", " \"\"''", "\x1a\u200b"))
-    return "\n".join(line.rstrip() for line in text.splitlines())
-
-
-def _check_depth(text: str, name: str) -> None:
-    depth = 0
-    for event in yaml.parse(text, yaml.BaseLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            raise LayoutError(f"{name} is nested more than {MAX_DEPTH} levels deep")
 
 
 def _is_empty(node: yaml.Node | None) -> bool:

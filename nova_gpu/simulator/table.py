@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import re
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Iterator, Mapping, Sequence
 
 from nova_gpu.errors import TraceError
+from nova_gpu.model.text import decode
 
 _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 30
@@ -54,7 +54,7 @@ class Row:
 
 def read(path: Path, required: Sequence[str]) -> list[Row]:
     """Columns may come in any order, and a title may stand above them."""
-    text = _decode(path)
+    text = _text_of(path)
     try:
         delimiter, header_line, header = _find_header(path, text, required)
         rows = []
@@ -74,24 +74,15 @@ def read(path: Path, required: Sequence[str]) -> list[Row]:
     return rows
 
 
-def _decode(path: Path) -> str:
+def _text_of(path: Path) -> str:
     try:
         data = path.read_bytes()
     except OSError as error:
         raise TraceError(f"cannot read {path}: {error.strerror}") from error
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise TraceError(f"{path} is a workbook or an archive; save or unpack it as CSV")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    elif b"\0" in data[:2]:
-        text = data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
-    else:
-        try:
-            text = data.decode("utf-8")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", "replace")
     # This also turns the several no-break spaces into plain ones.
-    return re.sub("[\ufeff\u200b\x1a\0]", "", unicodedata.normalize("NFKC", text))
+    return re.sub("[\ufeff\u200b\x1a\0]", "", unicodedata.normalize("NFKC", decode(data)))
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
