@@ -10,6 +10,7 @@ from nova_gpu.errors import DiscoveryError
 from nova_gpu.hardware.pci import Bus, PciFunction, SliceType
 from nova_gpu.model.card import Problem, Vgpu
 from nova_gpu.model.names import pci_address
+from nova_gpu.model.naming import MTTY_ADDRESS
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CREATABLE = re.compile(r"^\s*(\d+)\s*:\s*(\S.*?)\s*$", re.MULTILINE)
@@ -33,6 +34,9 @@ def read_bus(root: Path) -> Bus:
             problems.append(Problem(name, str(error)))
         else:
             functions[function.address] = function
+    mtty = root / "devices/virtual/mtty/mtty"
+    if mtty.is_dir():
+        functions[MTTY_ADDRESS] = _read_mtty(mtty)
     return Bus(functions, tuple(problems))
 
 
@@ -66,6 +70,21 @@ def read_function(path: Path) -> PciFunction:
 
 def is_xen(root: Path) -> bool:
     return _text(root / "hypervisor/type") == "xen"
+
+
+def _read_mtty(path: Path) -> PciFunction:
+    """As the serial card that its guests see, so it is a GPU only through `extra_cards`."""
+    types, vgpus = _mdevs(path, MTTY_ADDRESS)
+    return PciFunction(
+        MTTY_ADDRESS,
+        "4348",
+        "3253",
+        class_code=0x070002,
+        product_name="mtty",
+        driver="mtty",
+        types=tuple(types),
+        vgpus=tuple(vgpus),
+    )
 
 
 def _mdevs(path: Path, address: str) -> tuple[list[SliceType], list[Vgpu]]:

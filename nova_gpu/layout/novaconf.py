@@ -11,6 +11,7 @@ from typing import Any, Mapping, Sequence
 from oslo_config import cfg
 
 from nova_gpu.errors import ConfigError
+from nova_gpu.model import naming
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,7 @@ def _mdev_type(conf: cfg.ConfigOpts, type_id: str) -> MdevType:
         cfg.ListOpt("device_addresses", default=[], deprecated_group=f"vgpu_{type_id}"),
         cfg.StrOpt("mdev_class", default="VGPU"),
     )
+    addresses = [naming.MTTY_ADDRESS if each == naming.MTTY_NAME else each for each in addresses]
     # Nova ignores the class of a type that has no addresses.
     return MdevType(type_id, tuple(addresses), resource_class if addresses else "VGPU")
 

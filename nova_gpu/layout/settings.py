@@ -169,6 +169,7 @@ def _mdev_sections(assignments: Sequence[Assignment], target: Target) -> Section
         if len({assignment.resource_class for assignment in group}) > 1:
             raise LayoutError(f"all of a host's {type_id} cards need the same resource_class")
         addresses = ",".join(address for a in group for address in a.functions)
+        addresses = addresses.replace(naming.MTTY_ADDRESS, naming.MTTY_NAME)
         sections[f"{word}_{type_id}"] = [("device_addresses", addresses)]
         if target.has_mdev_classes:
             sections[f"{word}_{type_id}"].append(("mdev_class", group[0].resource_class))

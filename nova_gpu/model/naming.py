@@ -17,6 +17,9 @@ VENDOR_TRAIT = PREFIX + "VENDOR_"
 REMOTEFX_CLASS = "REMOTEFX"
 # The vGPU type with which xapi gives a VM a whole card.
 XENSERVER_PASSTHROUGH = "passthrough"
+# The kernel's sample mdev driver is on no bus. Nova knows it by name, and we by an unused address.
+MTTY_NAME = "mtty_mtty"
+MTTY_ADDRESS = "ffff:ff:00.0"
 
 
 def placement_word(text: str) -> str:
@@ -52,6 +55,8 @@ def resource_class(card: Card, profile: Profile | None) -> str:
 
 def device_name(address: str) -> str:
     """libvirt's, with which Nova ends the name of an mdev parent's provider."""
+    if address == MTTY_ADDRESS:
+        return MTTY_NAME
     return "pci_" + address.replace(":", "_").replace(".", "_")
 
 
