@@ -54,7 +54,7 @@ class Desktop:
 
 def boot(cloud: Cloud, order: Order) -> tuple[str, Display, str]:
     """Return the server's ID, its display and the desktop's password, without waiting."""
-    flavor, image = _flavor(cloud, order.flavor), _image(cloud, order.image)
+    flavor, image = find_flavor(cloud, order.flavor), find_image(cloud, order.image)
     windows = order.windows or str(image.to_dict().get("os_type")).lower() == "windows"
     display = Display(order.protocol or (Protocol.RDP if windows else Protocol.VNC), order.user)
     password = guest.new_password(display.protocol, display.user)
@@ -65,7 +65,7 @@ def boot(cloud: Cloud, order: Order) -> tuple[str, Display, str]:
         image=image.id,
         meta=display.metadata(),
         userdata=user_data,
-        nics=[{"net-id": _network(cloud, name)} for name in order.networks] or "auto",
+        nics=[{"net-id": find_network(cloud, name)} for name in order.networks] or "auto",
         security_groups=list(order.security_groups) or None,
         key_name=order.key_name,
         availability_zone=order.availability_zone,
@@ -115,7 +115,7 @@ def _failure(server: dict[str, Any]) -> str:
     )
 
 
-def _flavor(cloud: Cloud, wanted: str) -> Any:
+def find_flavor(cloud: Cloud, wanted: str) -> Any:
     flavors = cloud.flavors()
     found = next((flavor for flavor in flavors if wanted in (flavor.id, flavor.name)), None)
     if found is None:
@@ -132,7 +132,7 @@ def _flavor(cloud: Cloud, wanted: str) -> Any:
     return found
 
 
-def _image(cloud: Cloud, wanted: str) -> Any:
+def find_image(cloud: Cloud, wanted: str) -> Any:
     try:
         return cloud.nova.glance.find_image(wanted)
     except exceptions.NotFound:
@@ -141,7 +141,7 @@ def _image(cloud: Cloud, wanted: str) -> Any:
         raise LaunchError(f"several images are named {wanted!r}; give the ID of one") from None
 
 
-def _network(cloud: Cloud, wanted: str) -> str:
+def find_network(cloud: Cloud, wanted: str) -> str:
     with contextlib.suppress(ValueError):
         return str(uuid.UUID(wanted))
     try:

@@ -1,0 +1,58 @@
+"""nova-gpu smoke"""
+
+from __future__ import annotations
+
+import argparse
+import signal
+from typing import Any
+
+from cliff.lister import Lister
+
+from nova_gpu.cli.base import CloudCommand, Lines, printable, whole_number
+
+
+class Smoke(CloudCommand, Lister):
+    """Try the agents, the scheduler and the broker of a cloud, and remove what that created.
+
+    It takes one GPU slot for as long as a server needs to boot. It exits 1 if a check fails.
+    """
+
+    _failed = False
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "--flavor", help="Name or ID. Default: the smallest GPU flavor that can start."
+        )
+        parser.add_argument("--image", help="Name or ID. Default: the smallest that suits it.")
+        parser.add_argument("--pool", help="Also take a desktop of this pool, and release it.")
+        parser.add_argument(
+            "--timeout",
+            metavar="SECONDS",
+            type=whole_number(1, 86400),
+            default=300,
+            help="For each boot and deletion. Default: %(default)s.",
+        )
+
+    def run(self, parsed_args: argparse.Namespace) -> int:
+        return super().run(parsed_args) or int(self._failed)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        from nova_gpu.compute import smoke
+
+        wishes = smoke.Wishes(
+            parsed_args.flavor, parsed_args.image, parsed_args.pool, parsed_args.timeout
+        )
+        test, rows = smoke.SmokeTest(self.connect(), wishes), []
+
+        def report(outcome: smoke.Outcome) -> None:
+            failed = outcome.result == smoke.FAILED
+            self._failed |= failed
+            why = f": {printable(outcome.detail)}" if failed else ""
+            self.note(f"{outcome.check} {outcome.result}{why}")
+            rows.append((outcome.check, outcome.result, Lines(outcome.detail, [outcome.detail])))
+
+        # A CI job's time limit must not leave a server on a GPU.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.default_int_handler)
+        test.run(report)
+        return ("check", "result", "detail"), rows
