@@ -5,10 +5,15 @@ from __future__ import annotations
 import contextlib
 from pathlib import Path
 
+import sqlalchemy as sa
+from alembic import migration, script
 from oslo_config import cfg
+from oslo_db import exception as db_errors
 
 from nova_gpu.broker import config, vault
+from nova_gpu.broker.db import migrations
 from nova_gpu.broker.db.database import Database
+from nova_gpu.errors import ConfigError
 
 
 def initialise(conf: cfg.ConfigOpts) -> bool:
@@ -16,5 +21,41 @@ def initialise(conf: cfg.ConfigOpts) -> bool:
     if conf.database.connection == config.DEFAULT_DATABASE:
         with contextlib.suppress(OSError):
             config.STATE_FOLDER.mkdir(mode=0o700, exist_ok=True)
-    Database(**conf.database).migrate()
+    database = Database(**conf.database)
+    if _pending(database):
+        database.migrate()
     return vault.create_key(Path(conf.gpu_broker.key_file))
+
+
+def pending_revisions(conf: cfg.ConfigOpts) -> list[str]:
+    """Those that `initialise` would apply, oldest first. This changes nothing."""
+    try:
+        url = sa.make_url(conf.database.connection)
+    except sa.exc.ArgumentError:
+        raise ConfigError("[database] connection is not a database URL") from None
+    # Connecting would create the file.
+    if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
+        return _revisions()
+    return _pending(Database(**{**conf.database, "max_retries": 0}))
+
+
+def _revisions() -> list[str]:
+    scripts = script.ScriptDirectory(str(Path(migrations.__file__).parent))
+    return [each.revision for each in scripts.walk_revisions()][::-1]
+
+
+def _pending(database: Database) -> list[str]:
+    try:
+        with database.engine.connect() as connection:
+            found = migration.MigrationContext.configure(connection).get_current_revision()
+    except (db_errors.DBError, sa.exc.SQLAlchemyError) as error:
+        raise ConfigError(f"[database] connection: {str(error).splitlines()[0]}") from error
+    known = _revisions()
+    if found is None:
+        return known
+    if found not in known:
+        raise ConfigError(
+            f"the database is at revision {found}, which a newer release wrote; install that "
+            "release, or restore a backup from before it"
+        )
+    return known[known.index(found) + 1 :]

@@ -1,0 +1,88 @@
+import contextlib
+import json
+import sqlite3
+import sys
+
+import pytest
+from alembic import command
+
+from nova_gpu.broker import setup
+from nova_gpu.broker.db import database
+from nova_gpu.cli import readiness
+from nova_gpu.cli.readiness import Code, Machine
+
+
+@pytest.fixture
+def broker_conf(tmp_path):
+    path = tmp_path / "broker.conf"
+    path.write_text(
+        f"[database]\nconnection = sqlite:///{tmp_path}/db\n"
+        f"[gpu_broker]\nkey_file = {tmp_path}/key\n"
+    )
+    return path
+
+
+def check(release=None, nova_conf=(), layout=None, broker=None):
+    return readiness.check(Machine(release, nova_conf, layout, [broker] if broker else []))
+
+
+def initialise(path):
+    setup.initialise(readiness._load_broker(Machine(None, (), None, [path])))
+
+
+def test_a_machine_with_nothing_of_ours_passes():
+    assert {result.code for result in check().values()} == {Code.SUCCESS}
+
+
+@pytest.mark.parametrize(
+    ("release", "code"), [(20, Code.FAILURE), (21, Code.SUCCESS), (99, Code.WARNING)]
+)
+def test_the_release_of_nova(release, code):
+    assert check(release)["nova-release"].code is code
+
+
+def test_bad_settings_fail_and_are_named(tmp_path):
+    (tmp_path / "nova.conf").write_text("[gpu_scheduler]\npolicy = tight\n")
+    (tmp_path / "layout.yaml").write_text("cards: [{profil: 4Q}]")
+    results = check(nova_conf=[tmp_path / "nova.conf"], layout=tmp_path / "layout.yaml")
+    assert results["nova-conf"].code is results["layout"].code is Code.FAILURE
+    assert "tight" in results["nova-conf"].details
+    assert "profil" in results["layout"].details
+    assert results["agents"].code is Code.WARNING
+
+
+def test_checking_creates_neither_key_nor_database(broker_conf, tmp_path):
+    results = check(broker=broker_conf)
+    assert (results["broker-conf"].code, results["database"].code) == (Code.FAILURE, Code.WARNING)
+    assert [path.name for path in tmp_path.iterdir()] == ["broker.conf"]
+
+
+def test_the_first_releases_database_is_reported_and_then_migrated(broker_conf, tmp_path):
+    first, *later = setup._revisions()
+    with database.Database(connection=f"sqlite:///{tmp_path}/db").engine.begin() as connection:
+        command.upgrade(database._alembic(connection), first)
+    before = check(broker=broker_conf)["database"]
+    assert before.code is Code.WARNING
+    assert f"revision {', '.join(later)};" in before.details
+    initialise(broker_conf)
+    after = check(broker=broker_conf)
+    assert after["database"].code is after["broker-conf"].code is Code.SUCCESS
+
+
+def test_a_newer_releases_database_fails_both_commands(broker_conf, tmp_path, nova_gpu):
+    initialise(broker_conf)
+    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = '999'")
+    done = nova_gpu("upgrade", "check", "--config-file", broker_conf, "-f", "json")
+    row = next(row for row in json.loads(done.stdout) if row["check"] == "database")
+    assert (done.returncode, row["result"]) == (2, "failure")
+    done = nova_gpu("broker", "init", "--config-file", broker_conf)
+    assert done.returncode == 1
+    assert "a newer release wrote" in row["details"] and row["details"] in done.stderr
+
+
+def test_a_broker_without_its_extra_fails(broker_conf, monkeypatch):
+    monkeypatch.delattr("nova_gpu.broker.setup")
+    monkeypatch.delitem(sys.modules, "nova_gpu.broker.setup")
+    monkeypatch.setitem(sys.modules, "alembic", None)
+    assert "`broker` extra" in check(broker=broker_conf)["database"].details
