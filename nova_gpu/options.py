@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from oslo_config import cfg
+from oslo_config import cfg, types
 
 from nova_gpu.errors import ConfigError
 from nova_gpu.model.request import Policy
 
 AGENT_TIMEOUT_S = 900
+AGENT_SOCKET = "/run/nova-gpu/agent.sock"
 
 # These describe one source of cards, in [gpu_agent] or in a [gpu_source_NAME] of its own.
 SOURCE_OPTIONS = [
@@ -34,6 +35,16 @@ SOURCE_OPTIONS = [
         "for sysfs the first known to Placement of [DEFAULT] host and this machine's names.",
     ),
     cfg.ListOpt(
+        "telemetry",
+        help="What to measure the cards with: any of nvml, nvidia-smi, sysfs, kernel-log, "
+        "xpu-manager, xenserver and stub. Empty means nothing. Default: the first four for this "
+        "machine's cards, xenserver for a pool, and xpu-manager if its URL is set.",
+    ),
+    cfg.StrOpt(
+        "kernel_log", default="/dev/kmsg", help="Where to look for Xids: this device, or a file."
+    ),
+    cfg.StrOpt("xpu_manager_url", secret=True, help="Intel XPU Manager's Prometheus endpoint."),
+    cfg.ListOpt(
         "nova_conf",
         default=[],
         help="Files and folders with the settings of that host's nova-compute, which say what "
@@ -58,6 +69,62 @@ AGENT_OPTIONS = [
         min=60,
         help="Seconds between heartbeats. Keep it well under [gpu_scheduler] agent_timeout.",
     ),
+]
+
+TELEMETRY_GROUP = "gpu_telemetry"
+TELEMETRY_OPTIONS = [
+    cfg.BoolOpt("graphics", default=True, help="Export the encoder, decoder and frame capture."),
+    cfg.BoolOpt("ecc", default=True, help="Export memory errors. Health heeds them either way."),
+    cfg.IntOpt("timeout", default=10, min=1, help="Seconds allowed for each source's reading."),
+    cfg.PortOpt("prometheus_port", min=1, help="Serve /metrics on this port. Default: none."),
+    cfg.StrOpt(
+        "prometheus_host",
+        default="127.0.0.1",
+        help="The address to serve it on. Whoever reaches it sees the IDs of servers and projects.",
+    ),
+    cfg.StrOpt(
+        "otlp_url",
+        secret=True,
+        help="Send each reading to this OTLP/HTTP receiver, such as "
+        "http://localhost:4318/v1/metrics. It needs the otlp extra.",
+    ),
+    cfg.StrOpt(
+        "socket",
+        default=AGENT_SOCKET,
+        help="The Unix socket for collectd, `nova-gpu top` and `card health`. Empty means none.",
+    ),
+    cfg.StrOpt(
+        "state_dir",
+        default="/var/lib/nova-gpu-agent",
+        help="Where the health of cards is kept across restarts.",
+    ),
+    cfg.BoolOpt(
+        "withdraw_sick_cards",
+        default=True,
+        help="Take a card with a fault out of scheduling. Otherwise the fault is only exported.",
+    ),
+    cfg.ListOpt(
+        "fatal_xids", default=[], item_type=types.Integer(0), help="More Xids that are faults."
+    ),
+    cfg.ListOpt(
+        "harmless_xids", default=[], item_type=types.Integer(0), help="Xids that are no faults."
+    ),
+    cfg.IntOpt(
+        "overheating_time",
+        default=300,
+        min=0,
+        help="Seconds at its temperature limit after which a card is sick.",
+    ),
+    cfg.IntOpt("temperature_limit", default=95, min=1, help="Celsius, for a card that gives none."),
+    cfg.IntOpt(
+        "recovery_time",
+        default=600,
+        min=0,
+        help="Seconds of good readings after which a card that has cooled down, or whose host has "
+        "rebooted, takes servers again.",
+    ),
+    cfg.StrOpt("server_id", help="With --standalone in a guest: its ID, as a label."),
+    cfg.StrOpt("project_id", help="With --standalone in a guest: its project's ID, as a label."),
 ]
 
 SCHEDULER_GROUP = "gpu_scheduler"
@@ -114,7 +181,11 @@ SCHEDULER_OPTIONS = [
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
-    return [(AGENT_GROUP, AGENT_OPTIONS), (SCHEDULER_GROUP, SCHEDULER_OPTIONS)]
+    return [
+        (AGENT_GROUP, AGENT_OPTIONS),
+        (TELEMETRY_GROUP, TELEMETRY_OPTIONS),
+        (SCHEDULER_GROUP, SCHEDULER_OPTIONS),
+    ]
 
 
 def check(conf: cfg.ConfigOpts, group: str) -> None:

@@ -8,20 +8,25 @@ import signal
 import socket
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Sequence
 
 from oslo_config import cfg
 from oslo_log import log
 
 from nova_gpu import options
+from nova_gpu.agent import monitoring
 from nova_gpu.agent.service import Agent
+from nova_gpu.agent.watch import Watch
 from nova_gpu.discovery import Source, load_driver
 from nova_gpu.errors import ConfigError, NovaGpuError
 from nova_gpu.layout import novaconf
 from nova_gpu.placement import client
+
+STOP_TIMEOUT_S = 30
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,23 +34,48 @@ def main(argv: Sequence[str] | None = None) -> int:
         conf = load_configuration(sys.argv[1:] if argv is None else argv)
         log.setup(conf, "nova-gpu")
         agents = build_agents(conf)
+        if conf.once:
+            with ThreadPoolExecutor(len(agents)) as threads:
+                return max(threads.map(_publish_once, agents))
         stop = threading.Event()
-        if not conf.once:
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, lambda *_: stop.set())
-        # A thread for each source, so that a dead host holds up no other.
-        with ThreadPoolExecutor(len(agents)) as threads:
-            return max(threads.map(lambda agent: _serve(agent, conf, stop), agents))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stop.set())
+        serve(agents, conf, stop)
+        return 0
     except (NovaGpuError, cfg.Error, OSError) as error:
         print(f"nova-gpu-agent: {error}", file=sys.stderr)
         return 1
 
 
-def _serve(agent: Agent, conf: cfg.ConfigOpts, stop: threading.Event) -> int:
+def serve(agents: Sequence[Agent], conf: cfg.ConfigOpts, stop: threading.Event) -> None:
+    """Each loop has a thread, so that no dead host, hung driver or outage holds up another."""
+    watches = [agent.watch for agent in agents if agent.watch]
+    with monitoring.exporters(conf, [watch.monitor for watch in watches]) as senders:
+        loops: list[monitoring.Loop] = [
+            *(functools.partial(_run, agent) for agent in agents),
+            *senders,
+        ]
+        loops += [loop for watch in watches for loop in (watch.measure, watch.tell_placement)]
+        arguments = (conf.gpu_agent.poll_interval, stop)
+        threads = [threading.Thread(target=loop, args=arguments, daemon=True) for loop in loops]
+        for thread in threads:
+            thread.start()
+        while not stop.wait(1):
+            pass
+        for watch in watches:
+            watch.wake()
+        deadline = time.monotonic() + STOP_TIMEOUT_S
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+
+def _run(agent: Agent, interval_s: float, stop: threading.Event) -> None:
     with contextlib.closing(agent):
-        if not conf.once:
-            agent.run(conf.gpu_agent.poll_interval, stop)
-            return 0
+        agent.run(interval_s, stop)
+
+
+def _publish_once(agent: Agent) -> int:
+    with contextlib.closing(agent):
         try:
             print(f"{agent.poll()} provider(s) changed")
         except NovaGpuError as error:
@@ -60,7 +90,15 @@ def load_configuration(argv: Sequence[str]) -> cfg.ConfigOpts:
     log.register_options(conf)
     client.register_options(conf)
     conf.register_opts(options.AGENT_OPTIONS, group=options.AGENT_GROUP)
+    conf.register_opts(options.TELEMETRY_OPTIONS, group=options.TELEMETRY_GROUP)
     conf.register_opt(cfg.StrOpt("host"))
+    conf.register_cli_opt(
+        cfg.BoolOpt(
+            "standalone",
+            default=False,
+            help="Only measure and export, with no cloud, as in a guest that has a card.",
+        )
+    )
     conf.register_cli_opt(cfg.BoolOpt("once", default=False, help="Publish once and exit."))
     try:
         conf(
@@ -74,6 +112,9 @@ def load_configuration(argv: Sequence[str]) -> cfg.ConfigOpts:
     except UnicodeError as error:
         raise ConfigError(f"a configuration file is not UTF-8 text: {error}") from error
     options.check(conf, options.AGENT_GROUP)
+    options.check(conf, options.TELEMETRY_GROUP)
+    if conf.once and conf.standalone:
+        raise ConfigError("--once publishes to a cloud; for one reading, run `nova-gpu metrics`")
     return conf
 
 
@@ -84,10 +125,11 @@ def build_agents(conf: cfg.ConfigOpts) -> list[Agent]:
             raise ConfigError(f"[gpu_agent] sources names a section [{group}] that is not there")
         conf.register_opts(options.SOURCE_OPTIONS, group=group)
         options.check(conf, group)
-    return [_agent(conf, conf[group]) for group in dict.fromkeys(groups or [options.AGENT_GROUP])]
+    return [_agent(conf, group) for group in dict.fromkeys(groups or [options.AGENT_GROUP])]
 
 
-def _agent(conf: cfg.ConfigOpts, own: Any) -> Agent:
+def _agent(conf: cfg.ConfigOpts, group: str) -> Agent:
+    own = conf[group]
     source = Source(
         sysfs_root=Path(own.sysfs_root) if own.sysfs_root else None,
         uri=own.uri,
@@ -99,10 +141,18 @@ def _agent(conf: cfg.ConfigOpts, own: Any) -> Agent:
         timeout_s=own.timeout,
     )
     hosts_conf = novaconf.load([Path(path) for path in own.nova_conf]) if own.nova_conf else conf
+    driver, settings = load_driver(own.driver, source), novaconf.compute_settings(hosts_conf)
+    placement = None if conf.standalone else client.from_conf(conf)
+    watch = None
+    # A single run must not take the socket and the state of an agent that is running.
+    if not conf.once:
+        monitor = monitoring.monitor(conf, group, source)
+        watch = Watch(monitor, placement, conf.gpu_telemetry.withdraw_sick_cards)
     return Agent(
-        driver=load_driver(own.driver, source),
-        settings=novaconf.compute_settings(hosts_conf),
-        client=client.from_conf(conf),
+        driver=driver,
+        settings=settings,
+        client=placement,
+        watch=watch,
         node_name=own.node_name,
         local_names=functools.partial(_local_names, conf),
         heartbeat_interval_s=conf.gpu_agent.heartbeat_interval,

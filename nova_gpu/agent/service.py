@@ -7,6 +7,7 @@ import threading
 import time
 from typing import Callable, Sequence
 
+from nova_gpu.agent.watch import Watch
 from nova_gpu.discovery import Driver
 from nova_gpu.errors import ConfigError, NovaGpuError
 from nova_gpu.layout.novaconf import ComputeSettings, installed_release
@@ -22,18 +23,23 @@ FIRST_RETRY_S = 1.0
 
 
 class Agent:
-    """Serves one source. `local_names` gives those under which Nova may know this machine."""
+    """Serves one source. `local_names` gives those under which Nova may know this machine.
+
+    Without a client it publishes nothing, and only tells `watch` of the cards.
+    """
 
     def __init__(
         self,
         driver: Driver,
         settings: ComputeSettings,
-        client: PlacementClient,
+        client: PlacementClient | None,
         node_name: str | None = None,
         local_names: Callable[[], Sequence[str]] = tuple,
         heartbeat_interval_s: float = 300,
         clock: Callable[[], float] = time.time,
+        watch: Watch | None = None,
     ) -> None:
+        self.watch = watch
         self._driver = driver
         self._settings = settings
         self._client = client
@@ -48,6 +54,8 @@ class Agent:
     def poll(self) -> int:
         """Return how many providers changed. A failed discovery writes nothing at all."""
         hosts = self._served(self._driver.discover())
+        if self.watch:
+            self.watch.discovered(hosts)
         now = self._clock()
         if abs(now - self._heartbeat) >= self._heartbeat_interval_s:
             self._heartbeat = now
@@ -103,6 +111,8 @@ class Agent:
             if problem not in self._problems.get(host.name, ()):
                 LOG.warning("Cannot read %s: %s", problem.device, problem.message)
         self._problems[host.name] = host.problems
+        if self._client is None:
+            return 0
         if host.name not in self._publishers:
             self._publishers[host.name] = Publisher(self._client, self._node_names(host))
             release = installed_release()
@@ -111,6 +121,8 @@ class Agent:
                 LOG.warning("%s", unsupported)
         cards = [card_facts(card, self._settings, host.hypervisor) for card in host.cards]
         unreadable = [problem.device for problem in host.problems]
-        return self._publishers[host.name].publish(
-            host.hypervisor, cards, self._heartbeat, unreadable
-        )
+        publisher = self._publishers[host.name]
+        changed = publisher.publish(host.hypervisor, cards, self._heartbeat, unreadable)
+        if self.watch:
+            self.watch.published(host, publisher.root, changed > 0)
+        return changed

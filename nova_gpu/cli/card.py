@@ -1,17 +1,25 @@
-"""nova-gpu card list"""
+"""nova-gpu card list, cordon and uncordon"""
 
 from __future__ import annotations
 
 import argparse
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cliff.lister import Lister
 
 from nova_gpu.cli.base import CloudCommand, Lines
+from nova_gpu.model.cloud import State
+from nova_gpu.model.names import pci_address
 from nova_gpu.options import AGENT_TIMEOUT_S
 
-_COLUMNS = ("host", "address", "model", "mode", "state", "profiles", "slots", "used", "servers")
+if TYPE_CHECKING:
+    from nova_gpu.compute.cards import CardUse
+
+_COLUMNS = (
+    *("host", "address", "model", "mode", "state", "profiles", "slots", "used", "servers"),
+    "reasons",
+)
 
 
 class ListCards(CloudCommand, Lister):
@@ -35,17 +43,59 @@ class ListCards(CloudCommand, Lister):
             silent_s = time.time() - host.heartbeat
             if silent_s > AGENT_TIMEOUT_S:
                 self.note(f"The agent of {host.name} has been silent for {silent_s // 60:.0f} min.")
-        return _COLUMNS, [
-            (
-                use.host.name,
-                use.card.address,
-                use.card.model,
-                use.card.mode.value,
-                use.card.state.value,
-                Lines([offer.profile for offer in use.card.offers if offer.profile]),
-                sum(offer.slots for offer in use.card.offers),
-                use.used,
-                Lines(sorted(use.servers.values())),
-            )
-            for use in list_cards(cloud, hosts)
-        ]
+        return _COLUMNS, [_row(use) for use in list_cards(cloud, hosts)]
+
+
+class UncordonCard(CloudCommand, Lister):
+    """Let a cordoned card take servers again. This needs the admin role."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("host", metavar="HOST", help="The compute node, as in `card list`.")
+        parser.add_argument("address", metavar="ADDRESS", type=card_address, help="The card's.")
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        from nova_gpu.compute.cards import set_cordon
+
+        use = set_cordon(self.connect(), parsed_args.host, parsed_args.address, None)
+        if use.card.state is not State.OK:
+            self.note(f"It is not cordoned, but stays out because it is {use.card.state.value}.")
+        return _COLUMNS, [_row(use)]
+
+
+class CordonCard(UncordonCard):
+    """Keep new servers off a card, and list those that stay on it. This needs the admin role."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument("--reason", metavar="TEXT", required=True, help="For `card list`.")
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        from nova_gpu.compute.cards import set_cordon
+
+        use = set_cordon(self.connect(), parsed_args.host, parsed_args.address, parsed_args.reason)
+        if use.used is None:
+            self.note("Nova picks this host's cards itself, so the whole host may be avoided.")
+        return _COLUMNS, [_row(use)]
+
+
+def card_address(text: str) -> str:
+    try:
+        return pci_address(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _row(use: CardUse) -> tuple[Any, ...]:
+    card = use.card
+    return (
+        use.host.name,
+        card.address,
+        card.model,
+        card.mode.value,
+        card.state.value,
+        Lines([offer.profile for offer in card.offers if offer.profile]),
+        sum(offer.slots for offer in card.offers),
+        use.used,
+        Lines(sorted(use.servers.values())),
+        Lines([*card.faults, *filter(None, [card.cordon_reason])]),
+    )

@@ -1,12 +1,16 @@
-"""Which server is on which card."""
+"""Which server is on which card, and whether a card takes new ones."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import contextlib
+from dataclasses import dataclass, replace
 from typing import Iterable, Mapping
 
 from nova_gpu.compute.cloud import Cloud
+from nova_gpu.errors import CloudError, UsageError
 from nova_gpu.model.cloud import CardFacts, GpuHost
+from nova_gpu.placement import schema
+from nova_gpu.placement.publisher import change_traits
 from nova_gpu.placement.snapshot import SnapshotReader
 
 
@@ -50,6 +54,38 @@ def cards_of(cloud: Cloud, server_id: str) -> list[CardFacts]:
         for host in SnapshotReader(cloud.placement).read().hosts.values()
         for address in sorted({p.card for p in host.providers.values() if p.uuid in held})
     ]
+
+
+def set_cordon(cloud: Cloud, node: str, address: str, reason: str | None) -> CardUse:
+    """Take a card out of scheduling, or without a reason put it back. Servers stay on it."""
+    if reason is not None:
+        size = len(reason.encode(errors="replace"))
+        if not (reason.strip() and reason.isprintable() and size <= schema.MAX_REASON_BYTES):
+            raise UsageError(
+                f"the reason must be one line of text, of {schema.MAX_REASON_BYTES} bytes at most"
+            )
+    reader = SnapshotReader(cloud.placement)
+    _host_with(reader, node, address)
+    (provider,) = cloud.placement.providers(name=schema.card_provider_name(node, address))
+    old, new = change_traits(
+        cloud.placement, provider["uuid"], lambda traits: schema.with_cordon(traits, reason)
+    )
+    for trait in old - new - {schema.CORDONED}:
+        with contextlib.suppress(CloudError):  # Another card may be out for the same reason.
+            cloud.placement.delete(f"/traits/{trait}")
+    host = _host_with(reader, node, address)
+    (use,) = list_cards(cloud, [replace(host, cards={address: host.cards[address]})])
+    return use
+
+
+def _host_with(reader: SnapshotReader, node: str, address: str) -> GpuHost:
+    for host in reader.read().hosts.values():
+        if host.name == node:
+            if address not in host.cards:
+                cards = ", ".join(host.cards) or "none"
+                raise UsageError(f"{node} has no card at {address}; its cards are: {cards}")
+            return host
+    raise UsageError(f"no nova-gpu-agent has reported from {node!r}; see `nova-gpu card list`")
 
 
 def _consumers(cloud: Cloud, provider: str) -> list[str]:

@@ -18,8 +18,8 @@ import time
 import xmlrpc.client
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Dict
-from urllib.parse import urlsplit
+from typing import Any, Callable, Dict, TypeVar
+from urllib.parse import quote, urlsplit
 
 from defusedxml.xmlrpc import DefusedExpatParser
 
@@ -28,6 +28,7 @@ from nova_gpu.errors import DiscoveryError, UsageError
 LOG = logging.getLogger(__name__)
 
 Record = Dict[str, Any]
+_T = TypeVar("_T")
 
 MAX_REPLY_BYTES = 128 * 2**20
 MAX_REDIRECTS = 3
@@ -161,6 +162,21 @@ class Connection:
             raise DiscoveryError(f"XenAPI at {self._coordinator}: the {kind} table is malformed")
         return {ref: row if isinstance(row, dict) else {} for ref, row in table.items()}
 
+    def download(self, path: str, query: str, address: str | None = None) -> bytes:
+        """GET from a member, or from the coordinator, with the login that a call has made.
+
+        It has a socket of its own, so several threads may download at once.
+        """
+        target = self._coordinator
+        if address is not None:
+            authority = _authority(address)
+            if authority is None:
+                raise DiscoveryError(f"XenAPI at {target}: a member has no usable address")
+            target = replace(target, host=authority[0])
+        transport = self._transport.twin(target)
+        with contextlib.closing(transport):
+            return transport.get(f"{path}?session_id={quote(self._session.handle)}&{query}")
+
     def hang_up(self) -> None:
         """Keep the login but not the socket, which a firewall may silently drop while idle."""
         self._transport.close()
@@ -244,9 +260,20 @@ class _Transport:
         self._target = target
         self._deadline = time.monotonic() + self._timeout_s
 
+    def twin(self, target: Endpoint) -> _Transport:
+        other = _Transport(target, self._tls, self._timeout_s)
+        other.begin(target)
+        return other
+
     def request(self, host: str, handler: str, body: bytes, verbose: bool = False) -> tuple[Any]:
+        return (self._ask("POST /", body, _parse),)
+
+    def get(self, path: str) -> bytes:
+        return self._ask(f"GET {path}", b"", _body)
+
+    def _ask(self, line: str, body: bytes, read: Callable[[http.client.HTTPResponse], _T]) -> _T:
         try:
-            return (self._exchange(body),)
+            return self._exchange(line, body, read)
         except (OSError, http.client.HTTPException, _BadReply) as error:
             self.close()
             raise _NoAnswer(f"XenAPI at {self._target}: {self._describe(error)}") from None
@@ -260,10 +287,12 @@ class _Transport:
             self._socket.close()
             self._socket = None
 
-    def _exchange(self, body: bytes) -> Record:
+    def _exchange(
+        self, line: str, body: bytes, read: Callable[[http.client.HTTPResponse], _T]
+    ) -> _T:
         sock = self._socket or self._connect()
         head = (
-            f"POST / HTTP/1.1\r\nHost: {urlsplit(str(self._target)).netloc}\r\n"
+            f"{line} HTTP/1.1\r\nHost: {urlsplit(str(self._target)).netloc}\r\n"
             f"User-Agent: {ORIGINATOR}\r\nContent-Type: text/xml\r\n"
             f"Content-Length: {len(body)}\r\n\r\n"
         )
@@ -274,7 +303,7 @@ class _Transport:
             response.begin()
             if response.status != 200:
                 raise _BadReply(f"the answer is HTTP status {response.status}; check the URI")
-            result = _parse(response)
+            result = read(response)
             if response.will_close:
                 self.close()
         return result
@@ -340,6 +369,11 @@ def _time_left(deadline: float) -> float:
     if left_s <= 0:
         raise socket.timeout
     return left_s
+
+
+def _body(response: http.client.HTTPResponse) -> bytes:
+    """In pieces, so that no more is allocated than arrives."""
+    return b"".join(iter(lambda: response.read(2**16), b""))
 
 
 def _parse(response: http.client.HTTPResponse) -> Record:

@@ -43,6 +43,9 @@ class CardFacts:
     offers: tuple[Offer, ...] = ()
     state: State = State.OK
     remotefx: RemoteFx | None = None
+    # For people: the scheduler treats cards alike that differ only in these.
+    faults: tuple[str, ...] = field(default=(), compare=False)
+    cordon_reason: str | None = field(default=None, compare=False)
 
     def offer(self, resource_class: str) -> Offer | None:
         return next((o for o in self.offers if o.resource_class == resource_class), None)

@@ -28,6 +28,9 @@ class PlacementClient:
     def post(self, path: str, body: object) -> Any:
         return self._call("POST", path, json=body)
 
+    def delete(self, path: str) -> None:
+        self._call("DELETE", path)
+
     def providers(self, **query: str) -> list[dict[str, Any]]:
         return list(self.get("/resource_providers", **query)["resource_providers"])
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
-from typing import Any, Collection, Sequence
+from typing import Any, Callable, Collection, Sequence
 
 from nova_gpu.errors import CloudError, GenerationConflict, NodeNotRegistered
 from nova_gpu.model.card import Hypervisor
@@ -17,6 +18,24 @@ LOG = logging.getLogger(__name__)
 ATTEMPTS = 5
 
 
+def change_traits(
+    client: PlacementClient, uuid: str, change: Callable[[frozenset[str]], frozenset[str]]
+) -> tuple[frozenset[str], frozenset[str]]:
+    """Return a provider's traits before and after. Another writer's change is never lost."""
+    url = f"/resource_providers/{uuid}/traits"
+    for _ in range(ATTEMPTS):
+        body = client.get(url)
+        old = frozenset(body["traits"])
+        new = change(old)
+        for trait in new - old:
+            client.put(f"/traits/{trait}")
+        with contextlib.suppress(GenerationConflict):
+            if new != old:
+                client.put(url, {**body, "traits": sorted(new)})
+            return old, new
+    raise CloudError(f"the provider {uuid} keeps changing; try again")
+
+
 class Publisher:
     """Publishes under the first of `node_names` that Nova has registered.
 
@@ -28,6 +47,7 @@ class Publisher:
         self._client = client
         self._node_names = node_names
         self._settled: dict[str, tuple[int, Record]] = {}
+        self.root: dict[str, Any] = {}
 
     def publish(
         self,
@@ -37,7 +57,7 @@ class Publisher:
         unreadable: Collection[str] = (),
     ) -> int:
         """Return how many providers changed. Cards at `unreadable` addresses stay as they are."""
-        root = self._find_root()
+        root = self.root = self._find_root()
         node = root["name"]
         tree = {p["name"]: p for p in self._client.providers(in_tree=root["uuid"])}
         prefix = schema.card_provider_name(node, "")

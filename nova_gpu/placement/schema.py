@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import Iterable, Mapping
+from typing import Collection, Iterable, Mapping
 
 from nova_gpu.model.card import Hypervisor, Mode, RemoteFx
 from nova_gpu.model.cloud import CardFacts, Offer, State
+from nova_gpu.model.health import Standing
 from nova_gpu.model.naming import CARD_TRAIT, MODEL_TRAIT, PREFIX, card_trait, placement_word
 
 VERSION = 1
@@ -24,6 +25,10 @@ CORDONED = PREFIX + "CORDONED"
 SICK = PREFIX + "SICK"
 MISSING = PREFIX + "MISSING"
 UNUSABLE = PREFIX + "UNUSABLE"
+SICK_BY_AGENT = PREFIX + "SICK_BY_AGENT"
+# Without our prefix, since an agent removes the traits with it that it does not know.
+REASON = "CUSTOM_GPU_CORDON_REASON_"
+MAX_REASON_BYTES = 400
 
 _STATES = {
     MISSING: State.MISSING,
@@ -31,10 +36,13 @@ _STATES = {
     SICK: State.SICK,
     CORDONED: State.CORDONED,
 }
+_FAULT = PREFIX + "FAULT_"
+_REASON_PART = 200
 _REMOTEFX = PREFIX + "REMOTEFX_"
 _MONITORS = _REMOTEFX + "MONITORS_"
 _NAME_SUFFIX = "_nova-gpu"
 _MAX_TRAIT = 255
+_IN_SERVICE = Standing()
 
 
 @dataclass(frozen=True)
@@ -61,8 +69,40 @@ def node_of(host_provider: str) -> str:
 
 
 def is_agents(trait: str) -> bool:
-    """Whether the agent may remove this trait. An operator sets the others."""
-    return trait.startswith(PREFIX) and trait not in (CORDONED, SICK)
+    """Whether this trait follows from discovery. The others are of health, or an operator's."""
+    kept = trait in (CORDONED, SICK, SICK_BY_AGENT) or trait.startswith(_FAULT)
+    return trait.startswith(PREFIX) and not kept
+
+
+def with_faults(traits: frozenset[str], codes: Collection[str]) -> frozenset[str]:
+    """A SICK that the agent did not set is an operator's, and outlasts the faults."""
+    rest = frozenset(trait for trait in traits if not trait.startswith(_FAULT))
+    if not codes:
+        return rest - {SICK, SICK_BY_AGENT} if SICK_BY_AGENT in traits else rest
+    marks = () if SICK in traits else (SICK, SICK_BY_AGENT)
+    return rest.union(marks, (_FAULT + placement_word(code) for code in codes))
+
+
+def with_cordon(traits: frozenset[str], reason: str | None) -> frozenset[str]:
+    """Without a reason, the cordon is lifted."""
+    rest = frozenset(t for t in traits if t != CORDONED and not t.startswith(REASON))
+    if reason is None:
+        return rest
+    digits = reason.encode().hex().upper()
+    parts = (digits[at : at + _REASON_PART] for at in range(0, len(digits), _REASON_PART))
+    return rest.union([CORDONED], (f"{REASON}{index}_{part}" for index, part in enumerate(parts)))
+
+
+def decode_standing(traits: frozenset[str]) -> Standing:
+    faults = (t[len(_FAULT) :].lower().replace("_", "-") for t in traits if t.startswith(_FAULT))
+    digits = "".join(t.rpartition("_")[2] for t in sorted(traits) if t.startswith(REASON))
+    readable = CORDONED in traits and re.fullmatch("(?:[0-9A-F]{2})+", digits)
+    return Standing(
+        faults=tuple(sorted(faults)),
+        sick_by_hand=SICK in traits and SICK_BY_AGENT not in traits,
+        cordoned=CORDONED in traits,
+        reason=bytes.fromhex(digits).decode(errors="replace") if readable else None,
+    )
 
 
 def encode_host(hypervisor: Hypervisor, heartbeat: float) -> Record:
@@ -116,6 +156,8 @@ def decode_card(record: Record) -> CardFacts | None:
         return None
     vendor_id, _, product_id = (record.word(PREFIX + "ID_") or "").lower().partition("_")
     numa_node = record.word(PREFIX + "NUMA_")
+    out = SICK in record.traits or CORDONED in record.traits
+    standing = decode_standing(record.traits) if out else _IN_SERVICE
     return CardFacts(
         address=address,
         model=_dashed(record.word(MODEL_TRAIT)) or "",
@@ -128,6 +170,8 @@ def decode_card(record: Record) -> CardFacts | None:
         offers=_decode_offers(record),
         state=next((s for trait, s in _STATES.items() if trait in record.traits), State.OK),
         remotefx=_decode_remotefx(record.numbers),
+        faults=standing.faults,
+        cordon_reason=standing.reason,
     )
 
 

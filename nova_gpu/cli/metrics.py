@@ -1,0 +1,129 @@
+"""nova-gpu metrics, and nova-gpu xenserver record"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import logging
+import os
+import socket
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cliff.lister import Lister
+
+from nova_gpu import discovery
+from nova_gpu.cli import source
+from nova_gpu.cli.base import Command, printable
+from nova_gpu.errors import UsageError
+from nova_gpu.model.reading import Block
+
+if TYPE_CHECKING:
+    from nova_gpu.telemetry.monitor import Monitor
+
+
+class PrintMetrics(Command):
+    """Print one reading of the GPUs in Prometheus text. It needs no cloud and no configuration."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        add_arguments(parser)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> int:
+        from nova_gpu.telemetry.exporters import prometheus
+        from nova_gpu.telemetry.source import TelemetryError
+
+        with contextlib.closing(monitor_here(parsed_args)) as monitor:
+            monitor.poll()
+            report = monitor.report()
+        # Of the usual sources, one that is not installed is not worth a word.
+        failed = [o for o in report.sources if o.error and (o.needed or parsed_args.source)]
+        causes = [printable(f"{outcome.source}: {outcome.error}") for outcome in failed]
+        if failed and all(outcome.error for outcome in report.sources):
+            raise TelemetryError("; ".join(causes))
+        for cause in causes:
+            self.note(f"Cannot read {cause}")
+        for outcome in report.sources:
+            for problem in outcome.sample.problems:
+                self.note(printable(f"{outcome.source}: {problem}"))
+        if not report.cards:
+            self.note("No GPU was found.")
+        self.app.stdout.write(prometheus.text([report]).decode())
+        return 0
+
+
+class RecordXenserver(Command, Lister):
+    """Turn on the GPU data sources of a XenServer pool, which are off by default."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        source.add_arguments(parser)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        from nova_gpu.telemetry.sources import xenserver
+
+        pool = xenserver.connect(_place(parsed_args), parsed_args.timeout)
+        with contextlib.closing(pool):
+            rows = [
+                (printable(host), name, "turned on" if was_off else "already on")
+                for host, name, was_off in xenserver.record(pool)
+            ]
+        if not rows:
+            self.note("The pool has no GPU data source. They come with NVIDIA's vGPU manager.")
+        return ("host", "data_source", "result"), rows
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("telemetry")
+    group.add_argument(
+        "--source",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="nvml, nvidia-smi, sysfs, kernel-log, xpu-manager, xenserver or stub. Repeatable. "
+        "Default: those that suit the host.",
+    )
+    group.add_argument(
+        "--kernel-log", metavar="FILE", type=Path, help="Look for Xids here, not in /dev/kmsg."
+    )
+    group.add_argument("--xpu-manager-url", metavar="URL", help="XPU Manager's metrics.")
+    group.add_argument("--no-graphics", action="store_true", help="Leave out the video engines.")
+    group.add_argument("--no-ecc", action="store_true", help="Leave out memory errors.")
+    source.add_arguments(parser)
+    parser.set_defaults(timeout=10)
+
+
+def monitor_here(arguments: argparse.Namespace) -> Monitor:
+    """A monitor that keeps nothing. A hypervisor is asked for its guests only if one is named."""
+    from nova_gpu.telemetry import monitor
+    from nova_gpu.telemetry.poller import Poller
+    from nova_gpu.telemetry.source import KERNEL_LOG, Settings, load_sources, usual_sources
+
+    # The commands say in their own way what the agent would log.
+    monitor.LOG.setLevel(logging.ERROR)
+    off = {Block.GRAPHICS: arguments.no_graphics, Block.ECC: arguments.no_ecc}
+    blocks = frozenset(block for block in Block if not off.get(block))
+    log = arguments.kernel_log or KERNEL_LOG
+    settings = Settings(
+        _place(arguments), blocks, arguments.timeout, log, arguments.xpu_manager_url
+    )
+    names = arguments.source or usual_sources(arguments.driver, settings)
+    if not names:
+        raise UsageError("no source can measure that host from here; run this command on it")
+    poller = Poller(load_sources(names, settings), arguments.timeout)
+    found = monitor.Monitor(poller, socket.gethostname(), blocks=blocks)
+    if not arguments.source and (arguments.uri or arguments.driver):
+        for host in source.discover(arguments, lambda _: None):
+            found.discovered(host)
+    return found
+
+
+def _place(arguments: argparse.Namespace) -> discovery.Source:
+    return discovery.Source(
+        sysfs_root=arguments.sysfs_root,
+        uri=arguments.uri,
+        extra_cards=tuple(arguments.extra_card),
+        username=arguments.username,
+        password=os.environ.get(source.PASSWORD_VARIABLE),
+        ca_file=arguments.ca_file,
+        insecure=arguments.insecure,
+        timeout_s=arguments.timeout,
+    )

@@ -1,0 +1,1 @@
+"""The ways out for readings and health."""

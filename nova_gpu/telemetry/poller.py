@@ -1,0 +1,109 @@
+"""Read every source at once, so that one that hangs holds up no other."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, replace
+from typing import Iterator, Mapping, Sequence
+
+from nova_gpu.errors import NovaGpuError
+from nova_gpu.model.health import CardStatus
+from nova_gpu.telemetry.source import NotInstalled, Sample, Source
+
+LOG = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A source that is not `needed` is not installed, or was spared by the one it stands in for."""
+
+    source: str
+    sample: Sample = Sample()  # noqa: RUF009
+    error: str | None = None
+    needed: bool = True
+    duration_s: float = 0
+
+
+class Poller:
+    """A call into a driver cannot be interrupted. So a source that hangs keeps its one thread,
+    and is not asked again until it has returned.
+    """
+
+    def __init__(self, sources: Mapping[str, Source], timeout_s: float) -> None:
+        self.sources = sources
+        self._timeout_s = timeout_s
+        self._overdue: dict[str, Future[Outcome]] = {}
+
+    def poll(self, cards: Sequence[CardStatus]) -> Iterator[Outcome]:
+        """Yield each source's outcome as it comes."""
+        running: dict[Future[Outcome], tuple[str, float]] = {}
+        due = [name for name, s in self.sources.items() if s.stands_in_for not in self.sources]
+        while due or running:
+            ended = []
+            for name in due:
+                late = self._overdue.get(name)
+                if late is not None and not late.done():
+                    ended.append(self._timed_out(name))
+                    continue
+                if late is not None:
+                    # Its readings are stale, but what it took from a log is not there again.
+                    sample = replace(self._overdue.pop(name).result().sample, readings=())
+                    yield replace(self._timed_out(name), sample=sample)
+                running[self._start(name, cards)] = (name, time.monotonic() + self._timeout_s)
+            ended = ended or self._wait(running)
+            due = []
+            for outcome in ended:
+                yield outcome
+                for name, source in self.sources.items():
+                    if source.stands_in_for == outcome.source and outcome.error:
+                        due.append(name)
+                    elif source.stands_in_for == outcome.source:
+                        yield Outcome(name, needed=False)
+
+    def close(self) -> None:
+        for name, source in self.sources.items():
+            if name not in self._overdue:
+                source.close()
+
+    def _wait(self, running: dict[Future[Outcome], tuple[str, float]]) -> list[Outcome]:
+        if not running:
+            return []
+        soonest = min(deadline for _, deadline in running.values())
+        wait(running, max(soonest - time.monotonic(), 0), FIRST_COMPLETED)
+        ended = []
+        for future, (name, deadline) in list(running.items()):
+            if future.done():
+                ended.append(future.result())
+            elif deadline <= time.monotonic():
+                self._overdue[name] = future
+                ended.append(self._timed_out(name))
+            else:
+                continue
+            del running[future]
+        return ended
+
+    def _timed_out(self, name: str) -> Outcome:
+        error = f"timed out after {self._timeout_s:g} s"
+        return Outcome(name, error=error, duration_s=self._timeout_s)
+
+    def _start(self, name: str, cards: Sequence[CardStatus]) -> Future[Outcome]:
+        # An executor would wait for a hung thread when the process ends.
+        future: Future[Outcome] = Future()
+        threading.Thread(
+            target=lambda: future.set_result(self._read(name, cards)), name=name, daemon=True
+        ).start()
+        return future
+
+    def _read(self, name: str, cards: Sequence[CardStatus]) -> Outcome:
+        began = time.monotonic()
+        try:
+            outcome = Outcome(name, self.sources[name].read(cards))
+        except NovaGpuError as error:
+            outcome = Outcome(name, error=str(error), needed=not isinstance(error, NotInstalled))
+        except Exception as error:  # A source may be anyone's.
+            LOG.debug("The source %s failed", name, exc_info=True)
+            outcome = Outcome(name, error=f"{type(error).__name__}: {error}")
+        return replace(outcome, duration_s=time.monotonic() - began)

@@ -1,0 +1,109 @@
+"""The interface of a source of readings."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Sequence
+from urllib.parse import urlsplit
+
+from stevedore import ExtensionManager, NamedExtensionManager
+
+from nova_gpu import discovery
+from nova_gpu.errors import NovaGpuError, UsageError
+from nova_gpu.model.health import CardStatus
+from nova_gpu.model.reading import Block, Reading, Xid
+
+NAMESPACE = "nova_gpu.telemetry"
+KERNEL_LOG = Path("/dev/kmsg")
+MAX_ANSWER_BYTES = 16 * 2**20
+
+
+class TelemetryError(NovaGpuError):
+    code = "telemetry-failed"
+
+
+class NotInstalled(TelemetryError):
+    """The source's library or tool is not on this host, which may well have no use for it."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`place` is where the cards were discovered."""
+
+    place: discovery.Source = field(default_factory=discovery.Source)
+    blocks: frozenset[Block] = frozenset(Block)
+    timeout_s: float = 10
+    kernel_log: Path = KERNEL_LOG
+    xpu_manager_url: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`problems` tell of parts that could not be read. `bookmark` comes back to `resume`."""
+
+    readings: Sequence[Reading] = ()
+    xids: Sequence[Xid] = ()
+    problems: Sequence[str] = ()
+    bookmark: str | None = None
+
+
+class Source(abc.ABC):
+    """One that `stands_in_for` another is read only when that one fails."""
+
+    stands_in_for: ClassVar[str | None] = None
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    @abc.abstractmethod
+    def read(self, cards: Sequence[CardStatus]) -> Sample:
+        """`cards` are those known so far. Raises NovaGpuError if nothing could be read.
+
+        It is called in a thread of its own, and never again before it has returned.
+        """
+
+    def resume(self, bookmark: str) -> None:  # noqa: B027
+        """Go on from where an earlier run stopped."""
+
+    def close(self) -> None:  # noqa: B027
+        """Give up whatever is kept between readings."""
+
+
+def load_sources(names: Sequence[str], settings: Settings) -> dict[str, Source]:
+    found: NamedExtensionManager[Source] = NamedExtensionManager(
+        NAMESPACE, list(names), on_missing_entrypoints_callback=lambda _: None
+    )
+    for name in names:
+        if name not in found:
+            known = ", ".join(sorted(ExtensionManager(NAMESPACE).entry_points_names()))
+            raise UsageError(f"there is no telemetry source {name!r}; choose one of {known}")
+    return {name: found[name].plugin(settings) for name in names}
+
+
+def usual_sources(driver: str | None, settings: Settings) -> list[str]:
+    """This machine's driver and log say nothing of a remote host, whose addresses may be alike."""
+    uri = settings.place.uri
+    if driver == "xenapi":
+        return ["xenserver"]
+    local = driver in (None, "sysfs", "libvirt") and not (uri and _names_a_host(uri))
+    names = ["nvml", "nvidia-smi", "sysfs", "kernel-log"] if local else []
+    return ["xpu-manager", *names] if settings.xpu_manager_url else names
+
+
+def check_url(url: str, name: str) -> None:
+    """The error does not quote the URL, which may hold a password."""
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return
+    raise UsageError(f"{name} must be a URL that starts with http:// or https://")
+
+
+def _names_a_host(uri: str) -> bool:
+    try:
+        return urlsplit(uri).hostname not in (None, "localhost", "127.0.0.1", "::1")
+    except ValueError:
+        return True
