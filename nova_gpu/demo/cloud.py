@@ -34,6 +34,16 @@ class EmbeddedCloud:
         fd = self._broker_socket.fileno()
         self.processes.start("broker", "broker", str(fd), [fd])
 
+    def restart(self, *names: str) -> None:
+        """Have Nova or Placement read its files again. Its data and its port stay."""
+        for name in names:
+            self.processes.stop(name)
+            (self.site.folder / f"{name}.ready").unlink()
+            with _listen(self.site.ports[name]) as listener:
+                self.processes.start(name, name, str(listener.fileno()), [listener.fileno()])
+        for name in names:
+            self.wait_for(name, (self.site.folder / f"{name}.ready").exists)
+
     def connect(self, name: str = "nova-gpu-admin") -> Cloud:
         return connect(name, str(self.site.clouds_file))
 
@@ -52,6 +62,10 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def _listen(port: int = 0) -> socket.socket:
+    return socket.create_server(("127.0.0.1", port), backlog=512)
+
+
 def check_installed() -> None:
     missing = [name for name in _PACKAGES if importlib.util.find_spec(name) is None]
     if missing:
@@ -68,21 +82,20 @@ def running(
     progress: Callable[[str], None] = lambda _: None,
     backends: Backends | None = None,
     desktops: bool = False,
+    stock: bool = False,
 ) -> Iterator[EmbeddedCloud]:
     """Yield once every host's agent has reported. `folder` must be private and hold no cloud.
 
     With `desktops` a broker runs too, and guacd and the guests' displays if they are installed.
+    A `stock` cloud has nothing of nova-gpu, so no agent is started or waited for.
     """
     with contextlib.ExitStack() as stack:
         # Bound here, a port cannot be taken meanwhile, and a service can start before those it
         # calls: its requests wait in the backlog.
-        sockets = {
-            name: stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=512))
-            for name in SERVICES
-        }
+        sockets = {name: stack.enter_context(_listen()) for name in SERVICES}
         ports = {name: listener.getsockname()[1] for name, listener in sockets.items()}
         passwords = {user: secrets.token_hex(12) for user in USERS}
-        site = Site(folder, ports, passwords, hosts, free_port(), backends=backends)
+        site = Site(folder, ports, passwords, hosts, free_port(), backends=backends, stock=stock)
         site.save()
         config.write_all(site)
         cloud = EmbeddedCloud(site, Processes(folder), sockets.pop("broker"))
@@ -93,19 +106,24 @@ def running(
         for name in sockets:
             cloud.wait_for(name, (folder / f"{name}.ready").exists)
             progress(f"{name:10} {site.url(name)}")
-        config.write_broker(site)
-        if desktops:
-            cloud.start_broker()
-            for name in () if displays.missing() else ("guacd", "guests"):
-                cloud.processes.start(name, name, "")
-        for host in hosts:
-            cloud.processes.start(f"agent-{host.name}", "agent", host.name)
+        if not stock:
+            _start_ours(cloud, desktops)
         admin = cloud.connect()
         with explained():
             _upload_image(admin, site)
         reader = SnapshotReader(admin.placement)
-        cloud.wait_for("the agents", lambda: len(reader.read().hosts) == len(hosts))
+        cloud.wait_for("the agents", lambda: stock or len(reader.read().hosts) == len(hosts))
         yield cloud
+
+
+def _start_ours(cloud: EmbeddedCloud, desktops: bool) -> None:
+    config.write_broker(cloud.site)
+    if desktops:
+        cloud.start_broker()
+        for name in () if displays.missing() else ("guacd", "guests"):
+            cloud.processes.start(name, name, "")
+    for host in cloud.site.hosts:
+        cloud.processes.start(f"agent-{host.name}", "agent", host.name)
 
 
 def _upload_image(admin: Cloud, site: Site) -> None:

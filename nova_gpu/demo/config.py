@@ -25,10 +25,16 @@ def write_all(site: Site) -> None:
     _write(site.etc / "keystone/keystone.conf", _keystone(site))
     _write(site.etc / "placement/placement.conf", _placement(site))
     _write(site.etc / "glance/glance-api.conf", _glance(site))
-    _write(site.etc / "nova/nova.conf", _nova(site))
+    _write(site.etc / "nova/nova.conf", {**_nova(site), **({} if site.stock else _plugin(site))})
     for host in site.hosts:
-        _write(site.host_etc(host.name) / "nova/nova.conf", _compute(site, host))
-        _render_layout(site, host)
+        nova = site.host_etc(host.name) / "nova"
+        compute = {"DEFAULT": {"host": host.name}, "placement": _service_user(site)}
+        if site.stock:
+            _write(nova / "nova-cpu.conf", compute)
+            (nova / "nova.conf.d").mkdir(exist_ok=True)
+        else:
+            _write(nova / "nova.conf", {**compute, **_agent(host)})
+            _render_layout(site, host)
     clouds = {
         name: {"auth": _credentials(site, user), "region_name": REGION}
         for name, user in CLOUDS.items()
@@ -158,12 +164,6 @@ def _nova(site: Site) -> Sections:
             "vif_plugging_timeout": 0,
             "vif_plugging_is_fatal": False,
         },
-        "api": {
-            "vendordata_providers": "DynamicJSON",
-            "vendordata_dynamic_targets": f"cloud-init@{site.url('broker')}/v1/vendordata",
-            "vendordata_dynamic_read_timeout": 60,
-        },
-        "vendordata_dynamic_auth": _service_user(site),
         "api_database": _database(site, "nova_api"),
         "database": _database(site, "nova_cell1"),
         "keystone_authtoken": _authtoken(site),
@@ -174,17 +174,24 @@ def _nova(site: Site) -> Sections:
         "oslo_messaging_notifications": {"driver": "noop"},
         "quota": {"instances": -1, "cores": -1, "ram": -1},
         "vnc": {"enabled": False},
+    }
+
+
+def _plugin(site: Site) -> Sections:
+    return {
+        "api": {
+            "vendordata_providers": "DynamicJSON",
+            "vendordata_dynamic_targets": f"cloud-init@{site.url('broker')}/v1/vendordata",
+            "vendordata_dynamic_read_timeout": 60,
+        },
+        "vendordata_dynamic_auth": _service_user(site),
         "gpu_scheduler": {"snapshot_interval": 5},
     }
 
 
-def _compute(site: Site, host: SimulatedHost) -> Sections:
+def _agent(host: SimulatedHost) -> Sections:
     source = {"driver": "hyperv"} if host.is_hyperv else {"sysfs_root": host.root}
-    return {
-        "DEFAULT": {"host": host.name},
-        "placement": _service_user(site),
-        "gpu_agent": {**source, "node_name": host.name, "poll_interval": 10},
-    }
+    return {"gpu_agent": {**source, "node_name": host.name, "poll_interval": 10}}
 
 
 def _write(path: Path, sections: Sections) -> None:

@@ -53,6 +53,7 @@ class Site:
     """Only its owner can enter `folder`.
 
     With `backends`, Nova and Placement use real servers, and the caller starts nova-scheduler.
+    A `stock` cloud has none of nova-gpu's settings, services and accounts.
     """
 
     folder: Path
@@ -66,6 +67,7 @@ class Site:
         default_factory=lambda: f"127.{random.randint(16, 250)}.{random.randrange(0, 256, 4)}.0/22"
     )
     backends: Backends | None = None
+    stock: bool = False
 
     @property
     def etc(self) -> Path:

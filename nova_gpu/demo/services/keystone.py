@@ -40,11 +40,14 @@ def _add_users(site: Site) -> None:
     for prior, implied in _IMPLIED_ROLES.items():
         apis.role_api.create_implied_role(roles[prior], roles[implied])
     facts = {"domain_id": "default", "enabled": True}
+    ours = {POOLS_PROJECT, "nova-gpu"} if site.stock else set()
     projects = {
         name: _create(apis.resource_api.create_project, name=name, **facts)
-        for name in {POOLS_PROJECT, *(project for project, _ in USERS.values())}
+        for name in {POOLS_PROJECT, *(project for project, _ in USERS.values())} - ours
     }
     for name, (project, granted) in USERS.items():
+        if name in ours:
+            continue
         user = apis.identity_api.create_user(
             {"name": name, "password": site.passwords[name], **facts}
         )
@@ -58,6 +61,8 @@ def _add_users(site: Site) -> None:
 def _add_catalogue(site: Site) -> None:
     apis.catalog_api.create_region({"id": REGION})
     for name, (kind, _) in SERVICES.items():
+        if site.stock and name == "broker":
+            continue
         service_id = _create(apis.catalog_api.create_service, name=name, type=kind, enabled=True)
         for interface in ("public", "internal"):
             _create(

@@ -19,6 +19,7 @@ from nova.api.openstack import wsgi_app
 from nova.compute import rpcapi as compute_rpcapi
 from nova.db import migration
 from nova.objects import host_mapping
+from nova.virt import fake, node
 
 from nova_gpu.demo import config
 from nova_gpu.demo.hosts import SimulatedHost
@@ -50,6 +51,8 @@ def run(site: Site, fd: str) -> None:
 
 def _create_databases(site: Site, admin: context.RequestContext) -> None:
     migration.db_sync(database="api")
+    if objects.CellMappingList.get_all(admin):
+        return
     for name, cell_uuid in (("cell0", objects.CellMapping.CELL0_UUID), ("cell1", uuid.uuid4())):
         cell = objects.CellMapping(
             admin,
@@ -70,6 +73,9 @@ def _start_compute(site: Site, host: SimulatedHost) -> None:
     CONF.set_override("device_spec", [json.dumps(spec) for spec in own.device_specs], "pci")
     CONF.set_override("report_in_placement", host.layout.pci_in_placement, "pci")
     CONF.set_override("provider_config_location", str(etc / "provider_config"), "compute")
+    # A compute that starts again needs an identity file, and the UUID that its node had before.
+    node.get_local_node_uuid()
+    setattr(fake.uuids, f"node_{host.name}", str(uuid.uuid5(uuid.NAMESPACE_DNS, host.name)))
     service.Service.create(
         host=host.name,
         binary="nova-compute",
