@@ -1,33 +1,95 @@
-"""The plugin's configuration phases, with DevStack's helpers stood in."""
+"""The plugin's phases that need no cloud. tests/devstack runs them all."""
 
-import subprocess
-import sys
-from pathlib import Path
+import pytest
 
+from nova_gpu.demo.sysfs import T4
 from nova_gpu.layout import novaconf
-from tests.support import ROOT
+from tests.devstack import node
+from tests.devstack.node import Node
 
-HELPERS = f"""
-set -eu
-DEST=. NOVA_CONF_DIR=etc/nova NOVA_CONF=etc/nova/nova.conf PLACEMENT_CONF_DIR=etc/placement
-enable_service() {{ :; }}
-get_python_exec_prefix() {{ echo "{Path(sys.executable).parent}"; }}
-inidelete() {{ sed -i "/^$3 /d" "$1"; }}
-source "{ROOT}/devstack/settings"
-source "{ROOT}/devstack/plugin.sh" "$@"
-"""
+STOCK = f"[filter_scheduler]\nenabled_filters = {node.FILTERS}\n"
 
 
-def test_post_config_enables_the_filter_beside_devstacks_own_and_clean_undoes_it(tmp_path):
-    nova = tmp_path / "etc/nova"
-    nova.mkdir(parents=True)
-    (nova / "nova.conf").write_text("[filter_scheduler]\nenabled_filters = SameHostFilter\n")
+@pytest.fixture
+def machine(tmp_path, sysfs):
+    def make(services, **variables):
+        (tmp_path / "etc/nova").mkdir(parents=True)
+        (tmp_path / "etc/nova/nova.conf").write_text(STOCK)
+        defaults = {"DISABLED_SERVICES": "nova-gpu-broker", "NOVA_GPU_SYSFS_ROOT": sysfs.root}
+        named = {"NOVA_GPU_NODE_NAME": "one", **defaults, **variables}
+        return Node(tmp_path, tmp_path / "etc", services, **named)
 
-    def phase(*words):
-        subprocess.run(["bash", "-c", HELPERS, "stack.sh", *words], cwd=tmp_path, check=True)
+    return make
 
-    phase("stack", "post-config")
-    read = novaconf.scheduler_settings(novaconf.load([nova / "nova.conf.d", nova / "nova.conf"]))
-    assert read.enabled_filters[:2] == ("SameHostFilter", "GpuFilter")
-    phase("clean")
-    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["nova.conf"]
+
+def read(machine):
+    """As a service does that is started with --config-file."""
+    return novaconf.load([machine.etc / "nova/nova.conf.d", machine.etc / "nova/nova.conf"])
+
+
+def files(machine):
+    return {path.name for path in machine.etc.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("services", "variables", "ours"),
+    [
+        (node.ALL_IN_ONE, {}, "agent broker guacd"),
+        (node.CONTROLLER, {}, "broker guacd"),
+        (node.COMPUTE, {}, "agent"),
+        (node.ALL_IN_ONE, {"DISABLED_SERVICES": "nova-gpu-broker"}, "agent"),
+        (node.ALL_IN_ONE, {"PYTHON3_VERSION": "3.10"}, "agent"),
+    ],
+)
+def test_a_node_gets_the_services_of_its_role(machine, services, variables, ours):
+    done = machine(services, **{"DISABLED_SERVICES": "", **variables}).shell(
+        'echo "$ENABLED_SERVICES"'
+    )
+    assert done.stdout.strip().split(",nova-gpu-")[1:] == ours.split()
+
+
+def test_post_config_enables_the_filter_beside_devstacks_own_and_clean_undoes_it(
+    machine, sysfs, tmp_path
+):
+    sysfs.mdev("0000:17:00.0", T4)
+    (tmp_path / "my layout.yaml").write_text("cards: [{profile: 2Q}]")
+    one = machine(node.ALL_IN_ONE, NOVA_GPU_LAYOUT=tmp_path / "my layout.yaml")
+    one.stack("post-config")
+    filters = novaconf.scheduler_settings(read(one)).enabled_filters
+    assert ",".join(filters) == f"{node.FILTERS},GpuFilter,PciPassthroughFilter"
+    assert novaconf.compute_settings(read(one)).mdev_types[0].id == "nvidia-231"
+    one.phase("clean")
+    assert files(one) == {"nova.conf"}
+    assert (one.etc / "nova/nova.conf").read_text() == STOCK
+
+
+def test_a_controller_gets_no_settings_of_a_compute_node_and_loses_stale_ones(machine):
+    controller = machine(node.CONTROLLER)
+    (controller.etc / "nova/nova.conf.d").mkdir()
+    (controller.etc / "nova/nova.conf.d/60-nova-gpu-compute.conf").touch()
+    controller.stack("post-config")
+    assert files(controller) == {"nova.conf", "60-nova-gpu.conf", "60-nova-gpu-controller.conf"}
+
+
+def test_the_sample_driver_is_offered_under_the_name_that_nova_knows(machine, sysfs):
+    node.write_mtty(sysfs.root)
+    compute = machine(node.COMPUTE, NOVA_GPU_SAMPLE_MDEV="yes")
+    compute.stack("post-config")
+    nova = compute.etc / "nova"
+    text = (nova / "nova.conf.d/60-nova-gpu-compute.conf").read_text()
+    assert "[mdev_mtty-1]\ndevice_addresses = mtty_mtty\n" in text
+    assert "name: one_mtty_mtty\n" in (nova / "provider_config/nova-gpu.yaml").read_text()
+    assert (nova / "nova.conf").read_text() == STOCK
+
+
+def test_the_sample_driver_is_no_card_unless_it_is_asked_for(machine, sysfs):
+    node.write_mtty(sysfs.root)
+    compute = machine(node.COMPUTE)
+    compute.stack("post-config")
+    assert novaconf.compute_settings(read(compute)).mdev_types == ()
+
+
+def test_a_missing_sample_driver_stops_the_run_and_says_where_to_get_it(machine):
+    done = machine(node.COMPUTE, NOVA_GPU_SAMPLE_MDEV=True).try_phase("stack post-config")
+    assert done.returncode == 1
+    assert "enable_plugin nova " in done.stderr
