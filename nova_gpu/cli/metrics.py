@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import logging
 import os
 import socket
 from pathlib import Path
@@ -35,8 +34,11 @@ class PrintMetrics(Command):
         with contextlib.closing(monitor_here(parsed_args)) as monitor:
             monitor.poll()
             report = monitor.report()
-        # Of the usual sources, one that is not installed is not worth a word.
-        failed = [o for o in report.sources if o.error and (o.needed or parsed_args.source)]
+        # Of the usual sources, one that is not installed is worth a word only if it is missed.
+        unseen = any(not (card.measurable or card.passthrough) for card in report.cards)
+        failed = [
+            o for o in report.sources if o.error and (o.needed or unseen or parsed_args.source)
+        ]
         causes = [printable(f"{outcome.source}: {outcome.error}") for outcome in failed]
         if failed and all(outcome.error for outcome in report.sources):
             raise TelemetryError("; ".join(causes))
@@ -97,8 +99,6 @@ def monitor_here(arguments: argparse.Namespace) -> Monitor:
     from nova_gpu.telemetry.poller import Poller
     from nova_gpu.telemetry.source import KERNEL_LOG, Settings, load_sources, usual_sources
 
-    # The commands say in their own way what the agent would log.
-    monitor.LOG.setLevel(logging.ERROR)
     off = {Block.GRAPHICS: arguments.no_graphics, Block.ECC: arguments.no_ecc}
     blocks = frozenset(block for block in Block if not off.get(block))
     log = arguments.kernel_log or KERNEL_LOG
@@ -109,7 +109,7 @@ def monitor_here(arguments: argparse.Namespace) -> Monitor:
     if not names:
         raise UsageError("no source can measure that host from here; run this command on it")
     poller = Poller(load_sources(names, settings), arguments.timeout)
-    found = monitor.Monitor(poller, socket.gethostname(), blocks=blocks)
+    found = monitor.Monitor(poller, socket.gethostname(), blocks=blocks, quiet=True)
     if not arguments.source and (arguments.uri or arguments.driver):
         for host in source.discover(arguments, lambda _: None):
             found.discovered(host)

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Callable, Iterable, Mapping
 
+from nova_gpu.discovery import hyperv_pnp
 from nova_gpu.errors import UsageError
 from nova_gpu.hardware import boot
 from nova_gpu.model import reading as q
@@ -22,7 +23,7 @@ from nova_gpu.telemetry.store import Key, Store
 
 LOG = logging.getLogger(__name__)
 
-_PASSTHROUGH_DRIVERS = ("vfio-pci", "pciback", "pci-stub")
+_PASSTHROUGH_DRIVERS = ("vfio-pci", "pciback", "pci-stub", hyperv_pnp.DISMOUNTED)
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,10 @@ def member(host: Host) -> str:
 
 
 class Monitor:
-    """Watches one host or pool. Any thread may call it; `inside` is the guest that it runs in."""
+    """Watches one host or pool. Any thread may call it.
+
+    `inside` is the guest that it runs in. A `quiet` one leaves it to its caller to tell of trouble.
+    """
 
     def __init__(
         self,
@@ -56,6 +60,7 @@ class Monitor:
         inside: Server | None = None,
         clock: Callable[[], float] = time.time,
         boot_id: Callable[[], str] = boot.boot_id,
+        quiet: bool = False,
     ) -> None:
         self.faults_changed = threading.Event()
         self._poller = poller
@@ -63,6 +68,7 @@ class Monitor:
         self._store = store or Store(None)
         self._blocks = blocks
         self._inside = inside
+        self._say: Callable[..., None] = (lambda *_: None) if quiet else LOG.log
         self._clock = clock
         self._boot = boot_id()
         self._lock = threading.RLock()
@@ -193,18 +199,20 @@ class Monitor:
         self.faults_changed.set()
         card = f"{key[1]} of {self._name(key)}"
         for code in sorted(set(health.codes) - set(before.codes)):
-            LOG.warning("%s is sick (%s): %s; %s", card, code, *rules_of.describe(code))
+            self._say(
+                logging.WARNING, "%s is sick (%s): %s; %s", card, code, *rules_of.describe(code)
+            )
         if not health.faults:
-            LOG.info("%s is well again", card)
+            self._say(logging.INFO, "%s is well again", card)
 
     def _log(self, outcome: Outcome) -> None:
         before = self._outcomes.get(outcome.source, Outcome(outcome.source))
         if outcome.error and outcome.error != before.error:
             level = logging.WARNING if outcome.needed else logging.DEBUG
-            LOG.log(level, "Cannot read %s: %s", outcome.source, outcome.error)
+            self._say(level, "Cannot read %s: %s", outcome.source, outcome.error)
         for problem in outcome.sample.problems:
             if problem not in before.sample.problems:
-                LOG.warning("%s: %s", outcome.source, problem)
+                self._say(logging.WARNING, "%s: %s", outcome.source, problem)
 
     def _status(self, key: Key, reading: Reading | None) -> CardStatus:
         card, standing = self._cards.get(key), self._standings.get(key)

@@ -26,7 +26,13 @@ class TelemetryError(NovaGpuError):
 
 
 class NotInstalled(TelemetryError):
-    """The source's library or tool is not on this host, which may well have no use for it."""
+    """What the source reads is not on this host, which has no use for it."""
+
+
+def missing_for_nvidia(message: str, cards: Sequence[CardStatus]) -> TelemetryError:
+    """NVIDIA's driver is missed only where a card of theirs is not passed through."""
+    needed = any(s.card and s.card.vendor_id == "10de" and not s.passthrough for s in cards)
+    return TelemetryError(message) if needed else NotInstalled(message)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ def run(tmp_path, monkeypatch):
         ("[gpu_agent]\npoll_interval = soon", "poll_interval"),
         ("[gpu_agent]\ndriver = kvm", "no discovery driver 'kvm'"),
         ("[gpu_agent]\nsources = a", "[gpu_source_a] that is not there"),
+        ("[gpu_telemetry]\nfatal_xids = 13, all", "fatal_xids"),
+        ("[gpu_telemetry]\nprometheus_port = 70000", "prometheus_port"),
         ("no section", "nova.conf"),
     ],
 )

@@ -20,10 +20,12 @@ import socket
 import socketserver
 import ssl
 import threading
+import time
 import uuid
 import xmlrpc.client
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import parse_qsl
 from xml.sax.saxutils import escape
 
 from cryptography import x509
@@ -33,10 +35,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from nova_gpu.discovery.driver import Source
 
 NULL = "OpaqueRef:NULL"
+NOW = 1_600_000_000
 USERNAME = "root"
 PASSWORD = "s3cret <&> pass"
 
-_KINDS = ("host", "host_metrics", "PCI", "PGPU", "GPU_group", "VGPU_type", "VGPU", "VM")
+_KINDS = ("host", "host_metrics", "PCI", "PGPU", "GPU_group", "VGPU_type", "VGPU", "VM", "pool")
 _PCI_IDS = ("class_id", "vendor_id", "device_id", "subsystem_vendor_id", "subsystem_device_id")
 _CLASS_NAMES = {
     "0300": "VGA compatible controller",
@@ -94,6 +97,8 @@ class Pool:
         self.logins = []
         self.calls = []
         self.failures = {}
+        self.data_sources = {}
+        self.recorded = set()
 
     def __getitem__(self, ref):
         return next(table[ref] for table in self.tables.values() if ref in table)
@@ -103,10 +108,29 @@ class Pool:
         self.tables[kind][ref] = {"uuid": str(uuid.uuid4()), "other_config": {}, **fields}
         return ref
 
-    def add_host(self, hostname, *, live=True, ref=None):
+    def add_host(self, hostname, *, live=True, ref=None, address="127.0.0.1"):
         metrics = self.add("host_metrics", live=live)
         label = f"Label of {hostname}"
-        return self.add("host", ref, hostname=hostname, name_label=label, metrics=metrics)
+        host = self.add(
+            "host", ref, hostname=hostname, name_label=label, metrics=metrics, address=address
+        )
+        if not self.tables["pool"]:
+            self.add("pool", master=host)
+        self.data_sources[host] = {"cpu_avg": 0.25}
+        self.recorded.add((host, "cpu_avg"))
+        return host
+
+    def rrd_updates(self, address, query):
+        """Two rows, the newest first, of what the member at that address records."""
+        ref, host = next(h for h in self.tables["host"].items() if h[1]["address"] == address)
+        shown = query.get("host") == "true" and int(query["start"]) < NOW
+        names = [n for n in self.data_sources[ref] if shown and (ref, n) in self.recorded]
+        legend = "".join(f"<entry>AVERAGE:host:{host['uuid']}:{name}</entry>" for name in names)
+        newest = "".join(f"<v>{self.data_sources[ref][name]}</v>" for name in names)
+        rows = (
+            f"<row><t>{NOW}</t>{newest}</row><row><t>{NOW - 5}</t>{'<v>1</v>' * len(names)}</row>"
+        )
+        return f"<xport><meta><legend>{legend}</legend></meta><data>{rows}</data></xport>".encode()
 
     def set_live(self, host, live):
         self[self[host]["metrics"]]["live"] = live
@@ -189,6 +213,15 @@ class Pool:
             return ""
         if method == "PGPU.get_remaining_capacity":
             return self.remaining(*arguments)
+        if method == "host.get_servertime":
+            return xmlrpc.client.DateTime(time.strftime("%Y%m%dT%H:%M:%SZ", time.gmtime(NOW)))
+        if method == "host.get_data_sources":
+            (host,) = arguments
+            names = self.data_sources[host]
+            return [{"name_label": n, "enabled": (host, n) in self.recorded} for n in names]
+        if method == "host.record_data_source":
+            self.recorded.add(tuple(arguments))
+            return ""
         if kind in self.tables and name in ("get_all_records", "get_all_records_where"):
             return self._records(kind, *arguments)
         # Older releases of the client ask for the API's version after they log in.
@@ -274,6 +307,8 @@ def encode(result):
 def _value(value):
     if isinstance(value, bool):
         text = f"<boolean>{int(value)}</boolean>"
+    elif isinstance(value, xmlrpc.client.DateTime):
+        text = f"<dateTime.iso8601>{value}</dateTime.iso8601>"
     elif isinstance(value, dict):
         members = (
             f"<member><name>{escape(k)}</name>{_value(v)}</member>" for k, v in value.items()
@@ -397,6 +432,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         # Clients hang up on bad certificates and on slow answers.
         with contextlib.suppress(OSError):
             super().handle()
+
+    def do_GET(self):
+        path, _, query = self.path.partition("?")
+        query, pool = dict(parse_qsl(query)), self.server.pool
+        if path == "/rrd_updates" and query.get("session_id") in pool.sessions:
+            self.wfile.write(http_reply(pool.rrd_updates(self.server.server_address[0], query)))
+        else:
+            self.wfile.write(http_reply(b"", "401 Unauthorised"))
 
     def do_POST(self):
         request = self.rfile.read(int(self.headers["Content-Length"]))

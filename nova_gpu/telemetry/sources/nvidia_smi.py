@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import selectors
+import shutil
 import signal
 import subprocess
 import time
@@ -17,7 +18,13 @@ from nova_gpu.model.health import CardStatus
 from nova_gpu.model.names import pci_address
 from nova_gpu.model.reading import Reading
 from nova_gpu.model.text import decode
-from nova_gpu.telemetry.source import MAX_ANSWER_BYTES, NotInstalled, Sample, Source, TelemetryError
+from nova_gpu.telemetry.source import (
+    MAX_ANSWER_BYTES,
+    Sample,
+    Source,
+    TelemetryError,
+    missing_for_nvidia,
+)
 from nova_gpu.telemetry.sources import nvidia_vgpu, nvidia_xml
 
 _NO_HANDLE = re.compile(
@@ -25,6 +32,7 @@ _NO_HANDLE = re.compile(
     r"([0-9a-f]{4,8}:[0-9a-f]{2}:[01][0-9a-f]\.[0-7]): *(.*)",
     re.IGNORECASE | re.MULTILINE,
 )
+_NO_CARD_OR_DRIVER = (6, 9)
 # The rest of the time allowed is for ending the tool and handing over what it did answer.
 _SHARE_OF_TIMEOUT = 0.9
 
@@ -34,6 +42,8 @@ class NvidiaSmiSource(Source):
 
     def read(self, cards: Sequence[CardStatus]) -> Sample:
         deadline = time.monotonic() + self.settings.timeout_s * _SHARE_OF_TIMEOUT
+        if shutil.which("nvidia-smi") is None:
+            raise missing_for_nvidia("there is no nvidia-smi on the PATH", cards)
         status, output = _run(["-q", "-x"], deadline)
         silent = {pci_address(address): why for address, why in _NO_HANDLE.findall(output)}
         # "Unknown Error" is also what a broken installation says, and so proves nothing.
@@ -44,14 +54,16 @@ class NvidiaSmiSource(Source):
         except TelemetryError:
             if lost:
                 return Sample(lost, problems=problems)
+            if status in _NO_CARD_OR_DRIVER:
+                raise missing_for_nvidia(_failure(status, output), cards) from None
             if status:
-                raise _failure(status, output) from None
+                raise TelemetryError(_failure(status, output)) from None
             raise
         if hosts_vgpus:
             try:
                 status, output = _run(["vgpu", "-q"], deadline)
                 if status:
-                    raise _failure(status, output)
+                    raise TelemetryError(_failure(status, output))
                 vgpus = nvidia_vgpu.parse(output)
                 readings = [replace(r, vgpus=vgpus.get(r.address, r.vgpus)) for r in readings]
             except TelemetryError as error:
@@ -59,9 +71,9 @@ class NvidiaSmiSource(Source):
         return Sample([*lost, *readings], problems=problems)
 
 
-def _failure(status: int, output: str) -> TelemetryError:
+def _failure(status: int, output: str) -> str:
     said = " ".join(output[:1000].split())[:200]
-    return TelemetryError(f"nvidia-smi ended with status {status}: {said or 'no message'}")
+    return f"nvidia-smi ended with status {status}: {said or 'no message'}"
 
 
 def _run(arguments: Sequence[str], deadline: float) -> tuple[int, str]:
@@ -74,8 +86,6 @@ def _run(arguments: Sequence[str], deadline: float) -> tuple[int, str]:
             stderr=subprocess.PIPE,
             start_new_session=True,
         )
-    except FileNotFoundError:
-        raise NotInstalled("there is no nvidia-smi on the PATH") from None
     except OSError as error:
         raise TelemetryError(f"cannot run nvidia-smi: {error.strerror}") from error
     with tool:

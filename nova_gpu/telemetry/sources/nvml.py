@@ -14,10 +14,17 @@ from nova_gpu.model import reading as q
 from nova_gpu.model.health import CardStatus
 from nova_gpu.model.names import pci_address
 from nova_gpu.model.reading import Block, Quantity, Reading, Slice
-from nova_gpu.telemetry.source import NotInstalled, Sample, Settings, Source, TelemetryError
+from nova_gpu.telemetry.source import (
+    NotInstalled,
+    Sample,
+    Settings,
+    Source,
+    TelemetryError,
+    missing_for_nvidia,
+)
 
 # The numbers of nvml.h. Older releases of the binding lack many of their names.
-_NO_LIBRARY, _GPU_IS_LOST, _RESET_REQUIRED = 12, 15, 16
+_NO_DRIVER, _NO_LIBRARY, _GPU_IS_LOST, _RESET_REQUIRED = 9, 12, 15, 16
 _HOST_VGPU, _GUEST_MODES, _VM_ID_IS_UUID = 3, (1, 2), 1
 _POWER_CAP, _HW_THERMAL = 0x4, 0x40
 _MEMORY_TEMPERATURE_FIELD, _RECOVERY_FIELD = 82, 230
@@ -46,6 +53,8 @@ class NvmlSource(Source):
         except pynvml.NVMLError as error:
             if error.value == _NO_LIBRARY:
                 raise NotInstalled("NVIDIA's library, libnvidia-ml, is not installed") from None
+            if error.value == _NO_DRIVER:
+                raise missing_for_nvidia("NVIDIA's driver is not loaded", cards) from None
             raise TelemetryError(f"cannot open NVML: {error}") from error
         try:
             since_us, self._since_us = self._since_us, int(time.time() * 1e6)
