@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import argparse
-import socket
 from pathlib import Path
 
 from nova_gpu.cli import source
-from nova_gpu.cli.base import Command, whole_number
-from nova_gpu.errors import UsageError
-from nova_gpu.layout import dropins, file, novaconf, settings
-from nova_gpu.model.card import Host
-from nova_gpu.model.layout import Layout
+from nova_gpu.cli.base import whole_number
+from nova_gpu.cli.host import HostCommand, node_name
+from nova_gpu.discovery.machine import Machine, read_machines
+from nova_gpu.errors import LayoutError, UsageError
+from nova_gpu.layout import dropins, matching, novaconf, settings
+from nova_gpu.model.card import Host, Hypervisor
+from nova_gpu.model.layout import Plan
 from nova_gpu.model.release import OLDEST, Target
 from nova_gpu.policy.layout import plan_host
+from nova_gpu.policy.orphans import orphaned
 
 _ROLES = ("compute", "controller", "placement")
 
 
-class RenderLayout(Command):
+class RenderLayout(HostCommand):
     """Generate Nova's and Placement's settings for this host's GPUs, and show the difference."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument(
-            "--layout",
-            metavar="FILE",
-            type=Path,
-            help=f"Default: {file.DEFAULT_PATH} if it exists, or else the default layout.",
-        )
+        super().add_arguments(parser)
         parser.add_argument(
             "--role",
             choices=_ROLES,
@@ -41,11 +38,6 @@ class RenderLayout(Command):
             action="append",
             help="The scheduler's present configuration, whose filters and weighers are kept: "
             "a file or a folder, repeatable. Default: that under the output folder.",
-        )
-        parser.add_argument(
-            "--node-name",
-            metavar="NAME",
-            help="The name in `openstack hypervisor list`. Default: the host's own.",
         )
         parser.add_argument(
             "--nova-release",
@@ -78,24 +70,48 @@ class RenderLayout(Command):
             self.note(f"Nothing was written. Add --write to change {len(changes)} file(s).")
 
     def _files(self, arguments: argparse.Namespace) -> dict[str, str]:
-        path = arguments.layout or (file.DEFAULT_PATH if file.DEFAULT_PATH.exists() else None)
-        layout = file.load_layout(path) if path else Layout()
+        layout = self.layout(arguments)
         roles = arguments.role or _ROLES
         files = settings.placement_files(layout) if "placement" in roles else {}
         if set(roles) == {"placement"}:
             return files
-        host = _one_host(source.discover(arguments, self.note), arguments.node_name)
-        node_name = arguments.node_name or host.name or socket.getfqdn()
-        plan = plan_host(layout, host.cards, node_name, _target(host, arguments.nova_release))
+        host = source.one_host(source.discover(arguments, self.note), arguments.node_name)
+        name = node_name(arguments, host.name)
+        plan = plan_host(layout, host.cards, name, _target(host, arguments.nova_release))
         for note in plan.notes:
             self.note(note)
         if "compute" in roles:
             if not plan.assignments:
                 self.note("This host offers no GPU.")
-            files.update(settings.compute_files(plan, node_name))
+            files.update(settings.compute_files(plan, name))
+            ours = {settings.COMPUTE_FILE: files[settings.COMPUTE_FILE]}
+            if arguments.write and dropins.compare(ours, arguments.output_dir):
+                self._refuse_orphans(arguments, host, plan, name)
         if "controller" in roles:
             files.update(settings.controller_files(layout, plan, self._scheduler(arguments)))
         return files
+
+    def _refuse_orphans(
+        self, arguments: argparse.Namespace, host: Host, plan: Plan, name: str
+    ) -> None:
+        machine = Machine(host)
+        if host.hypervisor in (Hypervisor.KVM, Hypervisor.XEN):
+            machine = read_machines(arguments.driver, source.of(arguments), self.note)[0]
+        present = novaconf.load(novaconf.files_in(arguments.output_dir / "nova"))
+        allocated = self.allocations(present, name)
+        before = _offered(arguments.output_dir / settings.COMPUTE_FILE)
+        claims = [*machine.claims(), *(allocated or ())]
+        lost = sorted(
+            {f"{c.holder} on {c.address}" for c in orphaned(claims, plan, host.cards, before)}
+        )
+        if lost:
+            raise LayoutError(
+                f"nothing was written, because these settings would orphan {', '.join(lost)}; "
+                "shelve, migrate or delete each first, or keep its card's mode, profile and "
+                "resource_class in the layout"
+            )
+        if before and allocated is None and machine.domains is None:
+            self.note("Neither libvirt nor Placement was asked whether a server has these cards.")
 
     def _scheduler(self, arguments: argparse.Namespace) -> novaconf.SchedulerSettings:
         nova = arguments.output_dir / "nova"
@@ -117,6 +133,13 @@ class RenderLayout(Command):
         return current
 
 
+def _offered(path: Path) -> set[str]:
+    """The functions that a file of ours names."""
+    before = novaconf.compute_settings(novaconf.load([path] if path.exists() else []))
+    named = {address for mdev_type in before.mdev_types for address in mdev_type.addresses}
+    return named | set(filter(None, map(matching.exact_address, before.device_specs)))
+
+
 def _target(host: Host, release: int | None) -> Target:
     newest = Target.newest_for(host.hypervisor)
     target = Target(host.hypervisor, release or novaconf.installed_release() or newest.release)
@@ -125,11 +148,3 @@ def _target(host: Host, release: int | None) -> Target:
             f"{target.why_unsupported}. If the cloud runs that, add --nova-release {newest.release}"
         )
     return target
-
-
-def _one_host(hosts: list[Host], node_name: str | None) -> Host:
-    found = hosts if len(hosts) == 1 else [host for host in hosts if host.name == node_name]
-    if not found:
-        names = ", ".join(sorted(str(host.name) for host in hosts)) or "none is up"
-        raise UsageError(f"choose one of the pool's hosts with --node-name: {names}")
-    return found[0]

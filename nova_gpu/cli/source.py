@@ -10,6 +10,7 @@ from typing import Callable
 
 from nova_gpu.cli.base import whole_number
 from nova_gpu.discovery import Source, load_driver
+from nova_gpu.errors import UsageError
 from nova_gpu.model.card import Host
 
 PASSWORD_VARIABLE = "NOVA_GPU_PASSWORD"
@@ -48,9 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def discover(arguments: argparse.Namespace, note: Callable[[str], None]) -> list[Host]:
-    """Return the hosts that are up, and tell of whatever could not be read."""
-    source = Source(
+def of(arguments: argparse.Namespace) -> Source:
+    return Source(
         sysfs_root=arguments.sysfs_root,
         uri=arguments.uri,
         extra_cards=tuple(arguments.extra_card),
@@ -60,7 +60,11 @@ def discover(arguments: argparse.Namespace, note: Callable[[str], None]) -> list
         insecure=arguments.insecure,
         timeout_s=arguments.timeout,
     )
-    with contextlib.closing(load_driver(arguments.driver, source)) as driver:
+
+
+def discover(arguments: argparse.Namespace, note: Callable[[str], None]) -> list[Host]:
+    """Return the hosts that are up, and tell of whatever could not be read."""
+    with contextlib.closing(load_driver(arguments.driver, of(arguments))) as driver:
         hosts = driver.discover()
     for host in hosts:
         if not host.reachable:
@@ -68,3 +72,11 @@ def discover(arguments: argparse.Namespace, note: Callable[[str], None]) -> list
         for problem in host.problems:
             note(f"Cannot read {problem.device}: {problem.message}")
     return [host for host in hosts if host.reachable]
+
+
+def one_host(hosts: list[Host], name: str | None) -> Host:
+    found = hosts if len(hosts) == 1 else [host for host in hosts if host.name == name]
+    if not found:
+        names = ", ".join(sorted(str(host.name) for host in hosts)) or "none is up"
+        raise UsageError(f"choose one of the pool's hosts with --node-name: {names}")
+    return found[0]

@@ -7,6 +7,7 @@ import re
 import threading
 from concurrent import futures
 from pathlib import Path
+from typing import Any, Callable, TypeVar
 
 from nova_gpu.discovery.cards import find_cards
 from nova_gpu.discovery.driver import Driver, Source
@@ -14,39 +15,52 @@ from nova_gpu.errors import DiscoveryError
 from nova_gpu.hardware import libvirt, sysfs
 from nova_gpu.hardware.pci import Bus, PciFunction
 from nova_gpu.model.card import Host, Hypervisor
+from nova_gpu.model.guest import Domain
 
 _LOCAL_URI = re.compile(r"(qemu|xen)(\+unix)?:///.*")
 _LOCAL_SYSFS = Path("/sys")
 # A call that hangs keeps its thread and its connection, which libvirtd has only so many of.
 _MAX_HUNG_READINGS = 3
 
+_T = TypeVar("_T")
+
 
 class LibvirtDriver(Driver):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self._readings: list[futures.Future[Host]] = []
+        self._readings: list[futures.Future[Any]] = []
 
     def discover(self) -> list[Host]:
+        return [self.read()[0]]
+
+    def read(self) -> tuple[Host, Bus]:
+        return self._in_time(self._read)
+
+    def domains(self) -> tuple[str, tuple[Domain, ...]]:
+        """The host's name, and its guests, stopped ones too."""
+        return self._in_time(_domains)
+
+    def _in_time(self, read: Callable[[str], _T]) -> _T:
         """libvirt's calls have no time limit and cannot be cancelled, so a thread makes them."""
         uri = self.source.uri or _own_uri(self.source.sysfs_root or _LOCAL_SYSFS)
         self._readings = [reading for reading in self._readings if not reading.done()]
         if len(self._readings) >= _MAX_HUNG_READINGS:
             futures.wait(self._readings, self.source.timeout_s, futures.FIRST_COMPLETED)
         if sum(not reading.done() for reading in self._readings) < _MAX_HUNG_READINGS:
-            reading = self._start_reading(uri)
+            reading = self._start_reading(read, uri)
             if futures.wait([reading], self.source.timeout_s).done:
-                return [reading.result()]
+                return reading.result()
         raise DiscoveryError(
             f"libvirt at {uri} did not answer within {self.source.timeout_s:g} s; "
             "check that libvirtd is not stuck, with `virsh nodedev-list`"
         )
 
-    def _start_reading(self, uri: str) -> futures.Future[Host]:
-        reading: futures.Future[Host] = futures.Future()
+    def _start_reading(self, read: Callable[[str], _T], uri: str) -> futures.Future[_T]:
+        reading: futures.Future[_T] = futures.Future()
 
         def work() -> None:
             try:
-                reading.set_result(self._read(uri))
+                reading.set_result(read(uri))
             except Exception as error:
                 reading.set_exception(error)
 
@@ -55,15 +69,24 @@ class LibvirtDriver(Driver):
         self._readings.append(reading)
         return reading
 
-    def _read(self, uri: str) -> Host:
+    def _read(self, uri: str) -> tuple[Host, Bus]:
         with libvirt.connect(uri) as connection:
             bus = libvirt.read_bus(connection)
             name = connection.getHostname()
             hypervisor = Hypervisor.XEN if connection.getType() == "Xen" else Hypervisor.KVM
-        root = self.source.sysfs_root or (_LOCAL_SYSFS if _LOCAL_URI.fullmatch(uri) else None)
+        root = self.source.sysfs_root or (_LOCAL_SYSFS if is_local(uri) else None)
         if root is not None:
             bus = _complete(bus, sysfs.read_bus(root))
-        return Host(hypervisor, find_cards(bus, self.source.extra_cards), bus.problems, name)
+        return Host(hypervisor, find_cards(bus, self.source.extra_cards), bus.problems, name), bus
+
+
+def is_local(uri: str) -> bool:
+    return bool(_LOCAL_URI.fullmatch(uri))
+
+
+def _domains(uri: str) -> tuple[str, tuple[Domain, ...]]:
+    with libvirt.connect(uri) as connection:
+        return connection.getHostname(), libvirt.read_domains(connection)
 
 
 def _own_uri(root: Path) -> str:

@@ -80,6 +80,10 @@ def describe(
     return model.strip(), int(size[1]) * 1024 if size else None
 
 
+def is_listed(vendor_id: str, product_id: str) -> bool:
+    return f"{vendor_id}:{product_id}" in _MODELS
+
+
 def pci_ids_name(vendor_id: str, product_id: str) -> str | None:
     return _products(vendor_id).get(product_id)
 

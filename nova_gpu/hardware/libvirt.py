@@ -13,9 +13,11 @@ from defusedxml import ElementTree
 from nova_gpu.errors import DiscoveryError
 from nova_gpu.hardware.pci import Bus, PciFunction, SliceType
 from nova_gpu.model.card import Problem, Vgpu
+from nova_gpu.model.guest import Domain
 
 _MDEV_NAME = re.compile(r"mdev_([0-9a-f]{8}(?:_[0-9a-f]{4}){3}_[0-9a-f]{12})")
 _ADDRESS_PARTS = ("domain", "bus", "slot", "function")
+_NOVA_METADATA = "{http://openstack.org/xmlns/libvirt/nova/"
 
 
 def _binding() -> Any:
@@ -106,21 +108,45 @@ def _function(root: Element) -> PciFunction:
     )
 
 
-def _guests(connection: Any) -> dict[str, str]:
+def read_domains(connection: Any, running_only: bool = False) -> tuple[Domain, ...]:
     libvirt = _binding()
-    guests = {}
-    for domain in connection.listAllDomains(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE):
+    flags = libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE if running_only else 0
+    domains = []
+    for domain in connection.listAllDomains(flags):
         try:
-            root = ElementTree.fromstring(domain.XMLDesc(0))
+            domains.append(_domain(ElementTree.fromstring(domain.XMLDesc(0))))
         except libvirt.libvirtError as error:
-            if error.get_error_code() == libvirt.VIR_ERR_NO_DOMAIN:
-                continue  # It stopped after it was listed.
-            raise  # To go on would report its cards as free.
-        for source in root.findall("devices/hostdev[@type='pci']/source/address"):
-            guests[_address(source)] = domain.name()
-        for source in root.findall("devices/hostdev[@type='mdev']/source/address"):
-            guests[source.get("uuid", "")] = domain.name()
-    return guests
+            # It may have gone since it was listed. To go on otherwise would call its cards free.
+            if error.get_error_code() != libvirt.VIR_ERR_NO_DOMAIN:
+                raise
+    return tuple(domains)
+
+
+def _domain(root: Element) -> Domain:
+    """libvirt gives a domain an id while it runs, and writes its memory in KiB."""
+    bits = _attribute(root, "cpu/maxphysaddr", "bits") or _attribute(
+        root, "cpu/maxphysaddr", "limit"
+    )
+    mode = _attribute(root, "cpu/maxphysaddr", "mode") or _attribute(root, "cpu", "mode")
+    pci, mdevs = (
+        root.findall(f"devices/hostdev[@type='{kind}']/source/address") for kind in ("pci", "mdev")
+    )
+    return Domain(
+        name=root.findtext("name", ""),
+        uuid=root.findtext("uuid", ""),
+        running=root.get("id", "-1") != "-1",
+        from_nova=any(e.tag.startswith(_NOVA_METADATA) for e in root.findall("metadata/*")),
+        addresses=tuple(map(_address, pci)),
+        mdevs=tuple(source.get("uuid", "") for source in mdevs),
+        ram_mb=int(root.findtext("memory", "0")) // 1024,
+        address_bits=int(bits) if bits else None,
+        host_address_bits=not bits and mode in ("passthrough", "host-passthrough", "maximum"),
+    )
+
+
+def _guests(connection: Any) -> dict[str, str]:
+    running = read_domains(connection, running_only=True)
+    return {held: each.name for each in running for held in (*each.addresses, *each.mdevs)}
 
 
 def _uuid(mdev: Element) -> str | None:

@@ -52,6 +52,16 @@ def type_name(type_id: str, vgpu_config: Path = VGPU_CONFIG) -> str | None:
     return _type_names(vgpu_config).get(type_id)
 
 
+def same_family(name: str) -> list[tuple[str, str, TypeName]]:
+    """The id, name and meaning of each known type of the model that has a type of this name."""
+    own = parse_name(name)
+    return [
+        (type_id, other, parsed)
+        for type_id, other in _type_names(VGPU_CONFIG).items()
+        if own and (parsed := parse_name(other)) and parsed.family == own.family
+    ]
+
+
 @functools.lru_cache(maxsize=None)
 def _type_names(vgpu_config: Path) -> dict[str, str]:
     names = {}

@@ -9,7 +9,7 @@ from pathlib import Path
 from nova_gpu.errors import DiscoveryError
 from nova_gpu.hardware.pci import Bus, PciFunction, SliceType
 from nova_gpu.model.card import Problem, Vgpu
-from nova_gpu.model.names import pci_address
+from nova_gpu.model.names import pci_address, routing_id
 from nova_gpu.model.naming import MTTY_ADDRESS
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -66,6 +66,35 @@ def read_function(path: Path) -> PciFunction:
         types=tuple(types),
         vgpus=tuple(vgpus),
     )
+
+
+def vf_range(root: Path, function: PciFunction) -> range:
+    """The routing IDs of a PF's VFs, enabled or not. A copied tree may say only how many."""
+    path = root / "bus/pci/devices" / function.address
+    try:
+        offset, stride = _number(path / "sriov_offset"), _number(path / "sriov_stride") or 1
+    except (OSError, ValueError):
+        offset, stride = None, 1
+    own = routing_id(function.address)
+    if offset:
+        return range(own + offset, own + offset + stride * function.max_vfs, stride)
+    return range(own + 1, (own | 0xFF) + 1) if function.max_vfs else range(0)
+
+
+def bar_bytes(root: Path, address: str) -> list[int]:
+    """The sizes of a function's own six BARs, or none if they cannot be read."""
+    try:
+        lines = _text(root / "bus/pci/devices" / address / "resource").splitlines()[:6]
+        regions = [[int(word, 16) for word in line.split()[:2]] for line in lines]
+        return [end - start + 1 for start, end in regions if end > start]
+    except (OSError, ValueError):
+        return []
+
+
+def has_no_iommu_groups(root: Path) -> bool:
+    """A copied tree may lack the whole folder, which says nothing."""
+    groups = root / "kernel/iommu_groups"
+    return groups.is_dir() and not _entries(groups)
 
 
 def is_xen(root: Path) -> bool:

@@ -13,6 +13,21 @@ from oslo_config import cfg
 from nova_gpu.errors import ConfigError
 from nova_gpu.model import naming
 
+FOLDER = Path("/etc/nova")
+
+DEVICE_SPEC = cfg.MultiStrOpt(
+    "device_spec",
+    default=[],
+    deprecated_opts=[
+        cfg.DeprecatedOpt("passthrough_whitelist", "pci"),
+        cfg.DeprecatedOpt("pci_passthrough_whitelist", "DEFAULT"),
+    ],
+)
+ALIAS = cfg.MultiStrOpt(
+    "alias", default=[], deprecated_opts=[cfg.DeprecatedOpt("pci_alias", "DEFAULT")]
+)
+MDEV_TYPES = cfg.ListOpt("enabled_mdev_types", default=[], deprecated_name="enabled_vgpu_types")
+
 
 @dataclass(frozen=True)
 class SchedulerSettings:
@@ -55,13 +70,19 @@ def installed_release() -> int | None:
         return None
 
 
+def files_in(folder: Path) -> list[Path]:
+    """Those that nova-compute reads when it is told of none, in its order."""
+    found = [folder / "nova.conf", folder / "nova-compute.conf", folder / "nova.conf.d"]
+    return [path for path in found if path.exists()]
+
+
 def load(paths: Sequence[Path]) -> cfg.ConfigOpts:
     """Read these files and folders, and nothing from the default places."""
     conf = cfg.ConfigOpts()
     arguments = [f"--config-{'dir' if path.is_dir() else 'file'}={path}" for path in paths]
     try:
         conf(arguments, default_config_files=[], default_config_dirs=[], use_env=False)
-    except (cfg.Error, UnicodeError) as error:
+    except (cfg.Error, UnicodeError, OSError) as error:
         raise ConfigError(f"cannot read {', '.join(map(str, paths))}: {error}") from error
     return conf
 
@@ -82,40 +103,27 @@ def scheduler_settings(conf: cfg.ConfigOpts) -> SchedulerSettings:
 
 
 def compute_settings(conf: cfg.ConfigOpts) -> ComputeSettings:
-    specs, aliases = _read(
-        conf,
-        "pci",
-        cfg.MultiStrOpt(
-            "device_spec",
-            default=[],
-            deprecated_opts=[
-                cfg.DeprecatedOpt("passthrough_whitelist", "pci"),
-                cfg.DeprecatedOpt("pci_passthrough_whitelist", "DEFAULT"),
-            ],
-        ),
-        cfg.MultiStrOpt(
-            "alias", default=[], deprecated_opts=[cfg.DeprecatedOpt("pci_alias", "DEFAULT")]
-        ),
-    )
-    (type_ids,) = _read(
-        conf,
-        "devices",
-        cfg.ListOpt("enabled_mdev_types", default=[], deprecated_name="enabled_vgpu_types"),
-    )
+    specs, aliases = _read(conf, "pci", DEVICE_SPEC, ALIAS)
+    (type_ids,) = _read(conf, "devices", MDEV_TYPES)
     (remotefx,) = _read(conf, "hyperv", cfg.BoolOpt("enable_remotefx", default=False))
     return ComputeSettings(
         remotefx=remotefx,
-        device_specs=_objects("device_spec", specs),
-        aliases=_objects("alias", aliases),
+        device_specs=json_objects("device_spec", specs),
+        aliases=json_objects("alias", aliases),
         mdev_types=tuple(_mdev_type(conf, type_id) for type_id in type_ids),
     )
+
+
+def device_addresses(type_id: str) -> cfg.Opt:
+    """The option of `[mdev_TYPE]`."""
+    return cfg.ListOpt("device_addresses", default=[], deprecated_group=f"vgpu_{type_id}")
 
 
 def _mdev_type(conf: cfg.ConfigOpts, type_id: str) -> MdevType:
     addresses, resource_class = _read(
         conf,
         f"mdev_{type_id}",
-        cfg.ListOpt("device_addresses", default=[], deprecated_group=f"vgpu_{type_id}"),
+        device_addresses(type_id),
         cfg.StrOpt("mdev_class", default="VGPU"),
     )
     addresses = [naming.MTTY_ADDRESS if each == naming.MTTY_NAME else each for each in addresses]
@@ -131,7 +139,7 @@ def _read(conf: cfg.ConfigOpts, group: str, *options: cfg.Opt) -> list[Any]:
         raise ConfigError(f"[{group}] in nova.conf: {error}") from error
 
 
-def _objects(option: str, lines: Sequence[str]) -> tuple[Mapping[str, Any], ...]:
+def json_objects(option: str, lines: Sequence[str]) -> tuple[Mapping[str, Any], ...]:
     objects = []
     for line in filter(None, lines):
         try:

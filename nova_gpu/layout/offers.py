@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from typing import Any, Iterator, Mapping, Sequence
 
-from nova_gpu.errors import ConfigError
+from nova_gpu.layout import matching
 from nova_gpu.layout.novaconf import ComputeSettings, MdevType
 from nova_gpu.model import naming
 from nova_gpu.model.card import Card, Hypervisor, Mode, Profile
 from nova_gpu.model.cloud import CardFacts, Offer, State
 from nova_gpu.model.names import routing_id, slug
 
-_ADDRESS_PARTS = ("domain", "bus", "slot", "function")
 _LARGEST_REMOTEFX_MB = 1024
 
 
@@ -21,9 +19,8 @@ def card_facts(
     card: Card, settings: ComputeSettings, hypervisor: Hypervisor = Hypervisor.KVM
 ) -> CardFacts:
     offers, mode = _merge(list(_shared_offers(card, settings, hypervisor))), card.mode
-    whole = _spec_for(
-        settings, card, naming.nova_address(card.address, hypervisor), card.product_id
-    )
+    address = naming.nova_address(card.address, hypervisor)
+    whole = matching.spec_for(settings.device_specs, card.vendor_id, card.product_id, address)
     if hypervisor is Hypervisor.XENSERVER and offers:
         mode = Mode.XENSERVER_VGPU  # Even a whole card is asked for as a vGPU.
     elif whole is not None and not offers:
@@ -92,7 +89,9 @@ def _vf_offers(card: Card, settings: ComputeSettings) -> Iterator[Offer]:
     typed = {vgpu.parent: card.profile(vgpu.profile_id) for vgpu in card.vgpus}
     plain = card.profiles[0] if card.mode is Mode.SRIOV and card.profiles else None
     for vf in card.vfs:
-        spec = _spec_for(settings, card, vf.address, vf.product_id)
+        spec = matching.spec_for(
+            settings.device_specs, card.vendor_id, vf.product_id, vf.address, card.address
+        )
         if spec is not None:
             # A vendor-VFIO VF with no type would fail the boot, so it counts for nothing.
             profile = plain or typed.get(vf.address)
@@ -110,16 +109,15 @@ def _pci_offer(
     spec: Mapping[str, Any],
     settings: ComputeSettings,
 ) -> Offer:
-    resource_class = _pci_class(spec, card.vendor_id, product_id)
+    resource_class = matching.resource_class(spec, card.vendor_id, product_id)
     device_type = naming.device_type(card, mode)
     aliases = [
         str(alias["name"])
         for alias in settings.aliases
         if "name" in alias
-        and _ids_match(alias, card.vendor_id, product_id)
-        # Nova hands out a PF only to an alias that asks for one.
-        and alias.get("device_type", device_type.replace("PF", "PCI")) == device_type
-        and _pci_class(alias, card.vendor_id, product_id) == resource_class
+        and matching.ids_match(alias, card.vendor_id, product_id)
+        and matching.type_matches(alias, device_type)
+        and matching.resource_class(alias, card.vendor_id, product_id) == resource_class
     ]
     ours = naming.alias_name(card, profile)
     whole_mb = card.memory_mb if mode is Mode.PASSTHROUGH else None
@@ -151,54 +149,3 @@ def _merge(offers: Sequence[Offer]) -> tuple[Offer, ...]:
             )
         )
     return tuple(merged)
-
-
-def _pci_class(entry: Mapping[str, Any], vendor_id: str, product_id: str) -> str:
-    name = str(entry.get("resource_class") or "").upper()
-    if not name:
-        return naming.default_pci_class(vendor_id, product_id)
-    if name in ("VGPU", "PGPU", "PCI_DEVICE") or name.startswith("CUSTOM_"):
-        return name
-    return "CUSTOM_" + re.sub("[^0-9A-Z]+", "_", name)
-
-
-def _spec_for(
-    settings: ComputeSettings, card: Card, address: str, product_id: str
-) -> Mapping[str, Any] | None:
-    """The first match wins. Naming a PF's exact address also names its VFs."""
-    for spec in settings.device_specs:
-        if "devname" in spec or not _ids_match(spec, card.vendor_id, product_id):
-            continue
-        pattern = spec.get("address", "*")
-        if _address_matches(pattern, address) or _address_matches(pattern, card.address, True):
-            return spec
-    return None
-
-
-def _ids_match(entry: Mapping[str, Any], vendor_id: str, product_id: str) -> bool:
-    return all(
-        _hex_matches(str(entry.get(key, "*")), value)
-        for key, value in (("vendor_id", vendor_id), ("product_id", product_id))
-    )
-
-
-def _address_matches(pattern: Any, address: str, exactly: bool = False) -> bool:
-    parts = re.split("[:.]", address)
-    if isinstance(pattern, dict):
-        wanted = [str(pattern.get(key, ".*")) for key in _ADDRESS_PARTS]
-        try:
-            matched = all(re.match(regex, part) for regex, part in zip(wanted, parts))
-        except re.error as error:
-            raise ConfigError(f"[pci] device_spec address {pattern}: {error}") from error
-    else:
-        slot, _, function = str(pattern).partition(".")
-        wanted = [*["*", "*", *slot.split(":")][-3:], function]
-        matched = all(_hex_matches(glob, part) for glob, part in zip(wanted, parts))
-    return matched and (not exactly or all(re.fullmatch("[0-9a-fA-F]+", w) for w in wanted))
-
-
-def _hex_matches(glob: str, value: str) -> bool:
-    try:
-        return glob.strip() in ("", "*") or int(glob, 16) == int(value, 16)
-    except ValueError:
-        raise ConfigError(f"[pci] holds {glob!r} where Nova expects hex digits or *") from None

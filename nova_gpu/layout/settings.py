@@ -26,9 +26,9 @@ ALIAS_FILE = "nova/nova.conf.d/60-nova-gpu-alias-{name}.conf"
 PROVIDER_FILE = "nova/provider_config/nova-gpu.yaml"
 PLACEMENT_FILE = "placement/placement.conf.d/60-nova-gpu.conf"
 
-_CANDIDATE_FILTERS = ("PciPassthroughFilter", "NUMATopologyFilter")
+CANDIDATE_FILTERS = ("PciPassthroughFilter", "NUMATopologyFilter")
 # A second mdev type, on no device, for a Nova that reads the types' sections only if it has two.
-_FILLER_TYPE = "nova-gpu-unused"
+FILLER_TYPE = "nova-gpu-unused"
 _FILLER_ADDRESS = "ffff:ff:1f.7"
 
 Sections = Dict[str, List[Tuple[str, object]]]
@@ -83,7 +83,7 @@ def controller_files(layout: Layout, plan: Plan, current: SchedulerSettings) -> 
     filters = [name for name in current.enabled_filters if name != "GpuFilter"]
     if "PciPassthroughFilter" not in filters:
         filters.append("PciPassthroughFilter")
-    first = min(filters.index(name) for name in _CANDIDATE_FILTERS if name in filters)
+    first = min(filters.index(name) for name in CANDIDATE_FILTERS if name in filters)
     filters.insert(first, "GpuFilter")
     available = dict.fromkeys([*current.available_filters, "nova_gpu.scheduler.all_filters"])
     weighers = dict.fromkeys([*current.weight_classes, "nova_gpu.scheduler.all_weighers"])
@@ -163,7 +163,7 @@ def _mdev_sections(assignments: Sequence[Assignment], target: Target) -> Section
     word = "mdev" if target.has_mdev_classes else "vgpu"
     if not target.reads_mdev_sections:
         return {"devices": [(f"enabled_{word}_types", ",".join(by_type))]}
-    fillers = [_FILLER_TYPE] if len(by_type) == 1 and not target.reads_a_lone_mdev_type else []
+    fillers = [FILLER_TYPE] if len(by_type) == 1 and not target.reads_a_lone_mdev_type else []
     sections: Sections = {"devices": [(f"enabled_{word}_types", ",".join([*by_type, *fillers]))]}
     for type_id, group in by_type.items():
         if len({assignment.resource_class for assignment in group}) > 1:

@@ -5,6 +5,8 @@ They end up in allocations and in servers' embedded flavors, so they can never c
 
 from __future__ import annotations
 
+import re
+
 from nova_gpu.model.card import Card, Hypervisor, Mode, Profile
 from nova_gpu.model.names import slug, vendor_name
 
@@ -12,6 +14,8 @@ PREFIX = "CUSTOM_NOVA_GPU_"
 CARD_TRAIT = PREFIX + "CARD_"
 MODEL_TRAIT = PREFIX + "MODEL_"
 VENDOR_TRAIT = PREFIX + "VENDOR_"
+MDEV_CLASS = "CUSTOM_VGPU_"
+VF_CLASS = "CUSTOM_VF_"
 
 # Nova tracks nothing for RemoteFX, so this class exists only in the agent's offers.
 REMOTEFX_CLASS = "REMOTEFX"
@@ -20,6 +24,9 @@ XENSERVER_PASSTHROUGH = "passthrough"
 # The kernel's sample mdev driver is on no bus. Nova knows it by name, and we by an unused address.
 MTTY_NAME = "mtty_mtty"
 MTTY_ADDRESS = "ffff:ff:00.0"
+
+# Nova ends an mdev provider's name with `_pci_0000_84_00_0` and a PCI one's with `_0000:84:00.0`.
+_NAMED_ADDRESS = re.compile(r"_([0-9a-f]{4,8})[_:]([0-9a-f]{2})[_:]([0-9a-f]{2})[_.]([0-7])$")
 
 
 def placement_word(text: str) -> str:
@@ -49,8 +56,7 @@ def resource_class(card: Card, profile: Profile | None) -> str:
         return default_pci_class(card.vendor_id, card.product_id)
     # A `resources:` flavor that landed on a PCI provider would boot without a device, so the
     # same profile gets one class as an mdev and another as a VF.
-    kind = "VF" if card.mode.is_pci else "VGPU"
-    return f"CUSTOM_{kind}_{placement_word(profile.name)}"
+    return (VF_CLASS if card.mode.is_pci else MDEV_CLASS) + placement_word(profile.name)
 
 
 def device_name(address: str) -> str:
@@ -58,6 +64,14 @@ def device_name(address: str) -> str:
     if address == MTTY_ADDRESS:
         return MTTY_NAME
     return "pci_" + address.replace(":", "_").replace(".", "_")
+
+
+def named_address(provider_name: str) -> str | None:
+    """The function after which Nova named a provider."""
+    if provider_name.endswith(f"_{MTTY_NAME}"):
+        return MTTY_ADDRESS
+    match = _NAMED_ADDRESS.search(provider_name.lower())
+    return "{}:{}:{}.{}".format(*match.groups()) if match else None
 
 
 def nova_address(address: str, hypervisor: Hypervisor) -> str:

@@ -15,17 +15,24 @@ from nova_gpu.model.release import Target
 
 DESKTOP_FRAMEBUFFER_MB = 4096
 _INTEGRATED_GRAPHICS = ("8086", "0000:00:02.0")
-_HARMLESS_DRIVERS = (None, "vfio-pci", "pci-stub", "pciback")
+_APPLY = "`nova-gpu layout apply`"
+_PARKING_DRIVERS = ("pci-stub", "pciback")
 
 
 def plan_host(layout: Layout, cards: Sequence[Card], node_name: str, target: Target) -> Plan:
     rules = [rule for rule in layout.rules if _is_for_host(rule, node_name)]
-    notes = list(_unmatched(rules, cards))
+    for problem in absent_addresses(layout, cards, node_name):
+        raise LayoutError(problem)
+    notes = [
+        f"{rule.where}: this host has no {rule.model}"
+        for rule in rules
+        if rule.model and not any(_matches(rule, card) for card in cards)
+    ]
     assignments: list[Assignment] = []
     for card in cards:
         rule = _rule_for(card, rules)
         obstacle = _obstacle(card, target)
-        use = rule.use or (Use.OFF if obstacle else _default_use(card))
+        use = rule.use or (Use.OFF if obstacle else default_use(card))
         if use is Use.PASSTHROUGH:
             assignments.append(_whole(card, rule, target))
             notes += _passthrough_notes(card)
@@ -48,6 +55,26 @@ def plan_host(layout: Layout, cards: Sequence[Card], node_name: str, target: Tar
         ]
     in_placement = layout.pci_in_placement and target.has_pci_in_placement
     return Plan(tuple(assignments), tuple(notes), target, in_placement)
+
+
+def rules_by_card(layout: Layout, cards: Sequence[Card], node_name: str) -> dict[str, Rule]:
+    """A rule for a card that has left the bus must not keep the others from their layout."""
+    rules = [rule for rule in layout.rules if _is_for_host(rule, node_name)]
+    return {card.address: _rule_for(card, rules) for card in cards}
+
+
+def absent_addresses(layout: Layout, cards: Sequence[Card], node_name: str) -> Iterator[str]:
+    present = ", ".join(map(_label, cards)) or "none"
+    for rule in layout.rules:
+        for address in rule.addresses if _is_for_host(rule, node_name) else ():
+            if not any(card.address == address and _matches(rule, card) for card in cards):
+                what = f"{rule.model} card" if rule.model else "card"
+                yield f"{rule.where}: there is no {what} at {address}; this host's cards: {present}"
+
+
+def is_host_driver(driver: str | None) -> bool:
+    """Whether the host works the device through it. vfio-pci has variants for some cards."""
+    return driver is not None and driver not in _PARKING_DRIVERS and "vfio" not in driver
 
 
 def _obstacle(card: Card, target: Target) -> str | None:
@@ -115,19 +142,6 @@ def _rule_for(card: Card, rules: Sequence[Rule]) -> Rule:
     return min(matching, key=lambda r: (not r.addresses, not r.model, not r.host), default=Rule())
 
 
-def _unmatched(rules: Sequence[Rule], cards: Sequence[Card]) -> Iterator[str]:
-    present = ", ".join(map(_label, cards)) or "none"
-    for rule in rules:
-        for address in rule.addresses:
-            if not any(card.address == address and _matches(rule, card) for card in cards):
-                what = f"{rule.model} card" if rule.model else "card"
-                raise LayoutError(
-                    f"{rule.where}: there is no {what} at {address}; this host's cards: {present}"
-                )
-        if rule.model and not any(_matches(rule, card) for card in cards):
-            yield f"{rule.where}: this host has no {rule.model}"
-
-
 def _why_off(card: Card) -> str | None:
     if card.mode is Mode.REMOTEFX:
         return None
@@ -140,7 +154,7 @@ def _why_off(card: Card) -> str | None:
     return None
 
 
-def _default_use(card: Card) -> Use:
+def default_use(card: Card) -> Use:
     if _why_off(card):
         return Use.OFF
     return Use.PASSTHROUGH if card.mode is Mode.PASSTHROUGH else Use.VGPU
@@ -169,12 +183,12 @@ def _passthrough_notes(card: Card) -> Iterator[str]:
     if card.unusable:
         yield f"{_label(card)}: {card.unusable}"
     if card.vfs:
-        yield f"{_label(card)}: disable its VFs before it is passed through"
+        yield f"{_label(card)}: disable its VFs before it is passed through, with {_APPLY}"
     for other in card.companions:
-        if other.kind != "bridge" and other.driver not in _HARMLESS_DRIVERS:
+        if other.kind != "bridge" and is_host_driver(other.driver):
             yield (
                 f"{_label(card)}: {other.address} ({other.kind}) must leave the host with it; "
-                f"unbind it from {other.driver} and give it to the passthrough driver"
+                f"unbind it from {other.driver} with {_APPLY}"
             )
 
 
@@ -184,12 +198,12 @@ def _sliced(card: Card, rule: Rule) -> list[Assignment]:
     if card.mode is Mode.PASSTHROUGH or not card.profiles:
         raise LayoutError(
             f"{rule.where}: {_label(card)} offers no vGPU profile; load the vGPU host driver, "
-            "and enable the card's VFs if it has them"
+            f"and enable the card's VFs if it has them, with {_APPLY}"
         )
-    wanted = [(_find_profile(card, name, rule), slots) for name, slots in rule.profiles]
-    wanted = wanted or [(_default_profile(card), None)]
+    wanted = [(find_profile(card, name, rule), slots) for name, slots in rule.profiles]
+    wanted = wanted or [(default_profile(card), None)]
     if len(wanted) > 1:
-        _check_mix(card, wanted, rule)
+        check_mix(card, wanted, rule)
     assignments: list[Assignment] = []
     for profile, slots in wanted:
         taken = {address for earlier in assignments for address in earlier.functions}
@@ -212,7 +226,7 @@ def _assign(card: Card, profile: Profile, slots: int | None, rule: Rule) -> Assi
     if not room:
         raise LayoutError(
             f"{rule.where}: {_label(card)} has no room for {profile.name}; "
-            "remove the card's other vGPUs first"
+            f"remove the card's other vGPUs first, with {_APPLY}"
         )
     if slots is not None and not least <= slots <= room:
         possible = room if least == room else f"{max(least, 1)} to {room}"
@@ -224,14 +238,18 @@ def _assign(card: Card, profile: Profile, slots: int | None, rule: Rule) -> Assi
     return Assignment(card, card.mode, profile, functions, slots or room, resource_class)
 
 
-def _find_profile(card: Card, wanted: str, rule: Rule) -> Profile:
+def profiles_named(card: Card, wanted: str) -> list[Profile]:
     """By id, by name, or by the end of the name, as in `4Q`."""
     exact = [
         p
         for p in card.profiles
         if wanted.lower() in (p.id.lower(), p.id.rpartition("-")[2]) or slug(wanted) == slug(p.name)
     ]
-    found = exact or [p for p in card.profiles if slug(p.name).endswith(f"-{slug(wanted)}")]
+    return exact or [p for p in card.profiles if slug(p.name).endswith(f"-{slug(wanted)}")]
+
+
+def find_profile(card: Card, wanted: str, rule: Rule) -> Profile:
+    found = profiles_named(card, wanted)
     if len(found) != 1:
         trouble = "several profiles named" if found else "no profile"
         choices = ", ".join(slug(profile.name) for profile in found or card.profiles)
@@ -241,7 +259,7 @@ def _find_profile(card: Card, wanted: str, rule: Rule) -> Profile:
     return found[0]
 
 
-def _default_profile(card: Card) -> Profile:
+def default_profile(card: Card) -> Profile:
     """What the card already runs, or else the workstation profile nearest to a desktop's size."""
 
     def preference(profile: Profile) -> tuple[bool, bool, int, bool, int]:
@@ -256,7 +274,7 @@ def _default_profile(card: Card) -> Profile:
     return min(card.profiles, key=preference)
 
 
-def _check_mix(card: Card, wanted: Sequence[tuple[Profile, int | None]], rule: Rule) -> None:
+def check_mix(card: Card, wanted: Sequence[tuple[Profile, int | None]], rule: Rule) -> None:
     if card.mode is not Mode.SRIOV_MDEV:
         raise LayoutError(f"{rule.where}: Nova can offer only one profile of {_label(card)}")
     ids = {profile.id for profile, _ in wanted}
@@ -279,7 +297,7 @@ def _vgpu_notes(assignment: Assignment) -> Iterator[str]:
         if unset:
             yield (
                 f"{_label(card)}: before nova-compute starts, write {profile.id.split('-')[-1]} "
-                f"to nvidia/current_vgpu_type of {', '.join(unset)}"
+                f"to nvidia/current_vgpu_type of {', '.join(unset)}, with {_APPLY}"
             )
     others = len(card.vgpus) - len(card.live(profile.id))
     if others and assignment.slots < profile.max_instances:

@@ -1,9 +1,11 @@
 import json
+import shutil
 import socket
 
 import pytest
 
 from nova_gpu.demo.sysfs import A100, M60, T4, write
+from tests.layout.domains import domain, uri
 
 
 def test_discover_as_json(nova_gpu, a2_root):
@@ -82,3 +84,22 @@ def test_an_unreachable_cloud_gives_one_line(nova_gpu):
     (line,) = done.stderr.splitlines()
     assert done.returncode == 1
     assert f"cannot reach the cloud: {url}" in line and "refused" in line
+
+
+def test_doctor_offline(nova_gpu, a2_root, tmp_path):
+    (tmp_path / "nova.conf").write_text("[devices]\nenabled_mdev_types = nvidia-746\n")
+    done = nova_gpu("doctor", "--nova-conf", "nova.conf", "--sysfs-root", a2_root, "-f", "json")
+    (finding,) = json.loads(done.stdout)
+    assert (done.returncode, list(finding)) == (1, ["code", "severity", "message", "remedy"])
+    assert (finding["code"], finding["severity"]) == ("slots-overstated", "error")
+
+
+def test_render_refuses_to_orphan_a_server_whose_card_has_died(nova_gpu, sysfs, tmp_path):
+    for address in ("0000:17:00.0", "0000:31:00.0"):
+        sysfs.passthrough(address, A100)
+    render = ("layout", "render", "--sysfs-root", sysfs.root, "--output-dir", "etc", "--write")
+    assert nova_gpu(*render).returncode == 0
+    shutil.rmtree(sysfs.root / "bus/pci/devices/0000:31:00.0")
+    guests = uri(tmp_path, domain("a", "0000:31:00.0", running=False))
+    done = nova_gpu(*render, "--uri", guests)
+    assert done.returncode == 1 and "would orphan server" in done.stderr

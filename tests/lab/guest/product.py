@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import subprocess
 import sys
 import tempfile
 import threading
+from pathlib import Path
 from unittest import mock
 
 from nova_gpu.discovery import Source, load_driver
@@ -54,6 +56,22 @@ def command(*arguments):
     """The rows that `nova-gpu` prints."""
     hypervisor.settle()
     return json.loads(system.run(sys.executable, "/mnt/env/bin/nova-gpu", *arguments, "-f", "json"))
+
+
+def attempt(*arguments, layout=None, nova_conf=None):
+    """The exit status and the rows of `nova-gpu`, with these texts as its files."""
+    hypervisor.settle()
+    command = [sys.executable, "/mnt/env/bin/nova-gpu", *arguments, "-f", "json"]
+    command += ["--timeout", str(PATIENCE_S)]
+    for option, text in (("--layout", layout), ("--nova-conf", nova_conf)):
+        if text is not None:
+            path = Path(tempfile.mkdtemp(), "file")
+            path.write_text(text)
+            command += [option, str(path)]
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    if not done.stdout:
+        raise RuntimeError(done.stderr)
+    return done.returncode, json.loads(done.stdout)
 
 
 def poll_through_a_hang(polls):

@@ -38,6 +38,16 @@ def bind(address, driver):
         (PCI / "drivers" / driver / "bind").write_text(address)
 
 
+def driver_of(address):
+    link = PCI / "devices" / address / "driver"
+    return link.resolve().name if link.exists() else None
+
+
+def events():
+    """The kernel counts each bind, unbind and new device here."""
+    return int(Path("/sys/kernel/uevent_seqnum").read_text())
+
+
 def enable_vfs(address, count):
     """Return the VFs' addresses."""
     device = PCI / "devices" / address

@@ -1,0 +1,68 @@
+"""nova-gpu layout advise"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from typing import Any
+
+from cliff.lister import Lister
+
+from nova_gpu.cli.base import CloudCommand, Lines
+from nova_gpu.model import naming
+from nova_gpu.model.cloud import Offer
+from nova_gpu.policy.advice import Advice, advise
+
+_COLUMNS = ("host", "address", "model", "now", "advised", "serves", "can_start", "harvest", "rule")
+
+
+class AdviseLayout(CloudCommand, Lister):
+    """Say which idle cards should change profile, and what that gains. This needs the admin role.
+
+    It weighs the desktops' queues, the servers that found no host, and the flavors in use that
+    have no room left. It changes nothing.
+    """
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        from nova_gpu.compute import pressure
+
+        use = pressure.read(self.connect(), self.note)
+        advice = advise(use.nodes, use.pressures)
+        if advice:
+            self.note("Add each rule to the layout; then run `layout apply` and `layout render`.")
+        else:
+            self.note("No idle card would serve more of what is wanted with another profile.")
+        return _COLUMNS, [
+            (
+                each.host,
+                each.card.address,
+                each.card.model,
+                ", ".join(map(_words, each.card.offers)),
+                _words(each.shape.offer),
+                each.served,
+                Lines(dict(each.change), [f"{name}: {n:+}" for name, n in each.change.items()]),
+                use.fillers.get((each.host, each.card.address), 0),
+                _rule(each),
+            )
+            for each in advice
+        ]
+
+
+def _words(offer: Offer) -> str:
+    return f"{offer.slots} x {offer.profile}" if offer.profile else "passthrough"
+
+
+def _rule(advice: Advice) -> Lines:
+    card, offer = advice.card, advice.shape.offer
+    rule = {"host": advice.host, "address": card.address}
+    if offer.profile:
+        rule["profile"] = offer.profile
+        ours = [
+            p + naming.placement_word(offer.profile) for p in (naming.MDEV_CLASS, naming.VF_CLASS)
+        ]
+    else:
+        rule["mode"] = "passthrough"
+        ours = [naming.default_pci_class(card.vendor_id, card.product_id)]
+    if offer.resource_class not in ours:
+        rule["resource_class"] = offer.resource_class
+    return Lines(rule, [f"{key}: {json.dumps(value)}" for key, value in rule.items()])

@@ -1,0 +1,140 @@
+"""nova-gpu layout plan and apply"""
+
+from __future__ import annotations
+
+import abc
+import argparse
+import dataclasses
+from pathlib import Path
+from typing import Any, Callable
+
+from cliff.lister import Lister
+
+from nova_gpu.cli import source
+from nova_gpu.cli.base import whole_number
+from nova_gpu.cli.cells import wrapped
+from nova_gpu.cli.host import HostCommand, node_name
+from nova_gpu.discovery.machine import read_machines, read_sysfs
+from nova_gpu.errors import UsageError
+from nova_gpu.hardware.tools import Tools, is_kernels
+from nova_gpu.layout import apply, novaconf, state
+from nova_gpu.model.change import Action, CardPlan
+from nova_gpu.model.guest import Claim
+from nova_gpu.policy.layout import absent_addresses
+from nova_gpu.policy.steps import RESTORING, plan_cards
+
+_COLUMNS = ("card", "model", "action", "device", "value", "result", "reason")
+
+
+class _ChangeCommand(HostCommand, Lister):
+    tools: Callable[[Path], Tools] = Tools
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument(
+            "--nova-conf",
+            metavar="PATH",
+            type=Path,
+            action="append",
+            help="nova-compute's configuration, which says what the VFs served before a reboot: "
+            f"a file or a folder, repeatable. Default: this host's, in {novaconf.FOLDER}.",
+        )
+        source.add_arguments(parser)
+
+    @abc.abstractmethod
+    def outcomes(
+        self, look: Callable[[], list[CardPlan]], tools: Tools, arguments: argparse.Namespace
+    ) -> list[apply.Outcome]: ...
+
+    def run(self, parsed_args: argparse.Namespace) -> int:
+        self._stuck = False
+        return super().run(parsed_args) or int(self._stuck)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        outcomes = self.outcomes(*self._planner(parsed_args), parsed_args)
+        self._stuck |= any(outcome.reason for outcome in outcomes)
+        if not (outcomes or self._stuck):
+            self.note("The host is as its layout says.")
+        return _COLUMNS, [
+            (
+                each.card.address,
+                each.card.model,
+                each.step.action.value if each.step else None,
+                each.step.device if each.step else each.card.address,
+                each.step.value if each.step else "",
+                each.result,
+                wrapped(each.reason),
+            )
+            for each in outcomes
+        ]
+
+    def _planner(self, arguments: argparse.Namespace) -> tuple[Callable[[], list[CardPlan]], Tools]:
+        layout, where = self.layout(arguments), source.of(arguments)
+        found = []
+        if arguments.driver in (None, "sysfs", "libvirt"):
+            found = read_machines(arguments.driver, where, self.note)
+        if not found or found[0].root is None:
+            raise UsageError("a layout is applied on the KVM or Xen host itself, through its sysfs")
+        first, root = found[0], found[0].root
+        for problem in first.host.problems:
+            self.note(f"Cannot read {problem.device}: {problem.message}")
+        name = node_name(arguments, first.host.name)
+        for absent in absent_addresses(layout, first.host.cards, name):
+            self.note(absent)
+            self._stuck = True
+        conf = novaconf.load(
+            arguments.nova_conf or (novaconf.files_in(novaconf.FOLDER) if is_kernels(root) else [])
+        )
+        settings, tools = novaconf.compute_settings(conf), self.tools(root)
+        reader = state.StateReader(tools)
+        allocated: list[Claim] | None = None
+
+        def look() -> list[CardPlan]:
+            nonlocal allocated
+            now = dataclasses.replace(read_sysfs(root, where.extra_cards), domains=first.domains)
+            claims = [*now.claims(), *(allocated or ())]
+            states = reader.read(now.host, now.functions, claims, now.domains is not None)
+            offered = {each.card.address: state.offered(each, settings) for each in states}
+            plans = plan_cards(layout, states, name, offered)
+            # A boot only adds and binds, and must not wait for the network.
+            actions = {step.action for plan in plans for step in plan.steps}
+            if allocated is None and actions - {*RESTORING, Action.BIND}:
+                allocated = self.allocations(conf, name) or []
+                return look()
+            return plans
+
+        return look, tools
+
+
+class PlanLayout(_ChangeCommand):
+    """Show the steps that would bring this host to its layout. It changes nothing."""
+
+    def outcomes(
+        self, look: Callable[[], list[CardPlan]], tools: Tools, arguments: argparse.Namespace
+    ) -> list[apply.Outcome]:
+        outcomes = apply.foresee(look())
+        if any(o.step and o.step.action in (Action.RELEASE, Action.ENABLE_VFS) for o in outcomes):
+            self.note("More steps may follow once a card's driver shows what it offers.")
+        return outcomes
+
+
+class ApplyLayout(_ChangeCommand):
+    """Bring this host to its layout: bind cards, enable VFs, carve MIG and set profiles.
+
+    It leaves alone a card that is in use or is the host's console, and then exits with 1.
+    """
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument(
+            "--wait",
+            metavar="SECONDS",
+            type=whole_number(0, 3600),
+            default=10,
+            help="How long to wait for a vGPU driver that is starting. Default: %(default)s.",
+        )
+
+    def outcomes(
+        self, look: Callable[[], list[CardPlan]], tools: Tools, arguments: argparse.Namespace
+    ) -> list[apply.Outcome]:
+        return apply.apply(look, tools, arguments.wait)

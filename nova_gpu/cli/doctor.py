@@ -1,0 +1,147 @@
+"""nova-gpu doctor"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import os
+import socket
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cliff.lister import Lister
+
+from nova_gpu.cli import source
+from nova_gpu.cli.base import CloudCommand, printable
+from nova_gpu.cli.cells import wrapped
+from nova_gpu.discovery.machine import Machine, read_machines
+from nova_gpu.doctor import conf
+from nova_gpu.doctor.finding import Code, Finding, Severity, error
+from nova_gpu.errors import CloudError, UsageError
+from nova_gpu.hardware import processes, tools
+from nova_gpu.layout import novaconf
+
+if TYPE_CHECKING:
+    from nova_gpu.doctor.examine import Evidence
+
+_COLUMNS = ("code", "severity", "message", "remedy")
+_PLACEMENT = (Path("/etc/placement/placement.conf"), Path("/etc/placement/placement.conf.d"))
+_HOST = ("DEFAULT", "host")
+_IN_SERVICE = (novaconf.FOLDER, Path("/etc/placement"), Path("/etc/kolla"))
+
+
+class Doctor(CloudCommand, Lister):
+    """Cross-check the hardware, nova.conf, libvirt's domains, Placement and the flavors.
+
+    It checks whatever it is given, and this host if it is given nothing. With an admin's
+    credentials it checks the cloud too. It changes nothing, and exits with 1 if it finds an error.
+    """
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        for service in ("Nova", "Placement"):
+            parser.add_argument(
+                f"--{service.lower()}-conf",
+                metavar="PATH",
+                type=Path,
+                action="append",
+                default=[],
+                help=f"A file or folder of {service}'s. Repeatable, in the service's own order.",
+            )
+        parser.add_argument(
+            "--node-name",
+            metavar="NAME",
+            help="The examined host in `openstack hypervisor list`. Default: the host's own name.",
+        )
+        source.add_arguments(parser)
+
+    def run(self, parsed_args: argparse.Namespace) -> int:
+        self._failed = False
+        return super().run(parsed_args) or int(self._failed)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        from nova_gpu.compute import audit
+        from nova_gpu.compute.cloud import explained
+        from nova_gpu.doctor.examine import examine
+
+        evidence = self._on_site(parsed_args)
+        findings: list[Finding] = []
+        if self._has_cloud():
+            try:
+                with explained():
+                    found = audit.read(self.connect())
+                evidence = dataclasses.replace(evidence, audit=found, now=time.time())
+            except CloudError as problem:
+                remedy = "use an admin's credentials, or none to check only files and hardware"
+                findings.append(error(Code.CLOUD_UNREADABLE, str(problem), remedy))
+        findings += examine(evidence)
+        self._failed = any(finding.severity is Severity.ERROR for finding in findings)
+        self._summarise(evidence, findings)
+        return _COLUMNS, [
+            (each.code.value, each.severity.value, wrapped(each.message), wrapped(each.remedy, 40))
+            for each in findings
+        ]
+
+    def _has_cloud(self) -> bool:
+        if self.cloud is not None or hasattr(self.app, "client_manager"):
+            return True
+        return bool(self.app.options.os_cloud or os.environ.get("OS_AUTH_URL"))
+
+    def _on_site(self, arguments: argparse.Namespace) -> Evidence:
+        from nova_gpu.doctor.examine import Evidence
+        from nova_gpu.doctor.limits import is_placements
+
+        nova, placement = arguments.nova_conf, arguments.placement_conf
+        has_host = bool(arguments.sysfs_root or arguments.uri or arguments.driver)
+        if not (nova or placement or has_host):
+            nova = novaconf.files_in(novaconf.FOLDER)
+            placement = [path for path in _PLACEMENT if path.exists()]
+            # An operator's own laptop is no part of the cloud.
+            has_host = bool(nova) or not self._has_cloud()
+        given, own = conf.read(nova), conf.read(placement)
+        if (nova or placement) and not (given or own):
+            raise UsageError(f"there is no *.conf file in {(nova or placement)[0]}")
+        live = [f for f in (*given, *own) if set(_IN_SERVICE) & set(f.path.absolute().parents)]
+        for file in (*given, *own):
+            if file.blemish and file not in live:
+                self.note(printable(f"Nova would trip on {file.path} as it is: {file.blemish}."))
+        machine = self._machine(arguments) if has_host else None
+        root = machine.root if machine else None
+        is_here = root is not None and tools.is_kernels(root)
+        names = [arguments.node_name]
+        if arguments.node_name is None:
+            names = [machine.host.name] if machine and machine.host.name else []
+            names += [s.text for f in given for s in f.settings if (s.section, s.key) == _HOST]
+            names += [socket.getfqdn(), socket.gethostname()] if is_here else []
+        proc = processes.proc_beside(root) if root else Path("/proc") if live else None
+        return Evidence(
+            nova_files=[file for file in given if not is_placements(file)],
+            placement_files=[*filter(is_placements, given), *own],
+            in_service=live,
+            commands=processes.command_lines(proc) if proc else (),
+            machine=machine,
+            node_names=names,
+        )
+
+    def _machine(self, arguments: argparse.Namespace) -> Machine:
+        machines = read_machines(arguments.driver, source.of(arguments), self.note)
+        host = source.one_host([machine.host for machine in machines], arguments.node_name)
+        return next(machine for machine in machines if machine.host is host)
+
+    def _summarise(self, evidence: Evidence, findings: list[Finding]) -> None:
+        machine = evidence.machine
+        parts = {
+            "nova.conf": bool(evidence.nova_files),
+            "placement.conf": bool(evidence.placement_files),
+            "hardware": machine is not None,
+            "libvirt's domains": machine is not None and machine.domains is not None,
+            "the cloud": evidence.audit is not None,
+        }
+        if machine is not None and evidence.audit is not None:
+            parts["this host's allocations (see --node-name)"] = evidence.node is not None
+        counts = [sum(f.severity is severity for f in findings) for severity in Severity]
+        left = ", ".join(name for name, given in parts.items() if not given)
+        self.note(
+            "{} error(s), {} warning(s), {} note(s).".format(*counts)
+            + (f" Not checked: {left}." if left else "")
+        )

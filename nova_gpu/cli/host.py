@@ -1,0 +1,65 @@
+"""What the commands that change a GPU host, or its settings, share."""
+
+from __future__ import annotations
+
+import argparse
+import socket
+from pathlib import Path
+from typing import Sequence
+
+from oslo_config import cfg
+
+from nova_gpu.cli.base import Command
+from nova_gpu.errors import NovaGpuError
+from nova_gpu.layout import file
+from nova_gpu.model.guest import Claim
+from nova_gpu.model.layout import Layout
+
+
+class HostCommand(Command):
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "--layout",
+            metavar="FILE",
+            type=Path,
+            help=f"Default: {file.DEFAULT_PATH} if it exists, or else the default layout.",
+        )
+        parser.add_argument(
+            "--node-name",
+            metavar="NAME",
+            help="The name in `openstack hypervisor list`. Default: the host's own.",
+        )
+
+    def layout(self, arguments: argparse.Namespace) -> Layout:
+        path = arguments.layout or (file.DEFAULT_PATH if file.DEFAULT_PATH.exists() else None)
+        return file.load_layout(path) if path else Layout()
+
+    def allocations(self, conf: cfg.ConfigOpts, node_name: str) -> list[Claim] | None:
+        """Ask with --os-cloud, or as nova-compute does. None if Placement cannot be asked."""
+        from nova_gpu.compute.cloud import connect
+        from nova_gpu.placement import allocations, client
+
+        try:
+            client.register_options(conf)
+            if self.app.options.os_cloud:
+                placement = connect(self.app.options.os_cloud).placement
+            elif conf.placement.auth_type:
+                placement = client.from_conf(conf)
+            else:
+                return None
+            found = allocations.on_node(placement, _long_and_short(node_name))
+        except (NovaGpuError, cfg.Error) as error:
+            self.note(f"Going on without the allocations: {error}")
+            return None
+        return [
+            Claim(f"server {a.consumer}", a.address, None, a.resource_class, from_nova=True)
+            for a in found
+        ]
+
+
+def node_name(arguments: argparse.Namespace, reported: str | None) -> str:
+    return arguments.node_name or reported or socket.getfqdn()
+
+
+def _long_and_short(name: str) -> Sequence[str]:
+    return list(dict.fromkeys([name, name.partition(".")[0]]))

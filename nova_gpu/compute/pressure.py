@@ -1,0 +1,97 @@
+"""Read how much each GPU flavor is used and waited for. Nothing here changes the cloud."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Callable, Mapping, Sequence
+
+from nova_gpu.compute import survey
+from nova_gpu.compute.broker import BrokerClient
+from nova_gpu.compute.cloud import Cloud
+from nova_gpu.errors import CloudError, Refusal
+from nova_gpu.model.cloud import Stock
+from nova_gpu.model.request import is_harvest
+from nova_gpu.policy.advice import Pressure
+from nova_gpu.policy.capacity import Node
+
+
+@dataclass(frozen=True)
+class Use:
+    """`nodes` are as they would be without harvest servers, which `fillers` counts by card."""
+
+    nodes: Sequence[Node]
+    pressures: Sequence[Pressure]
+    fillers: Mapping[tuple[str, str], int]
+
+
+def read(cloud: Cloud, note: Callable[[str], None]) -> Use:
+    found = survey.read(cloud)
+    for text in found.notes:
+        note(text)
+    names = {flavor.id: flavor.name for flavor in found.flavors}
+    waiting = Counter({names.get(key): n for key, n in _queues(cloud, note).items()})
+    running: Counter[str] = Counter()
+    lent: Counter[tuple[str, str]] = Counter()
+    for server in cloud.nova.servers.list(search_opts={"all_tenants": True}, limit=-1):
+        name = server.flavor.get("original_name")
+        placed = bool(server.to_dict().get("OS-EXT-SRV-ATTR:host"))
+        if is_harvest(server.flavor.get("extra_specs", {})):
+            lent.update(_held(cloud, server.id) if placed else {})
+        elif placed:
+            running[name] += 1
+        elif _found_no_host(server):
+            waiting[name] += 1
+    harvest = {flavor.name for flavor in found.flavors if is_harvest(flavor.extra_specs)}
+    pressures = [
+        Pressure(demand, waiting[demand.name], running[demand.name])
+        for demand in found.demands
+        if demand.name not in harvest
+    ]
+    fillers: Counter[tuple[str, str]] = Counter()
+    for node in found.nodes:
+        for uuid, provider in node.host.providers.items():
+            fillers[node.host.name, provider.card] += lent[uuid, provider.resource_class]
+    return Use([_without(node, lent) for node in found.nodes], pressures, fillers)
+
+
+def _queues(cloud: Cloud, note: Callable[[str], None]) -> Counter[str]:
+    """By flavor ID. Nobody waits for a GPU whose desktop is starting, or whose pool is full."""
+    try:
+        pools = BrokerClient(cloud).call("GET", "pools")["pools"]
+    except (CloudError, Refusal) as error:
+        note(f"Going on without the desktops' queues: {error}")
+        return Counter()
+    queues: Counter[str] = Counter()
+    for pool in pools:
+        if "settings" in pool and not pool["closing"]:
+            coming = pool["ready"] + pool["starting"]
+            short = min(pool["queued"], pool["maximum"] - pool["in_use"]) - coming
+            queues[pool["settings"]["flavor"]] += max(short, 0)
+    return queues
+
+
+def _found_no_host(server: Any) -> bool:
+    fault = server.to_dict().get("fault") or {}
+    return bool(server.status == "ERROR" and "No valid host" in fault.get("message", ""))
+
+
+def _held(cloud: Cloud, server_id: str) -> dict[tuple[str, str], int]:
+    held = cloud.placement.get(f"/allocations/{server_id}")["allocations"]
+    return {(uuid, name): n for uuid in held for name, n in held[uuid]["resources"].items()}
+
+
+def _without(node: Node, lent: Counter[tuple[str, str]]) -> Node:
+    host = node.host
+    providers = {
+        uuid: dataclasses.replace(p, used=max(p.used - lent[uuid, p.resource_class], 0))
+        for uuid, p in host.providers.items()
+    }
+    stock = {
+        name: Stock(each.capacity, max(each.used - lent[host.uuid, name], 0))
+        for name, each in host.stock.items()
+    }
+    return dataclasses.replace(
+        node, host=dataclasses.replace(host, providers=providers, stock=stock)
+    )

@@ -1,0 +1,89 @@
+"""All that one reading knows of a host: beside its cards, its other functions and its guests."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Callable, Iterator, Mapping
+
+from nova_gpu.discovery.cards import find_cards
+from nova_gpu.discovery.driver import Source, load_driver
+from nova_gpu.discovery.libvirt import LibvirtDriver, is_local
+from nova_gpu.errors import DiscoveryError
+from nova_gpu.hardware import sysfs, tools
+from nova_gpu.hardware.pci import PciFunction
+from nova_gpu.model import naming
+from nova_gpu.model.card import Card, Host, Hypervisor
+from nova_gpu.model.guest import Claim, Domain
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`domains` is None where libvirt was not asked, and `root` where there is no sysfs.
+
+    For a hypervisor that lists only GPUs, `functions` holds just those.
+    """
+
+    host: Host
+    functions: Mapping[str, PciFunction] = field(default_factory=dict)
+    domains: tuple[Domain, ...] | None = None
+    root: Path | None = None
+
+    def card_of(self, address: str) -> Card | None:
+        """The card that is this function, or has it for a VF."""
+        function = self.functions.get(address)
+        wanted = (function and function.physfn) or address
+        return next((card for card in self.host.cards if card.address == wanted), None)
+
+    def claims(self) -> Iterator[Claim]:
+        parents = {vgpu.uuid: f.address for f in self.functions.values() for vgpu in f.vgpus}
+        for domain in self.domains or ():
+            held: list[tuple[str, str | None]] = [(address, None) for address in domain.addresses]
+            held += [(parents[uuid], uuid) for uuid in domain.mdevs if uuid in parents]
+            holder = f"server {domain.uuid}" if domain.from_nova else f"domain {domain.name}"
+            for address, mdev in held:
+                yield Claim(holder, address, mdev, None, domain.running, domain.from_nova)
+
+
+def read_machines(driver: str | None, source: Source, note: Callable[[str], None]) -> list[Machine]:
+    """The kernel's word goes before libvirt's, whose list of devices lags behind a change."""
+    if driver not in (None, "sysfs", "libvirt") or (driver == "sysfs" and source.uri):
+        with contextlib.closing(load_driver(driver, source)) as loaded:
+            hosts = loaded.discover()
+        return [Machine(host, _functions_of(host)) for host in hosts if host.reachable]
+    libvirt = LibvirtDriver(source)
+    if source.uri and not source.sysfs_root and not is_local(source.uri):
+        host, bus = libvirt.read()
+        return [Machine(host, bus.functions, libvirt.domains()[1])]
+    root = source.sysfs_root or Path("/sys")
+    machine = read_sysfs(root, source.extra_cards)
+    asked = bool(source.uri) or driver == "libvirt"
+    if asked or (driver is None and machine.host.cards and tools.is_kernels(root)):
+        try:
+            name, domains = libvirt.domains()
+        except DiscoveryError as error:
+            if asked:
+                raise
+            note(f"Going on without the guests: {error}")
+        else:
+            machine = Machine(
+                dataclasses.replace(machine.host, name=name), machine.functions, domains, root
+            )
+    return [machine]
+
+
+def read_sysfs(root: Path, extra_cards: tuple[str, ...] = ()) -> Machine:
+    bus = sysfs.read_bus(root)
+    hypervisor = Hypervisor.XEN if sysfs.is_xen(root) else Hypervisor.KVM
+    host = Host(hypervisor, find_cards(bus, extra_cards), bus.problems)
+    return Machine(host, bus.functions, root=root)
+
+
+def _functions_of(host: Host) -> dict[str, PciFunction]:
+    return {
+        address: PciFunction(address, card.vendor_id, card.product_id)
+        for card in host.cards
+        for address in [naming.nova_address(card.address, host.hypervisor)]
+    }

@@ -1,0 +1,78 @@
+"""Checks of what the agents report against what Nova keeps in Placement."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+from nova_gpu.compute.audit import Audit
+from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
+from nova_gpu.model.cloud import CardFacts, GpuHost, State
+from nova_gpu.policy.remedies import remedy
+
+
+def check(audit: Audit, now: float, agent_timeout_s: int) -> Iterator[Finding]:
+    for name, cause in sorted(audit.snapshot.unreadable.items()):
+        yield warning(
+            Code.AGENT_UNREADABLE,
+            f"cannot read what the agent of {name} reports: {cause}",
+            "upgrade nova-gpu here and where nova-scheduler runs",
+        )
+    absent = sorted(set(audit.unreported) - set(audit.snapshot.unreadable))
+    if absent or not (audit.snapshot.hosts or audit.snapshot.unreadable):
+        yield info(
+            Code.AGENT_ABSENT,
+            f"no agent reports {some(absent) or 'any host'}, so its cards were not checked",
+            "start nova-gpu-agent on each GPU host, or run the doctor there",
+        )
+    for host in sorted(audit.snapshot.hosts.values(), key=lambda host: host.name):
+        if now - host.heartbeat > agent_timeout_s:
+            yield warning(
+                Code.AGENT_SILENT,
+                f"the agent of {host.name} has been silent for {(now - host.heartbeat) // 60:.0f} "
+                "minutes, so that host is scheduled as by stock Nova",
+                "restart nova-gpu-agent there and read its log, and check the host's clock",
+            )
+        for card in host.cards.values():
+            yield from _card(host, card)
+    for node, held in sorted(audit.allocations.items()):
+        for each in held:
+            if each.consumer in audit.strays:
+                yield warning(
+                    Code.ALLOCATION_WITHOUT_SERVER,
+                    f"{each.consumer} holds {each.resource_class} of {each.address} on {node}, and "
+                    "is neither a server nor a migration",
+                    f"free it with `openstack resource provider allocation delete {each.consumer}`",
+                )
+
+
+def _card(host: GpuHost, card: CardFacts) -> Iterator[Finding]:
+    where = f"{card.address} ({card.model or 'unknown'}) on {host.name}"
+    providers = [provider for provider in host.providers.values() if provider.card == card.address]
+    gone = card.state is State.MISSING
+    orphans = [p for p in providers if p.used and (gone or card.offer(p.resource_class) is None)]
+    if orphans:
+        yield error(
+            Code.ALLOCATION_WITHOUT_DEVICE,
+            f"{sum(p.used for p in orphans)} of {some(p.resource_class for p in orphans)} is "
+            f"allocated from {where}, which {'is gone' if gone else 'no longer offers that'}",
+            "restore the card and its settings, then move or delete the servers that "
+            "`nova-gpu card list` names",
+        )
+    elif card.state is not State.OK:
+        # The agent never deletes the provider of a card that was taken out for good.
+        worrying = card.state is State.SICK or (gone and providers)
+        yield Finding(
+            Code.CARD_OUT_OF_SERVICE,
+            Severity.WARNING if worrying else Severity.INFO,
+            f"{where} is {card.state.value}",
+            remedy(card.state.value),
+        )
+    for offer in card.offers:
+        slots = sum(p.capacity for p in providers if p.resource_class == offer.resource_class)
+        if slots > offer.slots:
+            yield warning(
+                Code.SLOTS_OVERSTATED,
+                f"Placement has {slots} of {offer.resource_class} for {where}, which holds "
+                f"{offer.slots}",
+                "run the doctor on that host; `nova-gpu layout render` lists only the VFs that fit",
+            )

@@ -1,0 +1,104 @@
+"""Run every check for which there is evidence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Iterator, Sequence
+
+from oslo_config import cfg
+
+from nova_gpu.compute.audit import Audit
+from nova_gpu.discovery.machine import Machine
+from nova_gpu.doctor import (
+    aliases,
+    cloud,
+    files,
+    flavors,
+    guests,
+    hardware,
+    limits,
+    mdevs,
+    passthrough,
+    scheduler,
+)
+from nova_gpu.doctor import settings as gpu_settings
+from nova_gpu.doctor.conf import Conf, File
+from nova_gpu.doctor.finding import Finding, Severity
+from nova_gpu.options import AGENT_TIMEOUT_S, SCHEDULER_GROUP
+
+_AGENT_TIMEOUT = cfg.IntOpt("agent_timeout", default=AGENT_TIMEOUT_S)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Any part may be absent.
+
+    `in_service` are those of the files that are no copies, and `commands` the command lines of the
+    host's processes. `node_names` are those under which Nova may know the machine.
+    """
+
+    nova_files: Sequence[File] = ()
+    placement_files: Sequence[File] = ()
+    in_service: Sequence[File] = ()
+    commands: Sequence[Sequence[str]] = ()
+    machine: Machine | None = None
+    node_names: Sequence[str] = ()
+    audit: Audit | None = None
+    now: float = 0.0
+
+    @property
+    def node(self) -> str | None:
+        known = self.audit.tracked if self.audit else {}
+        return next((name for name in self.node_names if name in known), None)
+
+
+def examine(evidence: Evidence) -> list[Finding]:
+    """The gravest first."""
+    order = list(Severity)
+    return sorted(dict.fromkeys(_findings(evidence)), key=lambda each: order.index(each.severity))
+
+
+def _findings(evidence: Evidence) -> Iterator[Finding]:
+    nova, placement = Conf(evidence.nova_files), Conf(evidence.placement_files)
+    machine, audit = evidence.machine, evidence.audit
+    for conf in (nova, placement):
+        yield from files.unreadable(conf.files, evidence.in_service)
+        yield from files.overridden(conf.files, evidence.commands)
+    settings, found = gpu_settings.read(nova)
+    yield from found
+    is_schedulers = scheduler.is_schedulers(nova)
+    yield from scheduler.check(nova, settings)
+    yield from aliases.consistency(settings)
+    hosts = audit.snapshot.hosts.values() if audit else ()
+    served = {o.alias or "" for host in hosts for card in host.cards.values() for o in card.offers}
+    yield from aliases.against_host(settings, machine, served)
+
+    breadths = [limits.Breadth()]
+    windows = {}
+    if machine is not None:
+        yield from hardware.check(machine, settings if nova.files else None)
+        yield from passthrough.check(machine, settings)
+        yield from mdevs.check(machine, settings)
+        # A file that offers nothing is nova-compute's too, unless it is plainly a controller's.
+        is_controllers = not settings.is_compute and (is_schedulers or bool(settings.aliases))
+        whole = nova.files and not any(file.problem for file in nova.files)
+        computes = settings if whole and not is_controllers else None
+        yield from guests.check(machine, computes)
+        if audit is not None and evidence.node is not None:
+            yield from guests.against_cloud(machine, computes, audit, evidence.node)
+        breadths.append(limits.breadth_of_host(machine, settings))
+        for card in machine.host.cards:
+            windows[f"{card.vendor_id}:{card.product_id}"] = hardware.window_of(
+                machine, card.address
+            )
+    if audit is not None:
+        yield from cloud.check(audit, evidence.now, nova.value(SCHEDULER_GROUP, _AGENT_TIMEOUT))
+        yield from flavors.check(audit, settings, is_schedulers, windows)
+        breadths.append(limits.breadth_of_cloud(audit))
+    # The cloud's flavors say what is asked of a host, where its cards say only what could be.
+    breadth = limits.Breadth(max(each.providers for each in breadths), breadths[-1].orders)
+    yield from limits.in_nova(nova, breadth, is_schedulers)
+    if placement.files:
+        yield from limits.in_placement(placement, breadth)
+    for conf in (nova, placement):
+        yield from files.invalid(conf)

@@ -1,0 +1,198 @@
+"""Checks of the GPU flavors against an empty cloud."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from typing import Iterator, Mapping, Sequence
+
+from nova_gpu.compute import survey
+from nova_gpu.compute.audit import Audit
+from nova_gpu.doctor.finding import Code, Finding, Severity, error, warning
+from nova_gpu.doctor.settings import Settings
+from nova_gpu.errors import ExtraSpecError
+from nova_gpu.layout import matching
+from nova_gpu.model.card import Hypervisor, Mode
+from nova_gpu.model.cloud import CardFacts, Offer, State, Stock
+from nova_gpu.model.flavor import Flavor
+from nova_gpu.model.request import valid_constraints
+from nova_gpu.policy import addressing, capacity
+from nova_gpu.policy.capacity import Demand, Node
+from nova_gpu.policy.demand import Want
+from nova_gpu.policy.remedies import remedy
+
+
+def check(
+    audit: Audit, settings: Settings, is_controller: bool, windows: Mapping[str, int]
+) -> Iterator[Finding]:
+    """`windows` are the address space that a card takes, by `vendor:product`, where it was read."""
+    nodes = [_emptied(node) for node in audit.nodes]
+    handles = capacity.handles_of([node.host for node in nodes])
+    defined = {alias.name for alias in settings.aliases}
+    for flavor in audit.flavors:
+        problems: list[ExtraSpecError] = []
+        valid_constraints(flavor.extra_specs, problems.append)
+        try:
+            demand = capacity.demand_of(flavor)
+        except ExtraSpecError as problem:
+            problems.append(problem)
+            demand = None
+        for each in problems:
+            yield warning(Code.FLAVOR_INVALID, f"flavor {flavor.name}: {each}", "correct the spec")
+        if demand is None:
+            continue
+        unknown = [w.handle for w in demand.wants if w.by_alias and w.handle not in defined]
+        if unknown and is_controller and defined:
+            yield error(
+                Code.FLAVOR_NEVER_STARTS,
+                f"flavor {flavor.name} asks for alias {unknown[0]}, which no file defines",
+                "correct the flavor, or give nova-api the alias",
+            )
+            continue
+        named = _under_its_aliases(nodes, demand, settings)
+        known = handles | capacity.handles_of([node.host for node in named])
+        gpus = known | {alias.name for alias in settings.aliases if alias.may_be_gpu}
+        if survey.asks_for_gpus(demand, gpus):
+            yield from _never_starts(demand, named, known, audit)
+            yield from _address_space(flavor, demand, named, settings, windows)
+
+
+def _emptied(node: Node) -> Node:
+    """With no server, and with all that is out of service only for now back in it."""
+    host = node.host
+    cards = {
+        address: dataclasses.replace(
+            card,
+            state=State.OK if card.state in (State.SICK, State.CORDONED) else card.state,
+            remotefx=card.remotefx
+            and dataclasses.replace(card.remotefx, available_mb=card.remotefx.total_mb),
+        )
+        for address, card in host.cards.items()
+    }
+    host = dataclasses.replace(
+        host,
+        cards=cards,
+        providers={uuid: dataclasses.replace(p, used=0) for uuid, p in host.providers.items()},
+        stock={name: Stock(stock.capacity) for name, stock in host.stock.items()},
+        pooled_use={},
+    )
+    return Node(host, max_units=node.max_units)
+
+
+def _under_its_aliases(nodes: Sequence[Node], demand: Demand, settings: Settings) -> Sequence[Node]:
+    """An agent reports one alias of a card, and only if its host defines any."""
+    asked = {want.handle for want in demand.wants if want.by_alias}
+    aliases = [alias for alias in settings.aliases if alias.name in asked]
+
+    def renamed(card: CardFacts, offer: Offer) -> Offer:
+        for alias in aliases if card.mode.is_pci and offer.alias not in asked else ():
+            fields, ids = alias.fields, (card.vendor_id, card.product_id)
+            if "resource_class" in fields:
+                fits = matching.resource_class(fields, *ids) == offer.resource_class
+            else:
+                is_vf = fields.get("device_type") == "type-VF"
+                # A VF's product id is not reported, and may differ from its card's.
+                fits = is_vf != (card.mode is Mode.PASSTHROUGH) and (
+                    matching.ids_of(fields)[0] == ids[0]
+                    if is_vf
+                    else matching.ids_match(fields, *ids)
+                )
+            if fits:
+                return dataclasses.replace(offer, alias=alias.name)
+        return offer
+
+    def of_node(node: Node) -> Node:
+        cards = {
+            address: dataclasses.replace(card, offers=tuple(renamed(card, o) for o in card.offers))
+            for address, card in node.host.cards.items()
+        }
+        return dataclasses.replace(node, host=dataclasses.replace(node.host, cards=cards))
+
+    return [of_node(node) for node in nodes] if aliases else nodes
+
+
+def _never_starts(
+    demand: Demand, nodes: Sequence[Node], handles: frozenset[str], audit: Audit
+) -> Iterator[Finding]:
+    asked = {w.handle for w in demand.wants if survey.asks_for_gpus(_only(demand, w), handles)}
+    fits = [capacity.judge(node, demand, handles | asked) for node in nodes]
+    if any(fit.count for fit in fits):
+        return
+    by_alias = any(want.by_alias for want in demand.wants) or demand.remotefx is not None
+    for want in demand.wants:
+        totals = [n for stock in audit.unreported.values() for n in stock.get(want.handle, ())]
+        if totals and max(totals) < want.slots and not nodes:
+            yield error(
+                Code.FLAVOR_NEVER_STARTS,
+                f"flavor {demand.name} asks one provider for {want.slots} {want.handle}, and none "
+                f"has more than {max(totals)}",
+                "ask for each in a numbered group, as resources1 and resources2",
+            )
+            return
+        if totals or want.handle in audit.stocked:
+            return  # A host without an agent may take it.
+    if by_alias and (not nodes or audit.unreported):
+        return
+    nearest = [fit for fit in fits if fit.limit != capacity.NO_SUCH_GPU] or fits
+    limit = Counter(fit.limit for fit in nearest).most_common(1)[0][0] if fits else None
+    detail = next((fit.detail for fit in nearest if fit.limit == limit), "no host has that class")
+    # A host without an agent shows nothing of PCI devices that are not in Placement.
+    unseen = by_alias and len(audit.tracked) > len(nodes)
+    yield Finding(
+        Code.FLAVOR_NEVER_STARTS,
+        Severity.WARNING if unseen else Severity.ERROR,
+        f"flavor {demand.name} fits no host{' with an agent' if unseen else ''}, even an empty "
+        f"one: {detail}",
+        _REMEDIES.get(limit or "") or remedy(limit or capacity.NO_SUCH_GPU),
+    )
+
+
+_REMEDIES = {
+    **dict.fromkeys(capacity.LIMIT_OF_CLASS.values(), "make the flavor smaller"),
+    capacity.TOO_FEW_GPUS: "ask for fewer GPUs, or for each vGPU in a numbered group",
+}
+
+
+def _only(demand: Demand, want: Want) -> Demand:
+    return dataclasses.replace(demand, wants=[want], remotefx=None)
+
+
+def _address_space(
+    flavor: Flavor,
+    demand: Demand,
+    nodes: Sequence[Node],
+    settings: Settings,
+    windows: Mapping[str, int],
+) -> Iterator[Finding]:
+    specs = flavor.extra_specs
+    mode, bits = specs.get("hw:maxphysaddr_mode"), str(specs.get("hw:maxphysaddr_bits", ""))
+    stated = int(bits) if mode and bits.isascii() and bits.isdigit() and len(bits) < 4 else None
+    if stated is None and (mode == "passthrough" or settings.host_address_bits):
+        return
+    whole = [
+        (card, offer)
+        for node in nodes
+        if node.host.hypervisor is Hypervisor.KVM
+        for card in node.host.cards.values()
+        for offer in card.offers
+        if card.mode is Mode.PASSTHROUGH
+    ]
+    least, likely = [], []
+    for want in demand.wants:
+        for card in [card for card, offer in whole if want.reaches(card, offer)][:1]:
+            read = windows.get(f"{card.vendor_id}:{card.product_id}")
+            bar = addressing.likely_bar(card.memory_mb) if card.memory_mb else 0
+            least.append(read or bar)
+            likely.append(read or 2 * bar)
+    width, ram_mb = stated or addressing.DEFAULT_BITS, flavor.size.ram_mb
+    needed = addressing.bits_needed(ram_mb, likely)
+    if any(likely) and needed > width:
+        certain = addressing.bits_needed(ram_mb, least) > width
+        yield Finding(
+            Code.BARS_TOO_LARGE,
+            Severity.INFO if not certain else Severity.ERROR if stated else Severity.WARNING,
+            f"flavor {flavor.name} {'needs' if certain else 'may need'} {needed} address bits for "
+            f"{ram_mb} MiB of RAM and the BARs of {len(likely)} card(s), and "
+            f"{'sets' if stated else 'by default gets'} {width}; its guests would miss some cards",
+            f"set hw:maxphysaddr_bits to {needed} or more" if stated else addressing.REMEDY,
+        )

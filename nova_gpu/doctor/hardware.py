@@ -1,0 +1,96 @@
+"""Checks of a host's cards that hold however they are offered."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+from nova_gpu.discovery.machine import Machine
+from nova_gpu.doctor.devices import is_offered, label, offered
+from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
+from nova_gpu.doctor.settings import Settings
+from nova_gpu.hardware import sysfs
+from nova_gpu.model.card import Hypervisor, Mode
+from nova_gpu.policy import addressing
+from nova_gpu.policy.layout import is_host_driver
+
+
+def check(machine: Machine, settings: Settings | None) -> Iterator[Finding]:
+    """Without settings, any card but the host's console may be meant for servers."""
+    host = machine.host
+    for problem in host.problems:
+        yield warning(
+            Code.DEVICE_UNREADABLE,
+            f"cannot read {problem.device}: {problem.message}",
+            "look for it in the kernel's log; nothing was checked of it",
+        )
+    for card in host.cards:
+        if card.unusable:
+            yield info(Code.CARD_OUT_OF_SERVICE, f"Nova cannot attach {label(card)}", card.unusable)
+    if host.hypervisor not in (Hypervisor.KVM, Hypervisor.XEN):
+        return
+    spare = [card for card in host.cards if not card.host_console]
+    used = [c for c in host.cards if settings and is_offered(c, machine, settings)]
+    if settings is not None and settings.is_compute:
+        for card in (card for card in spare if card not in used):
+            yield info(
+                Code.CARD_NOT_OFFERED,
+                f"no setting offers {label(card)}",
+                "if it should serve, `nova-gpu layout render` writes the settings",
+            )
+    elif settings is None:
+        used = spare
+        yield from _companions(machine)
+    if host.hypervisor is Hypervisor.KVM:
+        empty = machine.root is not None and sysfs.has_no_iommu_groups(machine.root)
+        # An mdev of the card itself is isolated by the card.
+        lacking = [c for c in host.cards if (empty or c.iommu_group is None) and c.driver != "mtty"]
+        needing = [card for card in lacking if card in used and card.mode is not Mode.MDEV]
+        if needing or any(card in spare for card in lacking):
+            yield Finding(
+                Code.IOMMU_OFF,
+                Severity.ERROR if needing else Severity.INFO,
+                f"the IOMMU is off, so no guest can have {some(map(label, needing or lacking))} "
+                "whole, or a VF of it",
+                "turn on VT-d or AMD-Vi in the firmware, boot with intel_iommu=on on Intel, "
+                "and reboot",
+            )
+        if settings is not None and not settings.host_address_bits:
+            yield from _address_space(machine, settings)
+
+
+def _companions(machine: Machine) -> Iterator[Finding]:
+    """A card on vfio-pci is meant to be passed through."""
+    for card in machine.host.cards:
+        for other in card.companions if card.driver and not is_host_driver(card.driver) else ():
+            if other.kind != "bridge" and is_host_driver(other.driver):
+                yield error(
+                    Code.GROUP_DRIVER,
+                    f"{other.address} ({other.kind}) must leave the host with {label(card)}, and "
+                    f"is bound to {other.driver}",
+                    f"bind it to {card.driver}: run `nova-gpu layout apply`",
+                )
+
+
+def _address_space(machine: Machine, settings: Settings) -> Iterator[Finding]:
+    """Which flavors there are is not known here, but one card must fit, and all of them may."""
+    devices = offered(machine, settings)
+    whole = [card.address for card in machine.host.cards if card.address in devices]
+    windows = sorted(filter(None, (window_of(machine, address) for address in whole)))
+    bits = addressing.DEFAULT_BITS
+    if windows and addressing.bits_needed(1024, windows) > bits:
+        fit = sum(
+            addressing.bits_needed(1024, windows[: n + 1]) <= bits for n in range(len(windows))
+        )
+        yield Finding(
+            Code.BARS_TOO_LARGE,
+            Severity.INFO if fit else Severity.WARNING,
+            f"each card's BARs take up to {windows[-1] >> 30} GiB of a guest's address space, so "
+            f"QEMU's default of {bits} bits holds at most {fit} of this host's {len(windows)}, and "
+            "fewer beside much RAM",
+            addressing.REMEDY,
+        )
+
+
+def window_of(machine: Machine, address: str) -> int:
+    """0 where the BARs cannot be read."""
+    return addressing.window(sysfs.bar_bytes(machine.root, address)) if machine.root else 0

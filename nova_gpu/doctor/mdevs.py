@@ -1,0 +1,178 @@
+"""Checks of what `[devices]` and `[mdev_*]` offer against the host's hardware."""
+
+from __future__ import annotations
+
+from typing import Iterator, Sequence
+
+from nova_gpu.discovery.machine import Machine
+from nova_gpu.doctor.devices import is_offered, label
+from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
+from nova_gpu.doctor.settings import MdevType, Settings
+from nova_gpu.hardware import nvidia
+from nova_gpu.hardware.pci import PciFunction
+from nova_gpu.model import naming
+from nova_gpu.model.card import Card, Hypervisor, Mode, Profile
+
+_LIST_FEWER = "list only as many VFs as fit in device_addresses, as `nova-gpu layout render` does"
+
+
+def check(machine: Machine, settings: Settings) -> Iterator[Finding]:
+    if machine.host.hypervisor is Hypervisor.XENSERVER:
+        for kind in settings.mdev_types[:1]:
+            if not any(card.profile(kind.id) for card in machine.host.cards):
+                yield _no_such_profile(kind, "any card", machine.host.cards, Severity.ERROR)
+        return
+    overstated = set()
+    for kind in settings.mdev_types:
+        yield from _existence(kind, machine, settings)
+        for address, finding in _slots(kind, machine, settings):
+            overstated.add(address)
+            yield finding
+    for card in machine.host.cards:
+        if card.mode is Mode.SRIOV_MDEV and card.address not in overstated:
+            yield from _together(card, machine, settings)
+
+
+def _supports(function: PciFunction, type_id: str) -> bool:
+    ids = (*(each.id for each in function.types), *(each.profile_id for each in function.vgpus))
+    return not function.vendor_vfio and type_id in ids
+
+
+def _existence(kind: MdevType, machine: Machine, settings: Settings) -> Iterator[Finding]:
+    functions, cards = machine.functions, machine.host.cards
+    if not kind.addresses and not any(_supports(f, kind.id) for f in functions.values()):
+        virtual = machine.root and any(
+            (parent / "mdev_supported_types" / kind.id).exists()
+            for parent in machine.root.glob("devices/virtual/*/*")
+        )
+        if not virtual:
+            # One file may serve hosts whose cards are all passed through.
+            spoken_for = cards and all(
+                card.mode.is_pci and is_offered(card, machine, settings) for card in cards
+            )
+            severity = Severity.INFO if spoken_for else Severity.ERROR
+            yield _no_such_profile(kind, "any device", cards, severity)
+    unreadable = {problem.device for problem in machine.host.problems}
+    absent = [a for a in kind.addresses if a not in unreadable and not _exists(a, machine)]
+    absent = [naming.MTTY_NAME if each == naming.MTTY_ADDRESS else each for each in absent]
+    if absent:
+        yield error(
+            Code.ADDRESS_MISSING,
+            f"{kind.setting} names {some(absent)}, which this host lacks",
+            "correct the address; for VFs that a reboot has removed, run `nova-gpu layout apply`",
+        )
+    unfit = [a for a in kind.addresses if a in functions and not _supports(functions[a], kind.id)]
+    if unfit:
+        owners = list(filter(None, map(machine.card_of, unfit)))
+        yield _no_such_profile(kind, some(unfit), owners, Severity.ERROR)
+
+
+def _exists(address: str, machine: Machine) -> bool:
+    if address in machine.functions:
+        return True
+    if ":" in address:
+        return address == naming.MTTY_ADDRESS and machine.root is None
+    virtual = f"devices/virtual/{address.replace('_', '/')}"
+    return machine.root is None or (machine.root / virtual).exists()
+
+
+def _no_such_profile(
+    kind: MdevType, where: str, cards: Sequence[Card], severity: Severity
+) -> Finding:
+    if any(card.mode is Mode.VENDOR_VFIO for card in cards):
+        remedy = "this kernel has no mdevs for it; offer its VFs as `nova-gpu layout render` does"
+    elif any(card.mode is Mode.SRIOV_MDEV and card.profile(kind.id) for card in cards):
+        remedy = "name the card's VFs, which hold its vGPUs"
+    elif any(card.profiles for card in cards):
+        known = (f"{p.id} ({p.name})" for card in cards for p in card.profiles)
+        remedy = f"choose one that `nova-gpu discover` lists: {some(known, 6)}"
+    else:
+        remedy = "load the vGPU host driver, and run `nova-gpu layout apply`"
+    message = f"{kind.id[:80]} ({kind.setting.where}) is no profile of {where} on this host"
+    return Finding(Code.PROFILE_MISSING, severity, message, remedy)
+
+
+def _parents(card: Card, kind: MdevType, machine: Machine, settings: Settings) -> list[str]:
+    addresses = [card.address] if card.mode is Mode.MDEV else [vf.address for vf in card.vfs]
+    return [
+        address
+        for address in addresses
+        if settings.mdev_type_of(address) is kind and _supports(machine.functions[address], kind.id)
+    ]
+
+
+def _advertised(card: Card, profile: Profile, parents: Sequence[str]) -> int:
+    """Nova adds up what each VF says, and each free VF says one for as long as any fits."""
+    live = {vgpu.parent for vgpu in card.live(profile.id)}
+    return sum(
+        vf.address in parents and (vf.address in live or profile.id in vf.creatable)
+        for vf in card.vfs
+    )
+
+
+def _slots(kind: MdevType, machine: Machine, settings: Settings) -> Iterator[tuple[str, Finding]]:
+    cards = [
+        (card, profile, parents)
+        for card in machine.host.cards
+        if (profile := card.profile(kind.id))
+        and (parents := _parents(card, kind, machine, settings))
+    ]
+    limit = kind.max_instances
+    spread = len(cards) > 1 and limit and limit <= sum(c.room_for(p) for c, p, _ in cards)
+    for card, profile, parents in cards:
+        room = card.room_for(profile)
+        if not room:
+            cause = (
+                "its other vGPUs fill it" if card.vgpus else "it has no MIG instance of that size"
+            )
+            cause = cause if card.vgpus or profile.mig_slices else "its driver offers none"
+            yield (
+                card.address,
+                warning(
+                    Code.PROFILE_NO_ROOM,
+                    f"{label(card)} has no room for {profile.name}: {cause}",
+                    "name the profile in the layout, and run `nova-gpu layout apply`",
+                ),
+            )
+        if card.mode is not Mode.SRIOV_MDEV or not profile.framebuffer_mb:
+            continue
+        slots = _advertised(card, profile, parents)
+        holds = room - sum(vgpu.parent not in parents for vgpu in card.live(profile.id))
+        # A full card advertises nothing, and overstates itself again as soon as a server leaves.
+        if slots <= holds and not profile.mig_slices:
+            slots, holds = len(parents), profile.max_instances
+        slots = min(slots, limit or slots)
+        if slots <= holds:
+            continue
+        beside = " beside its other vGPUs" if holds < profile.max_instances and card.vgpus else ""
+        message = f"{slots} slots of {profile.name} on {label(card)}, which holds {holds}{beside}"
+        if spread:
+            message = f"max_instances counts for the whole host, so Nova may put {message}"
+            yield card.address, info(Code.SLOTS_OVERSTATED, message, _LIST_FEWER)
+        else:
+            yield card.address, error(Code.SLOTS_OVERSTATED, f"Nova offers {message}", _LIST_FEWER)
+
+
+def _together(card: Card, machine: Machine, settings: Settings) -> Iterator[Finding]:
+    """Each profile may fit alone and not beside the others."""
+    slices = [
+        profile
+        for kind in settings.mdev_types
+        if (profile := card.profile(kind.id))
+        for _ in range(_advertised(card, profile, _parents(card, kind, machine, settings)))[
+            : kind.max_instances
+        ]
+    ]
+    ids = {profile.id for profile in slices}
+    others = [card.profile(vgpu.profile_id) for vgpu in card.vgpus if vgpu.profile_id not in ids]
+    memory_mb = sum(each.framebuffer_mb or 0 for each in (*slices, *filter(None, others)))
+    mig_slices = sum(profile.mig_slices or 0 for profile in slices)
+    if len(ids) > 1 and (
+        memory_mb > (card.memory_mb or memory_mb) or mig_slices > nvidia.MIG_SLICES
+    ):
+        yield error(
+            Code.SLOTS_OVERSTATED,
+            f"Nova offers {len(slices)} slots of {some(p.name for p in slices)} on {label(card)}, "
+            "which together do not fit",
+            _LIST_FEWER,
+        )

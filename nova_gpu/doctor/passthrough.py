@@ -1,0 +1,188 @@
+"""Checks of what `[pci] device_spec` offers against the host's hardware."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+from nova_gpu.discovery.machine import Machine
+from nova_gpu.doctor import aliases
+from nova_gpu.doctor.devices import Device, label, offered
+from nova_gpu.doctor.finding import Code, Finding, Severity, error, some, warning
+from nova_gpu.doctor.settings import Settings, is_true
+from nova_gpu.hardware import nvidia
+from nova_gpu.layout import matching
+from nova_gpu.model import naming
+from nova_gpu.model.card import Card, Hypervisor, Mode
+from nova_gpu.policy.layout import is_host_driver
+
+_APPLY = "run `nova-gpu layout apply`"
+
+
+def check(machine: Machine, settings: Settings) -> Iterator[Finding]:
+    devices = offered(machine, settings)
+    yield from _unmatched(machine, settings)
+    for card in machine.host.cards:
+        own = naming.nova_address(card.address, machine.host.hypervisor)
+        vfs = [devices[vf.address] for vf in card.vfs if vf.address in devices]
+        both = list(_both_ways(card, devices.get(own), vfs, machine, settings))
+        yield from both
+        if own in devices and not (both or vfs):
+            yield from _drivers(card, devices, machine, settings)
+        if vfs and card.mode is Mode.VENDOR_VFIO:
+            yield from _vendor_vfs(card, vfs)
+        if settings.report_in_placement and len({vf.resource_class for vf in vfs}) > 1:
+            yield error(
+                Code.OPTION_INVALID,
+                f"the VFs of {label(card)} have the classes {some(v.resource_class for v in vfs)}, "
+                "and nova-compute starts with only one a card",
+                "give them all one resource_class",
+            )
+
+
+def _unmatched(machine: Machine, settings: Settings) -> Iterator[Finding]:
+    unreadable = {problem.device for problem in machine.host.problems}
+    lists_all = machine.host.hypervisor in (Hypervisor.KVM, Hypervisor.XEN)
+    absent, idle, any_match = [], [], False
+    for spec in (spec for spec in settings.specs if spec.may_be_gpu):
+        address = matching.exact_address(spec.fields)
+        if any(
+            matching.spec_for([spec.fields], f.vendor_id, f.product_id, f.address, f.physfn)
+            for f in machine.functions.values()
+        ):
+            any_match = True
+        elif address is None:
+            idle.append(spec)
+        elif address in machine.functions:
+            function = machine.functions[address]
+            yield error(
+                Code.SPEC_MATCHES_NOTHING,
+                f"{spec.setting} matches nothing: {address} is "
+                f"{function.vendor_id}:{function.product_id}, and has no VF of the ids given",
+                f"correct the ids or the address; if it is to have VFs, {_APPLY}",
+            )
+        elif lists_all and address not in unreadable:
+            absent.append((address, spec))
+    if absent:
+        yield error(
+            Code.ADDRESS_MISSING,
+            f"{absent[0][1].setting} names {some(a for a, _ in absent)}, which this host lacks",
+            f"correct the address; for VFs that a reboot has removed, {_APPLY}",
+        )
+    for spec in idle:
+        ids = ":".join(each or "*" for each in matching.ids_of(spec.fields))
+        # One file often lists every model in the cloud.
+        yield Finding(
+            Code.SPEC_MATCHES_NOTHING,
+            Severity.INFO if any_match else Severity.WARNING,
+            f"{spec.setting} ({ids}) matches no device of this host",
+            "compare it with `nova-gpu discover --long`, unless it is meant for other hosts",
+        )
+
+
+def _both_ways(
+    card: Card, whole: Device | None, vfs: list[Device], machine: Machine, settings: Settings
+) -> Iterator[Finding]:
+    parents = [machine.functions.get(a) for a in (card.address, *(vf.address for vf in card.vfs))]
+    mdevs = [
+        kind.id
+        for parent in filter(None, parents)
+        if (kind := settings.mdev_type_of(parent.address))
+        and (kind.addresses or any(each.id == kind.id for each in parent.types))
+    ]
+    severity = Severity.ERROR
+    if mdevs and (whole or vfs):
+        how = (
+            f"offers {'it whole' if whole else 'its VFs'}, and [devices] offers {some(mdevs)} on it"
+        )
+    elif whole and vfs:
+        how = "offers it whole, and its VFs too"
+        # Outside Placement, Nova withdraws a PF while a VF of it is taken, and the reverse.
+        asked = any(aliases.reaches(alias, whole, settings) for alias in settings.aliases)
+        severity = severity if asked or settings.report_in_placement else Severity.INFO
+    elif whole and (card.vgpus or card.vfs):
+        how = f"offers it whole, while it has {len(card.vgpus)} vGPU(s) and {len(card.vfs)} VF(s)"
+    else:
+        return
+    yield Finding(
+        Code.WHOLE_AND_SLICED,
+        severity,
+        f"{label(card)}: {(whole or vfs[0]).spec.setting} {how}",
+        "give the card one mode, and name its functions by address, as `nova-gpu layout render` "
+        f"does; then {_APPLY}",
+    )
+
+
+def _drivers(
+    card: Card, devices: dict[str, Device], machine: Machine, settings: Settings
+) -> Iterator[Finding]:
+    if machine.host.hypervisor not in (Hypervisor.KVM, Hypervisor.XEN):
+        return
+    wanted = "pciback" if machine.host.hypervisor is Hypervisor.XEN else "vfio-pci"
+    managed = is_true(devices[card.address].spec.fields.get("managed", True))
+    if is_host_driver(card.driver) or (card.driver is None and not managed):
+        danger = (
+            "libvirt unbinds it at each boot, which hangs if the host is using it"
+            if managed
+            else "with managed=no nothing rebinds it"
+        )
+        yield Finding(
+            Code.CARD_DRIVER,
+            Severity.WARNING if managed else Severity.ERROR,
+            f"{label(card)} is offered whole but has {card.driver or 'no driver'}; {danger}",
+            "take the host's console out of device_spec"
+            if card.host_console
+            else f"bind it to {wanted}: {_APPLY}",
+        )
+    for other in card.companions:
+        member = devices.get(other.address)
+        if member and machine.card_of(other.address):
+            if card.address < other.address and card.iommu_group is not None:
+                yield warning(
+                    Code.GROUP_SHARED,
+                    f"{label(card)} shares IOMMU group {card.iommu_group} with {other.address}, "
+                    "so they cannot go to different servers",
+                    "turn on ACS in the firmware, move a card, or offer them only together",
+                )
+        elif other.kind != "bridge" and is_host_driver(other.driver):
+            asked = member and any(aliases.reaches(a, member, settings) for a in settings.aliases)
+            yield Finding(
+                Code.GROUP_DRIVER,
+                Severity.INFO if asked else Severity.ERROR,
+                f"{other.address} ({other.kind}) must leave the host with {label(card)}, and is "
+                f"bound to {other.driver}" + ("; a flavor has to ask for both" if asked else ""),
+                f"bind it to {wanted}: {_APPLY}",
+            )
+
+
+def _vendor_vfs(card: Card, vfs: list[Device]) -> Iterator[Finding]:
+    typed = {vgpu.parent: card.profile(vgpu.profile_id) for vgpu in card.vgpus}
+    bare = [vf.address for vf in vfs if vf.address not in typed]
+    if bare:
+        yield error(
+            Code.SLOTS_OVERSTATED,
+            f"Nova offers {len(vfs)} VF(s) of {label(card)}, and {len(bare)} of them have no vGPU "
+            f"profile: {some(bare)}",
+            f"{_APPLY} to set the profiles, and list only as many VFs as the card holds",
+        )
+    for vf in [vf for vf in vfs if is_true(vf.spec.fields.get("managed", True))][:1]:
+        yield error(
+            Code.VF_MANAGED,
+            f"{vf.spec.setting} lets libvirt unbind the VFs of {label(card)} from NVIDIA's driver",
+            'add "managed": "no", which needs Nova 31',
+        )
+    for vf in vfs:
+        profile = typed.get(vf.address)
+        sold = nvidia.parse_name(vf.resource_class.partition(naming.VF_CLASS)[2].replace("_", "-"))
+        actual = nvidia.parse_name(profile.name) if profile else None
+        if sold and actual and _size(sold) != _size(actual):
+            yield error(
+                Code.PROFILE_DIFFERS,
+                f"{vf.address} has {actual.framebuffer_mb} MiB of series {actual.series}, and "
+                f"{vf.spec.setting} offers it as {vf.resource_class}",
+                f"{_APPLY}, and then `nova-gpu layout render --write`",
+            )
+            return
+
+
+def _size(name: nvidia.TypeName) -> tuple[int, str]:
+    return name.framebuffer_mb, name.series

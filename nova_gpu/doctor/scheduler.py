@@ -1,0 +1,116 @@
+"""Checks of the scheduler's filters and weighers."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+from oslo_config import cfg
+
+from nova_gpu.doctor.conf import Conf
+from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
+from nova_gpu.doctor.settings import Settings, renamed
+from nova_gpu.layout.novaconf import SchedulerSettings
+from nova_gpu.layout.settings import CANDIDATE_FILTERS
+
+_SECTION = "filter_scheduler"
+_DEFAULT = SchedulerSettings()
+_RENDER = "`nova-gpu layout render --role controller` writes this"
+
+
+def _was(name: str) -> list[cfg.DeprecatedOpt]:
+    return [cfg.DeprecatedOpt(name, "DEFAULT")]
+
+
+_AVAILABLE = cfg.MultiStrOpt(
+    "available_filters", deprecated_opts=_was("scheduler_available_filters")
+)
+_ENABLED = cfg.ListOpt(
+    "enabled_filters",
+    default=list(_DEFAULT.enabled_filters),
+    deprecated_opts=_was("scheduler_default_filters"),
+)
+_WEIGHERS = cfg.ListOpt(
+    "weight_classes",
+    default=list(_DEFAULT.weight_classes),
+    deprecated_opts=_was("scheduler_weight_classes"),
+)
+
+
+def is_schedulers(conf: Conf) -> bool:
+    """nova-api and nova-compute read `pci_in_placement` too, so that says nothing."""
+    return any(conf.every(_SECTION, option) for option in (_AVAILABLE, _ENABLED, _WEIGHERS))
+
+
+def check(conf: Conf, settings: Settings) -> Iterator[Finding]:
+    gpu_specs = [spec for spec in settings.specs if spec.may_be_gpu]
+    if settings.pci_in_placement and gpu_specs and not settings.report_in_placement:
+        yield error(
+            Code.PCI_NOT_REPORTED,
+            f"the scheduler looks for PCI devices in Placement, where those of "
+            f"{gpu_specs[0].setting.where} are not reported",
+            "set [pci] report_in_placement = true for nova-compute",
+        )
+    if not is_schedulers(conf):
+        if settings.aliases and not settings.is_compute:
+            yield info(
+                Code.FILTER_MISSING,
+                "these files have aliases and name no filters, and Nova's default ones lack "
+                "PciPassthroughFilter",
+                "give the scheduler's configuration too, or add the filter to enabled_filters",
+            )
+        return
+    for option in (_AVAILABLE, _ENABLED, _WEIGHERS):
+        yield from renamed(conf, _SECTION, option)
+    enabled = conf.value(_SECTION, _ENABLED)
+    where = conf.setting(_SECTION, _ENABLED) or "Nova's default [filter_scheduler] enabled_filters"
+    if "PciPassthroughFilter" not in enabled and (settings.aliases or gpu_specs):
+        yield error(
+            Code.FILTER_MISSING,
+            f"{where} lacks PciPassthroughFilter, so servers go to hosts without their device",
+            f"add it; {_RENDER}",
+        )
+    available = [conf.text(each) for each in conf.every(_SECTION, _AVAILABLE)]
+    yield from _loadable(enabled, available or list(_DEFAULT.available_filters))
+    weighs = any(path.startswith("nova_gpu.") for path in conf.value(_SECTION, _WEIGHERS))
+    if "GpuFilter" not in enabled:
+        meant = weighs or any(path.startswith("nova_gpu.") for path in available)
+        yield Finding(
+            Code.FILTER_MISSING,
+            Severity.WARNING if meant else Severity.INFO,
+            f"{where} lacks GpuFilter, so Nova picks cards without regard to health or room",
+            f"to use it, put it ahead of PciPassthroughFilter; {_RENDER}",
+        )
+        return
+    ahead = [name for name in enabled[: enabled.index("GpuFilter")] if name in CANDIDATE_FILTERS]
+    if ahead:
+        yield error(
+            Code.FILTER_ORDER,
+            f"{where} has GpuFilter after {some(ahead)}",
+            f"put it before {' and '.join(CANDIDATE_FILTERS)}; {_RENDER}",
+        )
+    if not weighs:
+        yield warning(
+            Code.WEIGHER_MISSING,
+            "GpuFilter is enabled without GpuWeigher, so Nova spreads servers over the hosts",
+            f"add nova_gpu.scheduler.all_weighers to weight_classes; {_RENDER}",
+        )
+
+
+def _loadable(enabled: list[str], available: list[str]) -> Iterator[Finding]:
+    """Which filters another package brings cannot be known here."""
+    packages = {path.partition(".")[0] for path in available}
+    problem = None
+    if any("," in path for path in available):
+        problem = "available_filters holds a comma, and is an option to repeat"
+    elif "GpuFilter" in enabled and "nova_gpu" not in packages:
+        problem = "GpuFilter is enabled, and available_filters lacks nova_gpu.scheduler.all_filters"
+    elif packages == {"nova_gpu"} and set(enabled) - {"GpuFilter"}:
+        problem = "available_filters lacks nova.scheduler.filters.all_filters"
+    elif odd := [name for name in enabled if not name.isidentifier()]:
+        problem = f"enabled_filters holds {odd[0][:60]!r}, which is no filter's name"
+    if problem:
+        yield error(
+            Code.FILTER_UNAVAILABLE,
+            f"nova-scheduler cannot start: {problem}",
+            f"give each package an available_filters line, and enable filters by name; {_RENDER}",
+        )

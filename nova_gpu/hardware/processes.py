@@ -1,0 +1,57 @@
+"""What a host's processes have open, and how they were started."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from pathlib import Path
+from typing import Iterator
+
+_DEVICES = ("/dev/vfio/", "/dev/dri/", "/dev/nvidia")
+# The vGPU host driver's own daemons have every card open, and let go when they are asked to.
+_DRIVER_DAEMONS = ("nvidia-vgpu-mgr", "nvidia-vgpud")
+
+
+def proc_beside(sysfs_root: Path) -> Path:
+    """/proc for /sys, and nothing of this machine's for a copy."""
+    return sysfs_root.resolve().parent / "proc"
+
+
+def open_devices(proc: Path) -> dict[str, str]:
+    """Each GPU device file that is open, with a process that has it. Only root sees them all."""
+    found = {}
+    for folder in _processes(proc):
+        with contextlib.suppress(OSError):
+            name = (folder / "comm").read_text(errors="replace").strip()
+            for descriptor in () if name in _DRIVER_DAEMONS else os.listdir(folder / "fd"):
+                with contextlib.suppress(OSError):
+                    target = os.readlink(folder / "fd" / descriptor)
+                    if target.startswith(_DEVICES):
+                        found[target] = f"process {folder.name} ({name})"
+    return found
+
+
+def device_files(device: Path, proc: Path) -> Iterator[str]:
+    """Those through which a PCI function or an mdev is used. `device` is its folder in sysfs."""
+    if (device / "iommu_group").is_symlink():
+        yield f"/dev/vfio/{os.path.basename(os.readlink(device / 'iommu_group'))}"
+    yield from (f"/dev/vfio/devices/{path.name}" for path in device.glob("vfio-dev/vfio*"))
+    yield from (f"/dev/dri/{path.name}" for path in device.glob("drm/*"))
+    with contextlib.suppress(OSError):
+        text = (proc / "driver/nvidia/gpus" / device.name / "information").read_text()
+        yield from (f"/dev/nvidia{minor}" for minor in re.findall(r"Device Minor:\s*(\d+)", text))
+
+
+def command_lines(proc: Path) -> list[list[str]]:
+    found = []
+    for folder in _processes(proc):
+        with contextlib.suppress(OSError):
+            # A worker that renames itself, and uWSGI's --pyargv, put several words in one.
+            text = (folder / "cmdline").read_bytes().decode(errors="replace")
+            found.append(text.replace("\0", " ").split())
+    return found
+
+
+def _processes(proc: Path) -> list[Path]:
+    return [path for path in proc.glob("[0-9]*") if path.name.isdigit()]

@@ -1,0 +1,102 @@
+"""Bring a host to its layout: look, plan, act, and look again."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Callable, Iterator
+
+from nova_gpu.errors import LayoutError
+from nova_gpu.hardware import changes
+from nova_gpu.hardware.tools import Tools
+from nova_gpu.model.card import Card
+from nova_gpu.model.change import Action, CardPlan, Step
+
+_NO_EFFECT = {
+    Action.BIND: "the driver did not take it; the kernel's log says why",
+    Action.RELEASE: "no vGPU driver took it; load one, and take the card out of vfio-pci's ids=",
+    Action.ENABLE_MIG: "MIG mode is pending; stop the card's other clients, or reboot",
+    Action.DISABLE_MIG: "MIG mode is pending; stop the card's other clients, or reboot",
+    Action.ENABLE_VFS: "no working VFs appeared; is SR-IOV on in the firmware?",
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`result` is planned, done, refused or failed. The last two have a `reason`."""
+
+    card: Card
+    result: str
+    step: Step | None = None
+    reason: str = ""
+
+
+def foresee(plans: list[CardPlan]) -> list[Outcome]:
+    outcomes = []
+    for plan in plans:
+        outcomes += [Outcome(plan.card, "planned", step) for step in plan.steps]
+        if plan.refusal:
+            outcomes.append(Outcome(plan.card, "refused", reason=plan.refusal))
+    return outcomes
+
+
+def apply(
+    look: Callable[[], list[CardPlan]],
+    tools: Tools,
+    wait_s: float,
+    sleep: Callable[[float], None] = time.sleep,
+) -> list[Outcome]:
+    """A card that fails holds up no other. `wait_s` is how long a driver may take to come up."""
+    outcomes: list[Outcome] = []
+    failed: set[str] = set()
+    waited_s = 0
+    with _alone(tools.root):
+        while True:
+            plans = [plan for plan in look() if plan.card.address not in failed]
+            plan = next((plan for plan in plans if plan.steps), None)
+            if plan is not None:
+                done = {outcome.step for outcome in outcomes}
+                outcomes += _act(plan, tools, done, sleep)
+                if outcomes[-1].result == "failed":
+                    failed.add(plan.card.address)
+            elif waited_s < wait_s and any(plan.early for plan in plans):
+                sleep(1)
+                waited_s += 1
+            else:
+                return outcomes + foresee(plans)
+
+
+def _act(
+    plan: CardPlan, tools: Tools, done: set[Step | None], sleep: Callable[[float], None]
+) -> Iterator[Outcome]:
+    for step in plan.steps:
+        if step.foreseen:
+            return
+        try:
+            if step in done:
+                raise LayoutError(_NO_EFFECT.get(step.action, "it had no effect"))
+            changes.perform(tools, step, sleep)
+        except LayoutError as error:
+            yield Outcome(plan.card, "failed", step, str(error))
+            return
+        yield Outcome(plan.card, "done", step)
+        if step.action in (Action.ENABLE_MIG, Action.DISABLE_MIG):
+            return  # nvidia-smi succeeds even where the new mode is only pending.
+
+
+@contextlib.contextmanager
+def _alone(root: Path) -> Iterator[None]:
+    """The kernel drops this lock with the process, so a crash leaves none behind."""
+    descriptor = os.open(root / "bus/pci/devices", os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise LayoutError("another `nova-gpu layout apply` is at work on this host") from None
+        yield
+    finally:
+        os.close(descriptor)

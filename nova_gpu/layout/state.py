@@ -1,0 +1,114 @@
+"""Gather what planning a change needs to know of a card."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Iterator, Mapping, Sequence
+
+from nova_gpu.hardware import nvidia, processes, slicing, sysfs
+from nova_gpu.hardware.pci import PciFunction
+from nova_gpu.hardware.tools import Tools
+from nova_gpu.layout import matching
+from nova_gpu.layout.novaconf import ComputeSettings
+from nova_gpu.model.card import Card, Host, Hypervisor, Mode, Profile
+from nova_gpu.model.change import CardState, Offered, VgpuType
+from nova_gpu.model.guest import Claim
+from nova_gpu.model.names import pci_address, routing_id
+from nova_gpu.model.naming import VF_CLASS
+
+
+class StateReader:
+    """Keep one for a run: it remembers each card's profiles, which a change can hide."""
+
+    def __init__(self, tools: Tools) -> None:
+        self._tools = tools
+        self._types: dict[str, dict[str, VgpuType]] = {}
+        self._asked: set[str] = set()
+
+    def read(
+        self,
+        host: Host,
+        functions: Mapping[str, PciFunction],
+        claims: Sequence[Claim],
+        guests_known: bool,
+    ) -> list[CardState]:
+        root = self._tools.root
+        in_use = processes.open_devices(processes.proc_beside(root))
+        states = []
+        for card in host.cards:
+            on_nvidia = card.driver == "nvidia"
+            vf_range = sysfs.vf_range(root, functions[card.address])
+            own = {card.address, *(vf.address for vf in card.vfs)}
+            own |= {c.address for c in card.companions if c.address[:-1] == card.address[:-1]}
+            absent = {c.address for c in claims if c.address not in functions}
+            own |= {address for address in absent if routing_id(address) in vf_range}
+            held = [claim for claim in claims if claim.address in own]
+            states.append(
+                CardState(
+                    card=card,
+                    passthrough_driver=(
+                        "pciback" if host.hypervisor is Hypervisor.XEN else "vfio-pci"
+                    ),
+                    max_vfs=functions[card.address].max_vfs,
+                    vf_range=vf_range,
+                    unbound_vfs=sum(functions[vf.address].driver is None for vf in card.vfs),
+                    has_vgpu_driver=on_nvidia and (root / "module/nvidia_vgpu_vfio").is_dir(),
+                    types=self._types_of(card),
+                    mig=slicing.mig_state(self._tools, card.address) if on_nvidia else None,
+                    claims=(*held, *self._opened(card, own - absent, in_use)),
+                    guests_known=guests_known,
+                )
+            )
+        return states
+
+    def _types_of(self, card: Card) -> tuple[VgpuType, ...]:
+        known = self._types.setdefault(card.address, {})
+        if card.driver == "nvidia" and card.address not in self._asked:
+            listed = slicing.vgpu_types(self._tools, card.address)
+            known.update((kind.profile.id, kind) for kind in listed)
+            if listed:
+                self._asked.add(card.address)
+        for profile in (*card.profiles, *_unlisted(card)):
+            known.setdefault(profile.id, VgpuType(profile))
+        return tuple(known.values())
+
+    def _opened(self, card: Card, own: set[str], in_use: Mapping[str, str]) -> Iterator[Claim]:
+        root = self._tools.root
+        devices: list[tuple[str, str | None]] = [(address, None) for address in sorted(own)]
+        devices += [(vgpu.parent, vgpu.uuid) for vgpu in card.vgpus if vgpu.uuid]
+        for address, mdev in devices if in_use else ():
+            folder = root / "bus/pci/devices" / address / (mdev or "")
+            for name in processes.device_files(folder, processes.proc_beside(root)):
+                if name in in_use:
+                    on_host = not name.startswith("/dev/vfio/")
+                    yield Claim(in_use[name], address, mdev, open=True, on_host=on_host)
+
+
+def _unlisted(card: Card) -> Iterator[Profile]:
+    """A full vendor-VFIO card lists no profile but the one that it runs."""
+    if card.mode is not Mode.VENDOR_VFIO or not card.profiles or not card.memory_mb:
+        return
+    for type_id, name, parsed in nvidia.same_family(card.profiles[0].name):
+        most = min(card.memory_mb // parsed.framebuffer_mb, nvidia.MAX_VGPUS)
+        yield Profile(type_id, name, parsed.framebuffer_mb, most, 0, parsed.mig_slices)
+
+
+def offered(state: CardState, settings: ComputeSettings) -> Offered:
+    named: dict[str, str | None] = {}
+    for mdev_type in settings.mdev_types:
+        named.update((address, mdev_type.id) for address in _addresses(mdev_type.addresses))
+    for spec in settings.device_specs:
+        name = str(spec.get("resource_class") or "")
+        profile = name[len(VF_CLASS) :] if name.startswith(VF_CLASS) else None
+        named.update((a, profile) for a in _addresses([matching.exact_address(spec) or ""]))
+    others = {other.address for other in state.card.companions}
+    vfs = {a: p for a, p in named.items() if routing_id(a) in state.vf_range and a not in others}
+    return Offered(frozenset(vfs), Counter(filter(None, vfs.values())))
+
+
+def _addresses(texts: Sequence[str]) -> Iterator[str]:
+    for text in texts:
+        try:
+            yield pci_address(text)
+        except ValueError:
+            continue  # A virtual parent, or a fault that the doctor reports.

@@ -1,0 +1,101 @@
+"""A card as it stands, and the steps that bring it to its layout."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+from typing import Container, Mapping
+
+from nova_gpu.model.card import Card, Profile
+from nova_gpu.model.guest import Claim
+
+
+class Action(str, enum.Enum):
+    REMOVE_VGPU = "remove-vgpu"
+    CLEAR_PROFILE = "clear-profile"
+    CLEAR_MIG = "clear-mig"
+    DISABLE_VFS = "disable-vfs"
+    DISABLE_MIG = "disable-mig"
+    BIND = "bind"
+    RELEASE = "release"
+    ENABLE_MIG = "enable-mig"
+    ENABLE_VFS = "enable-vfs"
+    CARVE_MIG = "carve-mig"
+    SET_PROFILE = "set-profile"
+
+
+@dataclass(frozen=True)
+class Step:
+    """`value` is what the device gets. A step that is only `foreseen` waits for those before it."""
+
+    action: Action
+    device: str
+    value: str = ""
+    foreseen: bool = False
+
+
+@dataclass(frozen=True)
+class VgpuType:
+    """A profile that the card could serve. `per_instance` of them share one MIG instance."""
+
+    profile: Profile
+    mig_profile: int | None = None
+    per_instance: int = 1
+
+
+@dataclass(frozen=True)
+class MigInstance:
+    """`size` memory slots of the card, from `start` on."""
+
+    profile: int
+    start: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Mig:
+    """`placements` are all the instances that the card allows, known only while it is enabled."""
+
+    enabled: bool
+    instances: tuple[MigInstance, ...] = ()
+    placements: tuple[MigInstance, ...] = ()
+
+
+@dataclass(frozen=True)
+class CardState:
+    """`guests_known` says that `claims` include every stopped guest.
+
+    `vf_range` holds the routing IDs that its VFs have, or will have. `unbound_vfs` have no driver.
+    """
+
+    card: Card
+    passthrough_driver: str = "vfio-pci"
+    max_vfs: int = 0
+    vf_range: Container[int] = ()
+    unbound_vfs: int = 0
+    has_vgpu_driver: bool = False
+    types: tuple[VgpuType, ...] = ()
+    mig: Mig | None = None
+    claims: tuple[Claim, ...] = ()
+    guests_known: bool = False
+
+
+@dataclass(frozen=True)
+class Offered:
+    """What Nova's settings hand out from a card's VFs, which is all that a reboot leaves of them.
+
+    `profiles` counts the VFs by profile, where the settings name one.
+    """
+
+    vfs: frozenset[str] = frozenset()
+    profiles: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CardPlan:
+    """A card with a `refusal` has no steps. One that is `early` may pass as its driver starts."""
+
+    card: Card
+    steps: tuple[Step, ...] = ()
+    refusal: str | None = None
+    early: bool = False

@@ -1,0 +1,260 @@
+"""Faults of aliases, filters and limits, and of the files themselves."""
+
+import codecs
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nova_gpu.cli import doctor as command
+from nova_gpu.demo.sysfs import A100, T4, Sysfs, write
+from nova_gpu.doctor import conf
+from nova_gpu.doctor.finding import Code
+from nova_gpu.errors import ConfigError, UsageError
+from nova_gpu.layout import novaconf
+from tests.doctor.rig import Clinic, alias, mdevs, pci, spec
+from tests.support import ROOT
+
+CARD = "0000:17:00.0"
+GOOD = alias(A100.ids, device_type="type-PCI")
+COMPUTE = pci(spec(A100.ids), GOOD)
+STOCK = "[filter_scheduler]\nenabled_filters = ComputeFilter,PciPassthroughFilter\n"
+OURS = """[filter_scheduler]
+available_filters = nova.scheduler.filters.all_filters
+available_filters = nova_gpu.scheduler.all_filters
+enabled_filters = ComputeFilter, GpuFilter, NUMATopologyFilter, PciPassthroughFilter
+weight_classes = nova.scheduler.weights.all_weighers,nova_gpu.scheduler.all_weighers
+"""
+PLACEMENT = """[placement]
+allocation_conflict_retry_count = 1
+max_allocation_candidates = 1000
+allocation_candidates_generation_strategy = breadth-first
+[workarounds]
+optimize_for_wide_provider_trees = true
+"""
+IN_PLACEMENT = "[pci]\nreport_in_placement = true\n[filter_scheduler]\npci_in_placement = true\n"
+
+
+@pytest.fixture
+def host(sysfs):
+    sysfs.passthrough(CARD, A100)
+    return sysfs.root
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        [""],
+        [COMPUTE + "[placement]\nauth_type = password\n"],
+        [pci(GOOD, alias(T4.ids, "t4"), alias("1077:2532", "hba")) + STOCK],
+        [pci(GOOD, alias(T4.ids, "t4")) + OURS, COMPUTE, PLACEMENT],
+        [pci(GOOD) + IN_PLACEMENT + OURS, COMPUTE + IN_PLACEMENT],
+        [pci(spec(A100.ids, resource_class="big"), alias(resource_class="BIG")) + IN_PLACEMENT],
+        [pci(spec(A100.ids), GOOD, alias(T4.ids, device_type="type-PCI"))],
+        [pci(alias(A100.ids.upper(), numa_policy="legacy")), COMPUTE],
+    ],
+)
+def test_correct_files_are_clean_with_and_without_hardware(doctor, host, files):
+    assert doctor(*files, sysfs=host) == doctor(*files) == []
+
+
+def test_alias_that_matches_nothing(doctor, host):
+    wrong = pci(spec(A100.ids), alias("10de:20b6"))
+    assert doctor(wrong, sysfs=host) == ["error alias-matches-nothing"]
+    assert A100.ids in doctor.said
+    assert doctor(wrong) == ["warning alias-matches-nothing"]
+    assert doctor(COMPUTE + alias(T4.ids, "t4"), sysfs=host) == ["warning alias-matches-nothing"]
+    for tags in ({"resource_class": "big"}, {"traits": "fast"}):
+        for in_spec, in_alias in ((tags, {}), ({}, tags))[-1 if "traits" in tags else 0 :]:
+            text = pci(spec(A100.ids, **in_spec), alias(A100.ids, **in_alias)) + IN_PLACEMENT
+            assert doctor(text, sysfs=host) == ["error alias-matches-nothing"]
+
+
+@pytest.mark.parametrize("fields", [{"device_type": "type-PCI"}, {}])
+def test_card_that_could_have_vfs_is_a_pf(doctor, host, fields):
+    write(host / "bus/pci/devices" / CARD, sriov_totalvfs=16)
+    for text in (pci(spec(A100.ids), alias(A100.ids, **fields)), pci(alias(A100.ids, **fields))):
+        assert doctor(text, sysfs=host) == ["error alias-wrong-device-type"]
+        assert '"device_type": "type-PF"' in doctor.said
+    assert doctor(pci(spec(A100.ids), alias(A100.ids, device_type="type-PF")), sysfs=host) == []
+
+
+def test_alias_that_differs_between_services(doctor):
+    assert doctor(pci(alias(A100.ids, device_type="type-PF")), COMPUTE) == ["error alias-differs"]
+    assert "device_type is type-PF and type-PCI" in doctor.said
+    assert "service0.conf line 2" in doctor.said and "service1.conf line 3" in doctor.said
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (pci("alias = {'name': 'gpu'}"), "not JSON"),
+        (pci("device_spec = " + "[" * 100_000), "not JSON"),
+        (pci(f"alias = [{GOOD[8:]}]"), "JSON list"),
+        (pci(alias(A100.ids, devicetype="type-PF")), "no key 'devicetype'"),
+        (pci(alias(A100.ids, device_type="PF")), "type-PCI|type-PF"),
+        (pci(alias("0x10de:20b5")), "vendor_id"),
+        (pci(GOOD, GOOD) + IN_PLACEMENT, "repeated"),
+        (pci(GOOD, alias(T4.ids, device_type="type-PF")), "another device_type"),
+        (pci(spec("nvidia:20b5")), "hex digits"),
+        (pci(spec(vendor_id=4318)), "in quotes"),
+        (pci(spec(address="0000:17:20.0")), "out of range"),
+        (pci(spec(address={"bus": "("})), "address '('"),
+        (pci(spec(devname="eth0")) + IN_PLACEMENT, "devname"),
+        (pci(spec(A100.ids, one_time_use="yes")), "one_time_use"),
+        (pci("report_in_placement = maybe"), "report_in_placement"),
+        (pci(f"{GOOD}  # the big card"), "comment"),
+        ("[devices]\nenabled_mdev_types = nvidia-232 ; 4Q", "comment"),
+        (mdevs("nvidia-232", "17:00.0"), "not of the form"),
+        (mdevs("nvidia-232", "0000:3B:00.0"), "lower case"),
+        (mdevs("nvidia-232", CARD, CARD), "already has"),
+        (mdevs("nvidia-232", CARD, mdev_class="t4"), "mdev_class"),
+        ("[scheduler]\nmax_placement_results = 0", "max_placement_results"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_value_that_nova_refuses(doctor, text, words):
+    assert doctor(text) == ["error option-invalid"]
+    assert words in doctor.said
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[devices]\nenabled_mdev_types = nvidia-232,nvidia-233",
+        mdevs("nvidia-232", mdev_class="CUSTOM_T4"),
+        pci(spec(vendor="10de")),
+    ],
+)
+def test_option_that_nova_ignores(doctor, text):
+    assert doctor(text) == ["warning option-ignored"]
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        (pci(GOOD) + STOCK.replace(",PciPassthroughFilter", ""), "error filter-missing"),
+        (pci(GOOD) + "[DEFAULT]\nscheduler_default_filters = RamFilter", "error filter-missing"),
+        (OURS.replace("GpuFilter, ", ""), "warning filter-missing"),
+        (OURS + "enabled_filters = NUMATopologyFilter,GpuFilter", "error filter-order"),
+        (OURS.replace("available_filters = nova_gpu", "#"), "error filter-unavailable"),
+        (OURS.replace("available_filters = nova.", "#"), "error filter-unavailable"),
+        (OURS.replace("\navailable_filters = nova_gpu", ",nova_gpu"), "error filter-unavailable"),
+        (OURS.replace("weight_classes", "#"), "warning weigher-missing"),
+        (COMPUTE + STOCK + "pci_in_placement = true", "error pci-not-reported"),
+        (PLACEMENT.replace("count = 1", "count = 10"), "error placement-retries"),
+        ("[placement_database]\nconnection = sqlite://", "error placement-retries"),
+    ],
+)
+def test_scheduler_and_placement(doctor, text, found):
+    assert doctor(text) == [found]
+
+
+def test_limits_against_a_host_with_eight_cards(doctor, sysfs):
+    for bus in range(11, 19):
+        sysfs.passthrough(f"0000:{bus}:00.0", A100)
+    nova, root = COMPUTE + IN_PLACEMENT, sysfs.root
+    assert doctor(nova, PLACEMENT, sysfs=root) == []
+    few = nova + "[scheduler]\nmax_placement_results = 4"
+    assert doctor(few, sysfs=root) == ["warning max-placement-results"]
+    assert doctor(nova, PLACEMENT.replace("1000", "4"), sysfs=root) == ["warning placement-limits"]
+    unlimited = "[placement]\nallocation_conflict_retry_count = 1"
+    assert doctor(nova, unlimited, sysfs=root) == ["warning placement-limits"]
+    assert "40320" in doctor.said
+    assert doctor(unlimited) == []
+
+
+def test_nova_conf_that_wins_over_the_drop_ins(doctor, host, tmp_path):
+    main, folder = tmp_path / "nova.conf", tmp_path / "nova.conf.d"
+    main.write_text(STOCK)
+    write(folder, **{"60-nova-gpu-controller.conf": OURS})
+    assert doctor(main, folder) == [] and doctor.infos == ["dropin-overridden"]
+    assert doctor(folder, main) == ["error dropin-overridden", "warning filter-missing"]
+    started = "/usr/bin/python3\0/usr/bin/nova-scheduler\0--config-file=/etc/nova/nova.conf\0"
+    write(tmp_path / "proc/77", cmdline=started)
+    assert doctor(main, folder, sysfs=host) == ["error dropin-overridden"]
+    write(tmp_path / "proc/77", cmdline=started + "--config-dir\0/etc/nova/nova.conf.d/\0")
+    assert doctor(main, folder, sysfs=host) == [] and doctor.infos == []
+
+
+def test_old_names_are_read_and_noted(doctor, host):
+    text = f"[DEFAULT]\npci_{GOOD}\npci_passthrough_whitelist = {spec(A100.ids)[14:]}"
+    assert doctor(text, sysfs=host) == [] and doctor.infos == ["option-renamed"] * 2
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
+        lambda text: text.encode("utf-16"),
+        lambda text: f"# caf\xe9\n{text}\x1a".encode("cp1252"),
+        lambda text: text.replace('"name"', "\u201cname\u201d").replace(" = ", "\xa0=\xa0"),
+        lambda text: "".join(f"    {line}\n" for line in text.splitlines()),
+    ],
+)
+def test_copy_reads_like_a_clean_file_but_a_services_own_is_an_error(
+    doctor, host, save, monkeypatch
+):
+    faulty = pci(spec(A100.ids), alias(A100.ids, device_type="type-PF"))
+    assert doctor(save(faulty), sysfs=host) == ["error alias-wrong-device-type"]
+    assert doctor(save(COMPUTE), sysfs=host) == [] and "Nova would trip" in doctor.notes
+    monkeypatch.setattr(command, "_IN_SERVICE", [doctor.folder])
+    assert doctor(save(COMPUTE), sysfs=host) == ["error config-unreadable"]
+
+
+def test_broken_file_is_named_without_its_secrets(doctor):
+    assert doctor("[database]\nconnection hunter2\n", COMPUTE) == ["error config-unreadable"]
+    assert "line 2" in doctor.said and "hunter2" not in doctor.said
+
+
+def test_file_that_cannot_be_had(doctor, tmp_path):
+    with pytest.raises(UsageError, match="conf file in"):
+        doctor(tmp_path)
+    with pytest.raises(ConfigError, match="No such file"):
+        doctor(tmp_path / "absent")
+    with pytest.raises(ConfigError, match="limit of 2 MiB"):
+        doctor(b"#" * (conf.MAX_BYTES + 1))
+
+
+LINES = ["[pci]", "[PCI]", "[devices]", "[DEFAULT]", "", "# note", "  more", "\tmore", "x = y"]
+LINES += [f"{key} = {value}" for key in ("alias", "pci_alias") for value in ("a", "'b'", "$$c")]
+LINES += [f"enabled_{word}_types: {word}, b" for word in ("mdev", "vgpu")]
+
+
+@given(st.lists(st.lists(st.sampled_from(LINES), max_size=12), min_size=1, max_size=2))
+def test_whatever_oslo_config_reads_is_read_alike(tmp_path_factory, texts):
+    folder = tmp_path_factory.mktemp("conf")
+    for number, lines in enumerate(texts):
+        (folder / f"{number}.conf").write_text("\n".join(["[pci]", *lines]))
+    try:
+        theirs = novaconf.load([folder])
+    except ConfigError:
+        assert any(file.problem or file.blemish for file in conf.read([folder]))
+        return
+    theirs.register_opt(novaconf.ALIAS, "pci")
+    theirs.register_opt(novaconf.MDEV_TYPES, "devices")
+    ours = conf.Conf(conf.read([folder]))
+    assert [ours.text(each) for each in ours.every("pci", novaconf.ALIAS)] == theirs.pci.alias
+    assert ours.value("devices", novaconf.MDEV_TYPES) == theirs.devices.enabled_mdev_types
+
+
+KEYS = ["name", "vendor_id", "product_id", "address", "device_type", "resource_class", "traits"]
+VALUES = ["10de", "20b5", "*", "", CARD, "-1", "type-PF", "a:b", 7, None, [], {"bus": 1}, {}]
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(KEYS), st.sampled_from(VALUES)), max_size=3))
+def test_no_entry_crashes_it(tmp_path_factory, entries):
+    lines = [f"{key} = {json.dumps(each)}" for each in entries for key in ("alias", "device_spec")]
+    folder = tmp_path_factory.mktemp("conf")
+    Sysfs(folder / "sys").passthrough(CARD, A100)
+    found = Clinic(folder)(pci(*lines) + IN_PLACEMENT, sysfs=folder / "sys")
+    assert {each.split()[1] for each in found} <= {code.value for code in Code}
+
+
+def test_every_code_is_documented_and_planted():
+    manual = (ROOT / "doc/doctor.md").read_text()
+    paths = [*(ROOT / "tests/doctor").glob("test_*.py"), ROOT / "tests/functional/test_doctor.py"]
+    tests = "".join(path.read_text() for path in paths)
+    assert [code.value for code in Code if f"`{code.value}`" not in manual] == []
+    assert [code.value for code in Code if f'{code.value}"' not in tests] == []

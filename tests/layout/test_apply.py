@@ -1,0 +1,303 @@
+import fcntl
+import itertools
+import os
+
+import pytest
+
+from nova_gpu.demo.sysfs import A10, A100, L40S, M60, T4, Sysfs, write
+from nova_gpu.errors import LayoutError, UsageError
+from nova_gpu.hardware import changes
+from nova_gpu.hardware.tools import ToolError, Tools
+from nova_gpu.layout import apply
+from nova_gpu.model.change import Action, CardPlan, Step
+from tests.layout.domains import add_mdev, domain, uri, uuid_of
+from tests.layout.kernel import A100_TYPES, L40S_TYPES, Crash, Kernel
+from tests.support import cards_in
+
+CARD, AUDIO, OTHER = "0000:17:00.0", "0000:17:00.1", "0000:31:00.0"
+FIRST_VF = "0000:17:00.4"
+WHOLE = "cards: [{mode: passthrough}]"
+MIXED = "cards: [{profile: {3-40C: 1, 2-20C: 2}}]"
+
+
+@pytest.fixture
+def kernel(sysfs):
+    return Kernel(sysfs)
+
+
+def profile(name):
+    return f"cards: [{{profile: {name}}}]"
+
+
+def actions(rows):
+    return [action for action, _ in itertools.groupby(row["action"] for row in rows)]
+
+
+def applied(kernel, layout, *options):
+    """The actions of a run that succeeds, after which another has nothing to do."""
+    status, rows = kernel.layout("apply", layout, *options)
+    assert status == 0, rows
+    log = list(kernel.log)
+    assert kernel.layout("apply", layout, *options) == (0, [])
+    assert kernel.log == log
+    return actions(rows)
+
+
+def refusal(kernel, layout, *options):
+    log = list(kernel.log)
+    status, (row,) = kernel.layout("apply", layout, *options)
+    assert (status, row["result"], kernel.log) == (1, "refused", log)
+    assert kernel.layout("plan", layout, *options) == (1, [row])
+    return row["reason"]
+
+
+def no_guests(kernel):
+    return "--uri", uri(kernel.root.parent)
+
+
+def test_card_and_audio_are_bound_but_not_their_bridge(kernel, sysfs):
+    sysfs.passthrough(CARD, A10, driver="nouveau", audio=True)
+    sysfs.function("0000:16:02.0", "8086:347a", 0x060400, "pcieport", group=1)
+    status, rows = kernel.layout("plan", "")
+    assert [(row["result"], row["device"]) for row in rows] == [
+        ("planned", CARD),
+        ("planned", AUDIO),
+    ]
+    assert (status, kernel.log) == (0, [])
+
+    assert applied(kernel, "") == ["bind"]
+
+    drivers = list(map(kernel.driver, (CARD, AUDIO, "0000:16:02.0")))
+    assert drivers == ["vfio-pci", "vfio-pci", "pcieport"]
+
+
+def test_xen_takes_cards_with_pciback(kernel, sysfs):
+    write(sysfs.root / "hypervisor", type="xen")
+    sysfs.passthrough(CARD, M60, driver="nouveau")
+    applied(kernel, WHOLE)
+    assert kernel.driver(CARD) == "pciback"
+
+
+def test_cards_that_are_off_or_on_a_variant_driver_stay_as_they_are(kernel, sysfs):
+    sysfs.passthrough(CARD, A100, driver="nouveau")
+    sysfs.passthrough(OTHER, A100, driver="nvgrace_gpu_vfio_pci")
+    assert applied(kernel, f"cards: [{{address: '{CARD}', mode: off}}]") == []
+
+
+def test_console_is_never_taken_and_holds_up_no_other_card(kernel, sysfs):
+    write(sysfs.function(CARD, A10.ids, driver="nouveau"), boot_vga=1)
+    assert applied(kernel, "") == []
+    assert "host's own console" in refusal(kernel, WHOLE)
+    sysfs.passthrough(OTHER, A100, driver="nouveau")
+    assert kernel.layout("apply", WHOLE)[0] == 1
+    assert [kernel.driver(CARD), kernel.driver(OTHER)] == ["nouveau", "vfio-pci"]
+
+
+def test_hosts_disk_controller_is_not_taken_along(kernel, sysfs):
+    sysfs.passthrough(CARD, A100, driver="nouveau")
+    sysfs.function("0000:18:00.0", "144d:a808", 0x010802, "nvme", group=1)
+    assert "0000:18:00.0" in refusal(kernel, WHOLE)
+
+
+def test_card_is_not_unbound_while_the_iommu_is_off(kernel, sysfs):
+    (sysfs.function(CARD, A100.ids, driver="nouveau") / "iommu_group").unlink()
+    assert "IOMMU is off" in refusal(kernel, WHOLE)
+
+
+def test_card_that_a_program_of_the_host_has_open_is_left(kernel, sysfs):
+    sysfs.passthrough(CARD, A100, driver="nvidia")
+    proc = sysfs.root.parent / "proc"
+    write(proc / "driver/nvidia/gpus" / CARD, information="Device Minor: \t 3")
+    write(proc / "812", comm="python")
+    write(proc / "812/fd")
+    (proc / "812/fd/5").symlink_to("/dev/nvidia3")
+    assert "in use by process 812 (python)" in refusal(kernel, WHOLE)
+
+
+def test_mig_is_carved_after_the_vfs_and_again_after_a_reboot(kernel):
+    card = kernel.nvidia(CARD, A100.ids, A100_TYPES)
+    order = ["enable-mig", "enable-vfs", "carve-mig"]
+    assert actions(kernel.layout("plan", MIXED)[1]) == order
+
+    assert applied(kernel, MIXED) == order
+    assert sorted(card.instances) == [(9, 4), (14, 0), (14, 2)]
+
+    kernel.reboot()
+    assert applied(kernel, MIXED) == order[1:]
+    assert sorted(card.instances) == [(9, 4), (14, 0), (14, 2)]
+
+
+def test_mig_card_is_recarved_then_time_sliced_then_passed_through_and_back(kernel):
+    card = kernel.nvidia(CARD, A100.ids, A100_TYPES)
+    applied(kernel, MIXED)
+    assert applied(kernel, profile("1-10C")) == ["clear-mig", "carve-mig"]
+    assert len(card.instances) == 7
+    steps = ["clear-mig", "disable-vfs", "disable-mig", "enable-vfs"]
+    assert applied(kernel, profile("A100D-10C")) == steps
+    assert applied(kernel, WHOLE) == ["disable-vfs", "bind"]
+    assert applied(kernel, MIXED) == ["release", "enable-mig", "enable-vfs", "carve-mig"]
+
+
+@pytest.mark.parametrize(
+    ("layout", "reason"),
+    [
+        (profile("{3-40C: 2, 1-10C: 1}"), "do not fit"),
+        (profile("{3-40C: 1, A100D-10C: 1}"), "never both"),
+        (profile("{3-40C: 3}"), "holds 2"),
+        (profile("9Q"), "no profile '9Q'"),
+    ],
+)
+def test_impossible_layout_is_refused_before_anything_changes(kernel, layout, reason):
+    kernel.nvidia(CARD, A100.ids, A100_TYPES)
+    assert reason in refusal(kernel, layout)
+
+
+def test_mig_mode_that_stays_pending_is_a_failure(kernel):
+    kernel.nvidia(CARD, A100.ids, A100_TYPES).pending = True
+    status, rows = kernel.layout("apply", MIXED)
+    assert status == 1 and "pending" in rows[-1]["reason"] and not kernel.vfs(CARD)
+
+
+def test_vendor_vfio_card_gets_as_many_profiles_as_it_holds(kernel):
+    kernel.nvidia(CARD, L40S.ids, L40S_TYPES, vendor_vfio=True)
+    assert applied(kernel, profile("12Q")) == ["enable-vfs", "set-profile"]
+    assert kernel.types(CARD) == [1153] * 4 + [0] * 8
+
+    assert "only libvirt can tell" in refusal(kernel, profile("24Q"))
+    assert applied(kernel, profile("24Q"), *no_guests(kernel)) == ["clear-profile", "set-profile"]
+    assert kernel.types(CARD) == [1155] * 2 + [0] * 10
+
+
+def test_mig_backed_profiles_on_vendor_vfio_are_set_last(kernel):
+    kernel.nvidia(CARD, A100.ids, A100_TYPES, vendor_vfio=True)
+    order = ["enable-mig", "enable-vfs", "carve-mig", "set-profile"]
+    assert applied(kernel, profile("2-20C")) == order
+    assert kernel.types(CARD).count(700) == 3
+
+
+def test_reboot_restores_what_nova_offers_where_no_rule_says(kernel, tmp_path):
+    kernel.nvidia(CARD, L40S.ids, L40S_TYPES, vendor_vfio=True)
+    spec = '{{"address": "0000:17:01.{}", "resource_class": "CUSTOM_VF_L40S_24Q"}}'
+    conf = tmp_path / "nova.conf"
+    conf.write_text("[pci]\n" + "".join(f"device_spec = {spec.format(n)}\n" for n in (0, 2)))
+    stopped = uri(tmp_path, domain("a", "0000:17:01.2", running=False))
+
+    applied(kernel, "", "--nova-conf", conf, "--uri", stopped)
+
+    assert kernel.types(CARD) == [0, 0, 0, 0, 1155, 0, 1155, 0, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("running", [True, False])
+@pytest.mark.parametrize("layout", [WHOLE, profile("24Q")])
+def test_vf_of_a_server_is_not_taken_from_it(kernel, tmp_path, layout, running):
+    kernel.nvidia(CARD, L40S.ids, L40S_TYPES, vendor_vfio=True)
+    applied(kernel, profile("12Q"))
+    guests = uri(tmp_path, domain("a", FIRST_VF, running=running))
+    assert f"in use by server {uuid_of('a')}" in refusal(kernel, layout, "--uri", guests)
+
+
+def test_card_whose_stopped_server_needs_a_vf_is_not_passed_through_at_boot(kernel, tmp_path):
+    kernel.nvidia(CARD, L40S.ids, L40S_TYPES, vendor_vfio=True)
+    guests = uri(tmp_path, domain("a", FIRST_VF, running=False))
+    assert "in use" in refusal(kernel, WHOLE, "--uri", guests)
+
+
+def test_stopped_servers_whole_card_is_bound_for_it_and_never_sliced(kernel, tmp_path):
+    kernel.nvidia(CARD, L40S.ids, L40S_TYPES)
+    guests = "--uri", uri(tmp_path, domain("a", CARD, running=False))
+    assert "in use" in refusal(kernel, profile("12Q"), *guests)
+    assert applied(kernel, WHOLE, *guests) == ["bind"]
+    assert "in use" in refusal(kernel, profile("12Q"), *guests)
+
+
+def test_only_idle_mdevs_make_way_for_a_new_profile(kernel, sysfs, tmp_path):
+    sysfs.mdev(CARD, T4)
+    used = add_mdev(sysfs, CARD, "nvidia-232", "used")
+    add_mdev(sysfs, CARD, "nvidia-232", "idle")
+    assert applied(kernel, profile("8Q")) == []
+    guests = uri(tmp_path, domain("a", used, running=False))
+    assert applied(kernel, profile("8Q"), "--uri", guests) == ["remove-vgpu"]
+    assert [vgpu.uuid for vgpu in cards_in(sysfs.root)[0].vgpus] == [used]
+
+
+def test_plain_vfs_follow_the_profile(kernel, sysfs):
+    write(sysfs.function(CARD, "8086:56c0", 0x038000, "i915"), sriov_totalvfs=8)
+    assert applied(kernel, "") == []
+    assert applied(kernel, profile("1of4")) == ["enable-vfs"]
+    assert applied(kernel, profile("1of2"), *no_guests(kernel)) == ["disable-vfs", "enable-vfs"]
+    assert len(kernel.vfs(CARD)) == 2
+    assert "at most 8 VFs" in refusal(kernel, profile("1of9"))
+
+
+@pytest.mark.parametrize("layout", [WHOLE, profile("2-20C")])
+def test_a_crash_before_any_change_is_resumed(tmp_path, layout):
+    for lives in itertools.count():
+        kernel = Kernel(Sysfs(tmp_path / str(lives) / "sys"))
+        card = kernel.nvidia(CARD, A100.ids, A100_TYPES, vendor_vfio=True)
+        card.mig = layout == WHOLE
+        kernel.lives = lives
+        try:
+            kernel.layout("apply", layout)
+        except Crash:
+            assert kernel.layout("apply", layout)[0] == 0
+        else:
+            break
+        if layout == WHOLE:
+            assert (kernel.driver(CARD), card.mig) == ("vfio-pci", False)
+        else:
+            assert (len(card.instances), kernel.types(CARD).count(700)) == (3, 3)
+    assert lives >= 5
+
+
+def test_sriov_manage_is_tried_again_while_the_card_is_polled(kernel):
+    kernel.nvidia(CARD, L40S.ids, L40S_TYPES)
+    step, naps = Step(Action.ENABLE_VFS, CARD, "all"), []
+    kernel.busy = 5
+    with pytest.raises(ToolError, match="unbindLock"):
+        changes.perform(kernel, step, naps.append)
+    kernel.busy = 2
+    changes.perform(kernel, step, naps.append)
+    assert kernel.vfs(CARD) and len(naps) == 6
+
+
+def test_driver_that_is_starting_is_waited_for_but_not_for_ever(kernel, sysfs):
+    sysfs.passthrough(CARD, T4, driver="nvidia")
+    assert "offers no vGPU profile" in refusal(kernel, profile("4Q"))
+    (card,) = cards_in(sysfs.root)
+    early, naps = [CardPlan(card, refusal="not yet", early=True)], []
+    looks = iter([early, early, [CardPlan(card)]])
+    assert apply.apply(lambda: next(looks), kernel, 5, naps.append) == []
+    assert [o.result for o in apply.apply(lambda: early, kernel, 5, naps.append)] == ["refused"]
+    assert len(naps) == 2 + 5
+
+
+def test_card_that_has_left_the_bus_holds_up_no_other(kernel, sysfs):
+    sysfs.passthrough(CARD, A100, driver="nouveau")
+    status, _ = kernel.layout("apply", f"cards: [{{address: '{OTHER}', mode: passthrough}}]")
+    assert (status, kernel.driver(CARD)) == (1, "vfio-pci")
+    assert f"no card at {OTHER}" in kernel.notes
+
+
+def test_two_runs_do_not_overlap(kernel):
+    descriptor = os.open(kernel.devices, os.O_RDONLY)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    with pytest.raises(LayoutError, match="another"):
+        kernel.layout("apply", "")
+    os.close(descriptor)
+
+
+def test_other_hypervisors_are_refused(kernel):
+    with pytest.raises(UsageError, match="on the KVM or Xen host itself"):
+        kernel.layout("apply", "", "--driver", "xenapi")
+
+
+def test_a_copied_tree_runs_no_program_and_is_never_written_beyond(sysfs, tmp_path):
+    tools, outside = Tools(sysfs.root), tmp_path / "outside"
+    with pytest.raises(ToolError, match="not this machine's sysfs"):
+        tools.run(["touch", str(outside)])
+    assert not outside.exists()
+    outside.write_text("kept")
+    (sysfs.root / "link").symlink_to(outside)
+    with pytest.raises(ToolError, match="leads out"):
+        tools.write("link", "1")
+    assert outside.read_text() == "kept"
