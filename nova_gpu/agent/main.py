@@ -60,8 +60,9 @@ def serve(agents: Sequence[Agent], conf: cfg.ConfigOpts, stop: threading.Event) 
         threads = [threading.Thread(target=loop, args=arguments, daemon=True) for loop in loops]
         for thread in threads:
             thread.start()
-        while not stop.wait(1):
-            pass
+        # A signal's handler runs in this thread, and could not set `stop` while we held its lock.
+        while not stop.is_set():
+            time.sleep(0.2)
         for watch in watches:
             watch.wake()
         deadline = time.monotonic() + STOP_TIMEOUT_S

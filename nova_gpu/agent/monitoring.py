@@ -47,13 +47,14 @@ def monitor(conf: cfg.ConfigOpts, group: str, place: discovery.Source) -> Monito
     which = zlib.crc32(f"{group} {own.uri} {own.node_name}".encode())
     state = Path(shared.state_dir, f"health-{which:08x}.json") if shared.state_dir else None
     label = group if own.uri and conf.gpu_agent.sources else conf.host or socket.gethostname()
+    named_guest = conf.standalone and (shared.server_id or shared.project_id)
     return Monitor(
         Poller(source.load_sources(names, settings), shared.timeout),
         own.node_name or label,
         rules,
         Store(state),
         blocks,
-        Server(shared.server_id, shared.project_id) if conf.standalone else None,
+        Server(shared.server_id, shared.project_id) if named_guest else None,
     )
 
 

@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Callable, Iterable, Mapping
 
-from nova_gpu.discovery import hyperv_pnp
 from nova_gpu.errors import UsageError
 from nova_gpu.hardware import boot
 from nova_gpu.model import reading as q
@@ -19,11 +18,10 @@ from nova_gpu.model.reading import Block, Reading
 from nova_gpu.policy import health as rules_of
 from nova_gpu.policy.health import Rules
 from nova_gpu.telemetry.poller import Outcome, Poller
+from nova_gpu.telemetry.source import is_passthrough_driver
 from nova_gpu.telemetry.store import Key, Store
 
 LOG = logging.getLogger(__name__)
-
-_PASSTHROUGH_DRIVERS = ("vfio-pci", "pciback", "pci-stub", hyperv_pnp.DISMOUNTED)
 
 
 @dataclass(frozen=True)
@@ -260,4 +258,4 @@ class Monitor:
 def _is_passed_through(card: Card | None, in_use_unseen: bool) -> bool:
     if card is None or card.mode is not Mode.PASSTHROUGH:
         return False
-    return bool(card.guest) or card.driver in _PASSTHROUGH_DRIVERS or in_use_unseen
+    return bool(card.guest) or is_passthrough_driver(card.driver) or in_use_unseen

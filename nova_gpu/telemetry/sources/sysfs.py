@@ -16,13 +16,18 @@ from nova_gpu.model import reading as q
 from nova_gpu.model.health import CardStatus
 from nova_gpu.model.names import pci_address
 from nova_gpu.model.reading import Quantity, Reading
-from nova_gpu.telemetry.source import Sample, Settings, Source, TelemetryError
+from nova_gpu.telemetry.source import (
+    Sample,
+    Settings,
+    Source,
+    TelemetryError,
+    is_passthrough_driver,
+)
 
 FIRST_INTERVAL_S = 0.25
 # A card also reads as all ones for up to a second while it is reset for a guest.
 SECOND_LOOK_S = 1.5
 
-_PASSTHROUGH_DRIVERS = ("pciback", "pci-stub")
 _SENSORS = {
     **dict.fromkeys(["", "edge", "pkg"], (q.TEMPERATURE, q.TEMPERATURE_LIMIT)),
     **dict.fromkeys(["mem", "vram"], (q.MEMORY_TEMPERATURE, q.MEMORY_TEMPERATURE_LIMIT)),
@@ -118,7 +123,7 @@ class SysfsSource(Source):
         function, path = device.function, device.path
         model = catalog.describe(function.vendor_id, function.product_id, function.subsystem_id)[0]
         driver = function.driver or ""
-        passthrough = "vfio" in driver or driver in _PASSTHROUGH_DRIVERS
+        passthrough = is_passthrough_driver(driver)
         values: dict[Quantity, float | None] = {}
         if function.address in self._lost:
             values[q.LOST] = 1
