@@ -82,10 +82,9 @@ class _ChangeCommand(HostCommand, Lister):
         for absent in absent_addresses(layout, first.host.cards, name):
             self.note(absent)
             self._stuck = True
-        conf = novaconf.load(
-            arguments.nova_conf or (novaconf.files_in(novaconf.FOLDER) if is_kernels(root) else [])
-        )
-        settings, tools = novaconf.compute_settings(conf), self.tools(root)
+        own = novaconf.files_in(novaconf.FOLDER) if is_kernels(root) else []
+        nova_files = arguments.nova_conf or own
+        settings, tools = novaconf.compute_settings(novaconf.load(nova_files)), self.tools(root)
         reader = state.StateReader(tools)
         allocated: list[Claim] | None = None
 
@@ -99,7 +98,7 @@ class _ChangeCommand(HostCommand, Lister):
             # A boot only adds and binds, and must not wait for the network.
             actions = {step.action for plan in plans for step in plan.steps}
             if allocated is None and actions - {*RESTORING, Action.BIND}:
-                allocated = self.allocations(conf, name) or []
+                allocated = self.allocations(nova_files, name) or []
                 return look()
             return plans
 

@@ -11,7 +11,7 @@ from oslo_config import cfg
 
 from nova_gpu.cli.base import Command
 from nova_gpu.errors import NovaGpuError
-from nova_gpu.layout import file
+from nova_gpu.layout import file, novaconf
 from nova_gpu.model.guest import Claim
 from nova_gpu.model.layout import Layout
 
@@ -34,12 +34,13 @@ class HostCommand(Command):
         path = arguments.layout or (file.DEFAULT_PATH if file.DEFAULT_PATH.exists() else None)
         return file.load_layout(path) if path else Layout()
 
-    def allocations(self, conf: cfg.ConfigOpts, node_name: str) -> list[Claim] | None:
+    def allocations(self, nova_files: Sequence[Path], name: str) -> list[Claim] | None:
         """Ask with --os-cloud, or as nova-compute does. None if Placement cannot be asked."""
         from nova_gpu.compute.cloud import connect
         from nova_gpu.placement import allocations, client
 
         try:
+            conf = novaconf.load(nova_files)
             client.register_options(conf)
             if self.app.options.os_cloud:
                 placement = connect(self.app.options.os_cloud).placement
@@ -47,7 +48,7 @@ class HostCommand(Command):
                 placement = client.from_conf(conf)
             else:
                 return None
-            found = allocations.on_node(placement, _long_and_short(node_name))
+            found = allocations.on_node(placement, _long_and_short(name))
         except (NovaGpuError, cfg.Error) as error:
             self.note(f"Going on without the allocations: {error}")
             return None

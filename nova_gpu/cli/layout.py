@@ -97,8 +97,7 @@ class RenderLayout(HostCommand):
         machine = Machine(host)
         if host.hypervisor in (Hypervisor.KVM, Hypervisor.XEN):
             machine = read_machines(arguments.driver, source.of(arguments), self.note)[0]
-        present = novaconf.load(novaconf.files_in(arguments.output_dir / "nova"))
-        allocated = self.allocations(present, name)
+        allocated = self.allocations(novaconf.files_in(arguments.output_dir / "nova"), name)
         before = _offered(arguments.output_dir / settings.COMPUTE_FILE)
         claims = [*machine.claims(), *(allocated or ())]
         lost = sorted(

@@ -8,7 +8,7 @@ from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor import aliases
 from nova_gpu.doctor.devices import Device, label, offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, some, warning
-from nova_gpu.doctor.settings import Settings, is_true
+from nova_gpu.doctor.settings import Settings
 from nova_gpu.hardware import nvidia
 from nova_gpu.layout import matching
 from nova_gpu.model import naming
@@ -118,7 +118,7 @@ def _drivers(
     if machine.host.hypervisor not in (Hypervisor.KVM, Hypervisor.XEN):
         return
     wanted = "pciback" if machine.host.hypervisor is Hypervisor.XEN else "vfio-pci"
-    managed = is_true(devices[card.address].spec.fields.get("managed", True))
+    managed = matching.is_managed(devices[card.address].spec.fields)
     if is_host_driver(card.driver) or (card.driver is None and not managed):
         danger = (
             "libvirt unbinds it at each boot, which hangs if the host is using it"
@@ -164,7 +164,7 @@ def _vendor_vfs(card: Card, vfs: list[Device]) -> Iterator[Finding]:
             f"profile: {some(bare)}",
             f"{_APPLY} to set the profiles, and list only as many VFs as the card holds",
         )
-    for vf in [vf for vf in vfs if is_true(vf.spec.fields.get("managed", True))][:1]:
+    for vf in [vf for vf in vfs if matching.is_managed(vf.spec.fields)][:1]:
         yield error(
             Code.VF_MANAGED,
             f"{vf.spec.setting} lets libvirt unbind the VFs of {label(card)} from NVIDIA's driver",

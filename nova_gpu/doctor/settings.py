@@ -35,6 +35,7 @@ _ALIAS_KEYS = {
     "traits": ".*",
     "live_migratable": ".*",
 }
+_MOST = {"device_spec": 2048, "alias": 256, "enabled_mdev_types": 256}
 _SPEC_KEYS = ("vendor_id", "product_id", "address")
 _RESTART = "correct it; Nova fails on it at its next start or request"
 
@@ -100,6 +101,8 @@ def read(conf: Conf) -> tuple[Settings, list[Finding]]:
         pci_in_placement=conf.value("filter_scheduler", PCI_IN_PLACEMENT),
         host_address_bits=conf.value("libvirt", _CPU_MODE) in ("host-passthrough", "maximum"),
     )
+    _check_count("device_spec", len(settings.specs))
+    _check_count("alias", len(settings.aliases))
     for spec in settings.specs:
         found += _unusable_tags(spec, reported)
     for section, option in (
@@ -109,6 +112,11 @@ def read(conf: Conf) -> tuple[Settings, list[Finding]]:
     ):
         found += renamed(conf, section, option)
     return settings, found
+
+
+def _check_count(option: str, count: int) -> None:
+    if count > _MOST[option]:
+        raise ConfigError(f"{option} has {count} entries, over the limit of {_MOST[option]}")
 
 
 def renamed(conf: Conf, section: str, option: cfg.Opt) -> Iterator[Finding]:
@@ -176,7 +184,7 @@ def _unusable_tags(spec: Entry, reported: bool) -> Iterator[Finding]:
             f"{spec.setting} uses devname, with which report_in_placement stops nova-compute",
             "name the device by its address",
         )
-    if not reported and is_true(spec.fields.get("one_time_use")):
+    if not reported and matching.is_true(spec.fields.get("one_time_use")):
         yield error(
             Code.OPTION_INVALID,
             f"{spec.setting} has one_time_use, which stops nova-compute unless PCI is in Placement",
@@ -190,17 +198,15 @@ def _unusable_tags(spec: Entry, reported: bool) -> Iterator[Finding]:
         )
 
 
-def is_true(tag: object) -> bool:
-    return str(tag).strip().lower() in ("1", "t", "true", "on", "y", "yes")
-
-
 def _mdev_types(conf: Conf, found: list[Finding]) -> Iterator[MdevType]:
     enabled = conf.setting("devices", novaconf.MDEV_TYPES)
     if enabled is None:
         return
     owners: dict[str, str] = {}
     default = None
-    for type_id in dict.fromkeys(conf.value("devices", novaconf.MDEV_TYPES)):
+    type_ids = dict.fromkeys(conf.value("devices", novaconf.MDEV_TYPES))
+    _check_count(novaconf.MDEV_TYPES.name, len(type_ids))
+    for type_id in type_ids:
         if type_id in ("", FILLER_TYPE):
             continue
         section, option = f"mdev_{type_id}", novaconf.device_addresses(type_id)

@@ -8,14 +8,20 @@ import re
 from pathlib import Path
 from typing import Iterator
 
+from nova_gpu.hardware.tools import is_kernels
+
+_OWN = Path("/proc")
 _DEVICES = ("/dev/vfio/", "/dev/dri/", "/dev/nvidia")
 # The vGPU host driver's own daemons have every card open, and let go when they are asked to.
 _DRIVER_DAEMONS = ("nvidia-vgpu-mgr", "nvidia-vgpud")
 
 
 def proc_beside(sysfs_root: Path) -> Path:
-    """/proc for /sys, and nothing of this machine's for a copy."""
-    return sysfs_root.resolve().parent / "proc"
+    """This machine's for its own sysfs. A copy has only one that was copied with it."""
+    if is_kernels(sysfs_root):
+        return _OWN
+    beside = sysfs_root.resolve().parent / "proc"
+    return sysfs_root / "proc" if beside == _OWN else beside
 
 
 def open_devices(proc: Path) -> dict[str, str]:

@@ -1,10 +1,16 @@
-"""Read PCI functions from a sysfs tree."""
+"""Read PCI functions from a sysfs tree.
+
+The agent reads thousands of attributes at each poll, so paths are strings: pathlib would take
+longer than the kernel does.
+"""
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 from pathlib import Path
+from typing import Dict, Tuple
 
 from nova_gpu.errors import DiscoveryError
 from nova_gpu.hardware.pci import Bus, PciFunction, SliceType
@@ -15,6 +21,9 @@ from nova_gpu.model.naming import MTTY_ADDRESS
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CREATABLE = re.compile(r"^\s*(\d+)\s*:\s*(\S.*?)\s*$", re.MULTILINE)
 _PAGE_BYTES = 65536
+
+# By the address of a card and the ID of a type, with none available. Its VFs all list the same.
+_CardTypes = Dict[Tuple[str, str], SliceType]
 
 
 def read_bus(root: Path) -> Bus:
@@ -27,9 +36,10 @@ def read_bus(root: Path) -> Bus:
             "the sysfs root is the folder that plays the part of /sys"
         ) from error
     functions, problems = {}, []
+    card_types: _CardTypes = {}
     for name in names:
         try:
-            function = read_function(devices / name)
+            function = _function(f"{devices}/{name}", card_types)
         except (OSError, ValueError) as error:
             problems.append(Problem(name, str(error)))
         else:
@@ -40,28 +50,33 @@ def read_bus(root: Path) -> Bus:
     return Bus(functions, tuple(problems))
 
 
-def read_function(path: Path) -> PciFunction:
-    address = pci_address(path.name)
-    numa_node = _number(path / "numa_node")
-    group = _link(path / "iommu_group")
-    vram_bytes = _number(path / "mem_info_vram_total")
-    subsystem = _number(path / "subsystem_device", 16)
-    vendor_vfio = (path / "nvidia/current_vgpu_type").exists()
-    types, vgpus = (_vendor_vgpus if vendor_vfio else _mdevs)(path, address)
+def _function(path: str, card_types: _CardTypes) -> PciFunction:
+    address = pci_address(os.path.basename(path))
+    numa_node = _number(f"{path}/numa_node")
+    group = _link(f"{path}/iommu_group")
+    vram_bytes = _number(f"{path}/mem_info_vram_total")
+    subsystem = _number(f"{path}/subsystem_device", 16)
+    vendor_vfio = os.path.exists(f"{path}/nvidia/current_vgpu_type")
+    physfn = _link(f"{path}/physfn")
+    vendor_id, product_id = _required_hex(f"{path}/vendor"), _required_hex(f"{path}/device")
+    if vendor_vfio:
+        types, vgpus = _vendor_vgpus(path, address)
+    else:
+        types, vgpus = _mdevs(path, address, physfn, card_types)
     return PciFunction(
         address=address,
-        vendor_id=f"{_required_hex(path / 'vendor'):04x}",
-        product_id=f"{_required_hex(path / 'device'):04x}",
-        class_code=_required_hex(path / "class"),
+        vendor_id=f"{vendor_id:04x}",
+        product_id=f"{product_id:04x}",
+        class_code=_required_hex(f"{path}/class"),
         subsystem_id=None if subsystem is None else f"{subsystem:04x}",
-        driver=_link(path / "driver"),
+        driver=_link(f"{path}/driver"),
         numa_node=None if numa_node == -1 else numa_node,
         iommu_group=int(group) if group else None,
-        iommu_members=tuple(_entries(path / "iommu_group/devices")),
-        physfn=_link(path / "physfn"),
-        max_vfs=_number(path / "sriov_totalvfs") or 0,
+        iommu_members=tuple(_entries(f"{path}/iommu_group/devices")),
+        physfn=physfn,
+        max_vfs=_number(f"{path}/sriov_totalvfs") or 0,
         memory_mb=vram_bytes >> 20 if vram_bytes else None,
-        boot_vga=_text(path / "boot_vga") == "1",
+        boot_vga=_text(f"{path}/boot_vga") == "1",
         vendor_vfio=vendor_vfio,
         types=tuple(types),
         vgpus=tuple(vgpus),
@@ -103,7 +118,7 @@ def is_xen(root: Path) -> bool:
 
 def _read_mtty(path: Path) -> PciFunction:
     """As the serial card that its guests see, so it is a GPU only through `extra_cards`."""
-    types, vgpus = _mdevs(path, MTTY_ADDRESS)
+    types, vgpus = _mdevs(str(path), MTTY_ADDRESS, None, {})
     return PciFunction(
         MTTY_ADDRESS,
         "4348",
@@ -116,62 +131,78 @@ def _read_mtty(path: Path) -> PciFunction:
     )
 
 
-def _mdevs(path: Path, address: str) -> tuple[list[SliceType], list[Vgpu]]:
-    folder = path / "mdev_supported_types"
-    types = [
-        SliceType(
-            id=name,
-            name=_text(folder / name / "name"),
-            description=_text(folder / name / "description"),
-            available=_number(folder / name / "available_instances") or 0,
+def _mdevs(
+    path: str, address: str, physfn: str | None, card_types: _CardTypes
+) -> tuple[list[SliceType], list[Vgpu]]:
+    folder = f"{path}/mdev_supported_types"
+    linked = ((n, _link(f"{path}/{n}/mdev_type")) for n in _entries(path) if _UUID.fullmatch(n))
+    live = {uuid: type_id for uuid, type_id in linked if type_id}
+    # A VF holds one vGPU, and then has room for no other.
+    full = bool(physfn and live)
+    types = []
+    for name in _entries(folder):
+        key = (physfn or address, name)
+        if key not in card_types:
+            texts = (_text(f"{folder}/{name}/{attribute}") for attribute in ("name", "description"))
+            card_types[key] = SliceType(name, next(texts), next(texts))
+        known = card_types[key]
+        available = None if full else _number(f"{folder}/{name}/available_instances")
+        types.append(
+            SliceType(name, known.name, known.description, available) if available else known
         )
-        for name in _entries(folder)
-    ]
-    # Captured trees often keep only one of the two links between an mdev and its type.
-    live = {uuid: t.id for t in types for uuid in _entries(folder / t.id / "devices")}
-    for name in filter(_UUID.fullmatch, _entries(path)):
-        type_id = _link(path / name / "mdev_type")
-        if type_id:
-            live[name] = type_id
+    if not (full or (physfn and any(each.available for each in types))):
+        # Captured trees often keep only one of the two links between an mdev and its type.
+        live = {**{u: t.id for t in types for u in _entries(f"{folder}/{t.id}/devices")}, **live}
     return types, [Vgpu(type_id, address, uuid) for uuid, type_id in sorted(live.items())]
 
 
-def _vendor_vgpus(path: Path, address: str) -> tuple[list[SliceType], list[Vgpu]]:
-    current = _number(path / "nvidia/current_vgpu_type")
+def _vendor_vgpus(path: str, address: str) -> tuple[list[SliceType], list[Vgpu]]:
+    current = _number(f"{path}/nvidia/current_vgpu_type")
     types = [
         SliceType(id=f"nvidia-{number}", name=name, available=0 if current else 1)
-        for number, name in _CREATABLE.findall(_text(path / "nvidia/creatable_vgpu_types"))
+        for number, name in _CREATABLE.findall(_text(f"{path}/nvidia/creatable_vgpu_types"))
     ]
     return types, [Vgpu(f"nvidia-{current}", address)] if current else []
 
 
-def _text(path: Path) -> str:
+def _text(path: Path | str) -> str:
     """An attribute, or nothing where this device or kernel does not have it."""
     try:
-        with path.open("rb") as attribute:
-            return attribute.read(_PAGE_BYTES).decode(errors="replace").strip()
+        descriptor = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
         return ""
+    try:
+        return os.read(descriptor, _PAGE_BYTES).decode(errors="replace").strip()
+    finally:
+        os.close(descriptor)
 
 
-def _number(path: Path, base: int = 10) -> int | None:
+def _number(path: Path | str, base: int = 10) -> int | None:
     text = _text(path)
     try:
         return int(text, base) if text else None
     except ValueError:
-        raise ValueError(f"{path.name} holds {text[:40]!r}, which is not a number") from None
+        raise ValueError(f"{Path(path).name} holds {text[:40]!r}, which is not a number") from None
 
 
-def _required_hex(path: Path) -> int:
+def _required_hex(path: Path | str) -> int:
     number = _number(path, 16)
     if number is None:
-        raise ValueError(f"{path.name} is missing or empty")
+        raise ValueError(f"{Path(path).name} is missing or empty")
     return number
 
 
-def _link(path: Path) -> str | None:
-    return os.path.basename(os.readlink(path).rstrip("/")) if path.is_symlink() else None
+def _link(path: Path | str) -> str | None:
+    try:
+        return os.readlink(path).rstrip("/").rpartition("/")[2]
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EINVAL):
+            return None
+        raise
 
 
-def _entries(path: Path) -> list[str]:
-    return sorted(os.listdir(path)) if path.is_dir() else []
+def _entries(path: Path | str) -> list[str]:
+    try:
+        return sorted(os.listdir(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return []

@@ -56,6 +56,15 @@ def resource_class(entry: Entry, vendor_id: str, product_id: str) -> str:
     return "CUSTOM_" + re.sub("[^0-9A-Z]+", "_", name)
 
 
+def is_managed(spec: Entry) -> bool:
+    """Whether libvirt binds the device to vfio-pci for each guest."""
+    return is_true(spec.get("managed", True))
+
+
+def is_true(tag: object) -> bool:
+    return str(tag).strip().lower() in ("1", "t", "true", "on", "y", "yes")
+
+
 def exact_address(spec: Entry) -> str | None:
     """The one function that it names, if it has no wildcard."""
     parts = [part.strip() for part in _address_parts(spec)]

@@ -13,6 +13,7 @@ from nova_gpu.layout.novaconf import ComputeSettings
 from nova_gpu.model.card import Card, Host, Hypervisor, Mode, Profile
 from nova_gpu.model.change import CardState, Offered, VgpuType
 from nova_gpu.model.guest import Claim
+from nova_gpu.model.layout import Use
 from nova_gpu.model.names import pci_address, routing_id
 from nova_gpu.model.naming import VF_CLASS
 
@@ -22,6 +23,7 @@ class StateReader:
 
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
+        self._proc = processes.proc_beside(tools.root)
         self._types: dict[str, dict[str, VgpuType]] = {}
         self._asked: set[str] = set()
 
@@ -33,7 +35,7 @@ class StateReader:
         guests_known: bool,
     ) -> list[CardState]:
         root = self._tools.root
-        in_use = processes.open_devices(processes.proc_beside(root))
+        in_use = processes.open_devices(self._proc)
         states = []
         for card in host.cards:
             on_nvidia = card.driver == "nvidia"
@@ -78,7 +80,7 @@ class StateReader:
         devices += [(vgpu.parent, vgpu.uuid) for vgpu in card.vgpus if vgpu.uuid]
         for address, mdev in devices if in_use else ():
             folder = root / "bus/pci/devices" / address / (mdev or "")
-            for name in processes.device_files(folder, processes.proc_beside(root)):
+            for name in processes.device_files(folder, self._proc):
                 if name in in_use:
                     on_host = not name.startswith("/dev/vfio/")
                     yield Claim(in_use[name], address, mdev, open=True, on_host=on_host)
@@ -103,7 +105,14 @@ def offered(state: CardState, settings: ComputeSettings) -> Offered:
         named.update((a, profile) for a in _addresses([matching.exact_address(spec) or ""]))
     others = {other.address for other in state.card.companions}
     vfs = {a: p for a, p in named.items() if routing_id(a) in state.vf_range and a not in others}
-    return Offered(frozenset(vfs), Counter(filter(None, vfs.values())))
+    card = state.card
+    own = matching.spec_for(settings.device_specs, card.vendor_id, card.product_id, card.address)
+    # NVIDIA's VFs have their card's ids, and only a spec for them forbids rebinding.
+    for_vfs = state.has_vgpu_driver and own is not None and not matching.is_managed(own)
+    use = None if own is None else Use.PASSTHROUGH
+    if vfs or for_vfs or any(card.address in kind.addresses for kind in settings.mdev_types):
+        use = Use.VGPU
+    return Offered(use, frozenset(vfs), Counter(filter(None, vfs.values())))
 
 
 def _addresses(texts: Sequence[str]) -> Iterator[str]:

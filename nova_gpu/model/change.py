@@ -8,6 +8,7 @@ from typing import Container, Mapping
 
 from nova_gpu.model.card import Card, Profile
 from nova_gpu.model.guest import Claim
+from nova_gpu.model.layout import Use
 
 
 class Action(str, enum.Enum):
@@ -82,11 +83,12 @@ class CardState:
 
 @dataclass(frozen=True)
 class Offered:
-    """What Nova's settings hand out from a card's VFs, which is all that a reboot leaves of them.
+    """How Nova's settings hand a card out, which is all that a reboot leaves of its layout.
 
-    `profiles` counts the VFs by profile, where the settings name one.
+    `profiles` counts its VFs by profile, where the settings name one.
     """
 
+    use: Use | None = None
     vfs: frozenset[str] = frozenset()
     profiles: Mapping[str, int] = field(default_factory=dict)
 

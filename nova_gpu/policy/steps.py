@@ -67,11 +67,13 @@ def plan_cards(
 def _default_use(state: CardState, offered: Offered) -> Use:
     """After a reboot a card that served vGPUs has no VFs, and looks like any other."""
     card = state.card
-    if card.mode is not Mode.PASSTHROUGH or offered.vfs:
+    if card.mode is not Mode.PASSTHROUGH:
         return Use.VGPU
+    if offered.use is not None:
+        return offered.use
     if rules.default_use(card) is Use.OFF or (card.driver in _SRIOV_DRIVERS and state.max_vfs):
         return Use.OFF
-    return Use.VGPU if state.has_vgpu_driver and state.types else Use.PASSTHROUGH
+    return Use.VGPU if state.has_vgpu_driver else Use.PASSTHROUGH
 
 
 def _whole(state: CardState, uses: Mapping[str, Use]) -> Iterator[Step]:

@@ -213,6 +213,8 @@ def test_file_that_cannot_be_had(doctor, tmp_path):
         doctor(tmp_path)
     with pytest.raises(ConfigError, match="No such file"):
         doctor(tmp_path / "absent")
+    with pytest.raises(ConfigError, match="limit of 256"):
+        doctor(pci(*[GOOD] * 257))
     with pytest.raises(ConfigError, match="limit of 2 MiB"):
         doctor(b"#" * (conf.MAX_BYTES + 1))
 

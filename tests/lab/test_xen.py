@@ -84,3 +84,12 @@ def test_libvirt_names_the_domain_that_has_the_card(guest):
 
     guest.call(hypervisor.stop_domain, "desktop")
     assert the_card(guest, uri=URI).guest is None
+
+
+def test_layout_apply_gives_card_and_audio_to_pciback(guest):
+    status, rows = guest.call(product.attempt, "layout", "apply")
+
+    assert (status, [row["device"] for row in rows]) == (0, [CARD, AUDIO]), rows
+    card = the_card(guest, "sysfs")
+    assert (card.driver, card.companions[0].driver) == ("pciback", "pciback")
+    assert guest.call(product.attempt, "layout", "apply") == (0, [])

@@ -187,6 +187,19 @@ def test_reboot_restores_what_nova_offers_where_no_rule_says(kernel, tmp_path):
     assert kernel.types(CARD) == [0, 0, 0, 0, 1155, 0, 1155, 0, 0, 0, 0, 0]
 
 
+def test_card_with_no_rule_keeps_the_mode_in_which_nova_offers_it(kernel, sysfs, tmp_path):
+    conf = tmp_path / "nova.conf"
+    sysfs.passthrough(OTHER, T4, driver="nvidia")
+    conf.write_text(f"[devices]\nenabled_mdev_types = a\n[mdev_a]\ndevice_addresses = {OTHER}")
+    assert "offers no vGPU profile" in refusal(kernel, "", "--nova-conf", conf)
+
+    kernel.nvidia(CARD, A100.ids, A100_TYPES)
+    conf.write_text(f'[pci]\ndevice_spec = {{"address": "{CARD}"}}')
+    layout = "cards: [{model: T4, mode: off}]"
+    assert actions(kernel.layout("plan", layout)[1]) == ["enable-vfs"]
+    assert applied(kernel, layout, "--nova-conf", conf) == ["bind"]
+
+
 @pytest.mark.parametrize("running", [True, False])
 @pytest.mark.parametrize("layout", [WHOLE, profile("24Q")])
 def test_vf_of_a_server_is_not_taken_from_it(kernel, tmp_path, layout, running):
