@@ -59,6 +59,7 @@ def main():
     parser.add_argument("--mode", choices=SLOTS_PER_CARD, default="vgpu")
     parser.add_argument("--slots", type=whole_number(4, 2000), default=200)
     parser.add_argument("--at-once", type=whole_number(1, 500), default=64)
+    parser.add_argument("--no-stock", action="store_true", help="Leave stock Nova's half out.")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     if options.slots % SLOTS_PER_CARD[options.mode]:
@@ -99,7 +100,8 @@ def _compare(folder, options):
         flavors.apply(admin, steps[0], flavors.Wishes())
         flavor = flavors.flavor_id(steps[0].flavor.name)
         rows = []
-        for name, settings in (("nova-gpu", _COMMON), ("stock", _COMMON + _STOCK)):
+        schedulers = [("nova-gpu", _COMMON), ("stock", _COMMON + _STOCK)]
+        for name, settings in schedulers[: 1 if options.no_stock else None]:
             _clear(admin)
             with _scheduler(cloud.site, name, settings):
                 _say(f"{name}: {options.slots} boots, {options.at_once} at a time")

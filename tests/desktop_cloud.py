@@ -65,7 +65,7 @@ class DesktopCloud:
 
 
 @contextlib.contextmanager
-def running(folder, cards=1, dropins=None):
+def running(folder, cards=1, dropins=None, profile="2Q"):
     """`dropins` holds more configuration, by project."""
     for project, text in (dropins or {}).items():
         path = folder / f"etc/{project}/{project}.conf.d/70-test.conf"
@@ -74,7 +74,7 @@ def running(folder, cards=1, dropins=None):
     sysfs = Sysfs(folder / "sys")
     for number in range(cards):
         sysfs.mdev(f"0000:{0x17 + number:02x}:00.0", T4)
-    host = SimulatedHost("vdi-1", "", sysfs.root, parse_layout("cards: [{profile: 2Q}]"))
+    host = SimulatedHost("vdi-1", "", sysfs.root, parse_layout(f"cards: [{{profile: {profile}}}]"))
     with embedded_cloud.running(folder, [host], desktops=True) as embedded, explained():
         cloud, wishes = DesktopCloud(embedded), flavors.Wishes(disk_gb=1)
         for step in flavors.plan(cloud.admin, wishes)[0]:

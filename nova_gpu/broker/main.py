@@ -13,9 +13,11 @@ from typing import Sequence
 from oslo_config import cfg
 from oslo_log import log
 
-from nova_gpu.broker import config, server
+from nova_gpu.broker import config, metrics, server
 from nova_gpu.broker.api.app import Api, with_tokens
+from nova_gpu.broker.harvest.harvester import Harvester
 from nova_gpu.broker.openstack.room import Room
+from nova_gpu.broker.openstack.supply import Supply
 from nova_gpu.broker.pools.loop import Loop
 from nova_gpu.broker.portal import client
 from nova_gpu.broker.portal.app import Portal
@@ -32,6 +34,8 @@ def main(argv: Sequence[str] | None = None, listener: socket.socket | None = Non
         # It logs the path of a request that it retries, and a webhook's path is a secret.
         logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
         broker = Broker.from_conf(conf)
+        if conf.gpu_broker.metrics_port is not None:
+            metrics.serve(broker)
         asyncio.run(_serve(broker, listener or server.listen(conf)))
     except (NovaGpuError, cfg.Error) as error:
         print(f"nova-gpu-broker: {error}", file=sys.stderr)
@@ -45,7 +49,9 @@ async def _serve(broker: Broker, listener: socket.socket) -> None:
     signalled, stop = asyncio.Event(), threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
-    loop = threading.Thread(target=Loop(broker, lambda: Room(broker.admin)).run, args=[stop])
+    harvester = Harvester(broker, Supply(broker.admin))
+    pools = Loop(broker, lambda: Room(broker.admin), harvester.when_due)
+    loop = threading.Thread(target=pools.run, args=[stop])
     async with server.serving(broker, Portal(broker, with_tokens(broker, Api(broker))), listener):
         loop.start()
         LOG.info("Listening on %s port %d", *listener.getsockname()[:2])

@@ -77,6 +77,10 @@ OPTIONS = [
         help="Let users fetch an .rdp file and its password. Such connections bypass the gateway, "
         "so a pool needs a security group that admits them.",
     ),
+    cfg.PortOpt("metrics_port", help="Where Prometheus can scrape the broker. Default: nowhere."),
+    cfg.HostAddressOpt(
+        "metrics_host", default="127.0.0.1", help="The address of that port, which has no sign-in."
+    ),
     cfg.URIOpt("guacamole_url", help="An existing Apache Guacamole to offer links into."),
     cfg.StrOpt("guacamole_key", secret=True, help="Its json-secret-key: 32 hex digits."),
 ]
@@ -107,6 +111,55 @@ PORTAL_OPTIONS = [
     cfg.IntOpt("attempts_per_address", default=100, min=1, help="The same, from one address."),
 ]
 
+HARVEST_GROUP = "gpu_harvest"
+HARVEST_OPTIONS = [
+    cfg.BoolOpt(
+        "dry_run", default=False, help="Only record what would be parked, resumed and started."
+    ),
+    cfg.FloatOpt("interval", default=10, min=0.1, help="Seconds between passes."),
+    cfg.IntOpt(
+        "notice",
+        default=60,
+        min=0,
+        help="Seconds between telling a guest and parking it. Nova's metadata service may take 15 "
+        "of them.",
+    ),
+    cfg.IntOpt(
+        "min_run_minutes",
+        default=10,
+        min=0,
+        help="A server that has run for less is parked only for a user who is waiting.",
+    ),
+    cfg.IntOpt(
+        "finish_minutes",
+        default=15,
+        min=0,
+        help="The longest, in one run, that a server is spared for being nearly done.",
+    ),
+    cfg.IntOpt(
+        "turn_minutes",
+        default=360,
+        min=1,
+        help="A server that has been parked for this long takes the place of a running one.",
+    ),
+    cfg.FloatOpt(
+        "reserve_percent",
+        default=1,
+        min=0,
+        max=100,
+        help="Of each pool's kind of slot, rounded down: how many are not lent once they are free.",
+    ),
+    cfg.IntOpt(
+        "queue_days", default=7, min=1, help="How long a submitted server may wait for its slot."
+    ),
+    cfg.IntOpt("max_queued", default=1000, min=1, help="The most that one project may queue."),
+    cfg.ListOpt(
+        "trust_roles",
+        default=["member"],
+        help="The roles that a user delegates to the broker, to boot what they have submitted.",
+    ),
+]
+
 # The broker's own user, which has the admin role, signs in as its token middleware does.
 AUTH_GROUP = "keystone_authtoken"
 CLOUD_GROUP = "gpu_cloud"
@@ -122,6 +175,7 @@ def list_opts() -> list[tuple[str, list[Any]]]:
         (GROUP, OPTIONS),
         (NETWORK_GROUP.format(name="name"), NETWORK_OPTIONS),
         (PORTAL_GROUP, PORTAL_OPTIONS),
+        (HARVEST_GROUP, HARVEST_OPTIONS),
         (CLOUD_GROUP, CLOUD_OPTIONS),
         (software.GROUP, software.OPTIONS),
     ]

@@ -70,11 +70,14 @@ class Demo(Command):
                     self._say(f"\nNo desktop can open without {', '.join(displays.missing())}.")
                 else:
                     tour.open_pools()
+                    tour.harvest()
                 self._say(f"\nDone in {time.monotonic() - began:.0f} s.")
                 if not parsed_args.once:
                     self._stay_up(embedded)
 
     def _stay_up(self, embedded: EmbeddedCloud) -> None:
+        from nova_gpu.demo import monitoring
+
         programs, site = Path(sys.executable).parent, embedded.site
         with contextlib.suppress(KeyboardInterrupt):
             self._say(
@@ -89,6 +92,8 @@ class Demo(Command):
                 "  openstack server list\n"
                 "  openstack gpu card list\n"
             )
+            for line in monitoring.summary(site):
+                self._say(line)
             while True:
                 embedded.processes.check()
                 time.sleep(1)

@@ -8,7 +8,7 @@ from typing import Any
 from cliff.lister import Lister
 
 from nova_gpu.cli.base import CloudCommand, Lines, whole_number
-from nova_gpu.policy.flavors import DEFAULT_DISK_GB
+from nova_gpu.policy.flavors import DEFAULT_DISK_GB, DESKTOP_SHARES, HARVEST_SHARES
 
 _COLUMNS = ("name", "action", "vcpus", "ram_mb", "disk_gb", "extra_specs", "reason")
 
@@ -35,13 +35,30 @@ class SyncFlavors(CloudCommand, Lister):
         parser.add_argument(
             "--prune", action="store_true", help="Delete our flavors that no card offers."
         )
+        parser.add_argument(
+            "--no-harvest", action="store_true", help="Make no harvest twins, and set no shares."
+        )
+        for name, usual in (("desktop", DESKTOP_SHARES), ("harvest", HARVEST_SHARES)):
+            parser.add_argument(
+                f"--{name}-cpu-shares",
+                metavar="N",
+                # What both versions of cgroups accept.
+                type=whole_number(2, 10_000),
+                help=f"The CPU weight of {name} flavors. Default: what each has, or else {usual}.",
+            )
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         from nova_gpu.compute import flavors
 
         cloud = self.connect()
         wishes = flavors.Wishes(
-            parsed_args.disk_gb, not parsed_args.private, parsed_args.replace, parsed_args.prune
+            disk_gb=parsed_args.disk_gb,
+            public=not parsed_args.private,
+            replace=parsed_args.replace,
+            prune=parsed_args.prune,
+            harvest=not parsed_args.no_harvest,
+            desktop_shares=parsed_args.desktop_cpu_shares,
+            harvest_shares=parsed_args.harvest_cpu_shares,
         )
         steps, notes = flavors.plan(cloud, wishes)
         for note in notes:

@@ -123,7 +123,7 @@ def _add_comparison(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument(
         "--seeds",
         metavar="LIST",
-        type=_seeds,
+        type=seed_list,
         default="42-51",
         help="Such as 42, 42-51 or 1,5-7. Results are means over them. Default: %(default)s.",
     )
@@ -141,7 +141,7 @@ def _policies(parsed_args: argparse.Namespace) -> list[str]:
     return list(dict.fromkeys(n for names in parsed_args.policy or [["default"]] for n in names))
 
 
-def _seeds(text: str) -> list[int]:
+def seed_list(text: str) -> list[int]:
     seeds: list[int] = []
     for part in text.split(","):
         match = re.fullmatch(r" *([0-9]{1,18})(?:-([0-9]{1,18}))? *", part)

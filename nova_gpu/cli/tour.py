@@ -6,6 +6,7 @@ import asyncio
 import io
 import json
 import shlex
+from collections import Counter
 from typing import Any, Callable, Sequence
 
 from nova_gpu.cli.base import CloudCommand
@@ -29,6 +30,8 @@ _DESKTOPS = (
     ("hyperv-desktop", "gpu.v100-pcie-16gb", "rdp"),
 )
 
+_LENT = "gpu.m60"
+_POOL_OPTIONS = ("--project", POOLS_PROJECT, "--entitled-project", "demo", "--image", IMAGE)
 _POOLS = {
     "cad-lab": (
         Protocol.VNC,
@@ -62,10 +65,9 @@ class Tour:
 
     def open_pools(self) -> None:
         """Then take a desktop as a user would, and see a picture of it through the gateway."""
-        common = ("--project", POOLS_PROJECT, "--entitled-project", "demo", "--image", IMAGE)
         for name, (protocol, options) in _POOLS.items():
             if not displays.missing(protocol):
-                self._command("pool", "create", name, *common, *shlex.split(options))
+                self._command("pool", "create", name, *_POOL_OPTIONS, *shlex.split(options))
         member = self._embedded.connect("nova-gpu-demo")
         request = ("desktop", "request", "cad-lab", "--wait", "300")
         desktop = json.loads(self._command(*request, unseen=("-f", "json"), cloud=member))
@@ -76,6 +78,32 @@ class Tour:
         picture = asyncio.run(viewer.first_picture(broker.url, ticket))
         self._say(f"  {desktop['state']}; a picture of {len(picture)} bytes came through guacd")
         self._command("desktop", "release", desktop["id"], cloud=member)
+
+    def harvest(self) -> None:
+        """Fill the cards with batch work, and see a desktop take a slot back and return it."""
+        member = self._embedded.connect("nova-gpu-demo")
+        broker = BrokerClient(member)
+
+        def states() -> Counter[str]:
+            return Counter(job["state"] for job in broker.call("GET", "harvest", "jobs")["jobs"])
+
+        def until(what: str, ready: Callable[[Counter[str]], object]) -> None:
+            self._embedded.wait_for(what, lambda: ready(states()))
+            self._say("  " + ", ".join(f"{n} {state}" for state, n in sorted(states().items())))
+
+        self._say("\nHarvesting: the M60 that no desktop has is lent to batch work.")
+        options = ("--flavor", _LENT + ".harvest", "--image", IMAGE, "--count", "2")
+        self._command("harvest", "submit", *options, "train", cloud=member)
+        until("the batch server", lambda found: found["running"])
+        pool = ("render-lab", *_POOL_OPTIONS, "--flavor", _LENT, "--maximum", "1", "--spares", "0")
+        self._command("pool", "create", *pool, "--description", "A whole M60, lent while idle")
+        request = ("desktop", "request", "render-lab", "--wait", "300")
+        desktop = json.loads(self._command(*request, unseen=("-f", "json"), cloud=member))
+        self._say(f"  {desktop['state']}")
+        until("the park", lambda found: found["parked"])
+        self._command("desktop", "release", desktop["id"], cloud=member)
+        until("the batch server to resume", lambda found: found["running"] and not found["parked"])
+        self._say(self._command("harvest", "status"))
 
     def _flavor_of(self, name: str) -> str:
         hosts = SnapshotReader(self._cloud.placement).read().hosts.values()

@@ -25,11 +25,17 @@ class Wishes:
     public: bool = True
     replace: bool = False
     prune: bool = False
+    harvest: bool = True
+    desktop_shares: int | None = None
+    harvest_shares: int | None = None
 
 
 @dataclass(frozen=True)
 class Step:
-    """`action` is create, update, replace, delete, keep or skip."""
+    """`action` is create, update, replace, delete, keep or skip.
+
+    `present` is Nova's flavor of that name, or for a twin that is to be created, its original.
+    """
 
     action: str
     flavor: Flavor
@@ -51,15 +57,16 @@ def plan(cloud: Cloud, wishes: Wishes) -> tuple[list[Step], list[str]]:
         raise CloudError("no host has reported GPUs; start nova-gpu-agent on the GPU hosts")
     present = {flavor.name: flavor for flavor in cloud.flavors()}
     ours = {name: flavor for name, flavor in present.items() if flavor.id == flavor_id(name)}
-    wanted, notes = policy.design(
-        snapshot.hosts.values(),
-        _host_sizes(cloud, snapshot.hosts.values()),
-        {name: flavor.extra_specs for name, flavor in ours.items()},
-        wishes.disk_gb,
-    )
-    steps = [_step(flavor, present.get(flavor.name), wishes) for flavor in wanted]
+    existing = {name: flavor.extra_specs for name, flavor in ours.items()}
+    sizes = _host_sizes(cloud, snapshot.hosts.values())
+    wanted, notes = policy.design(snapshot.hosts.values(), sizes, existing, wishes.disk_gb)
+    if wishes.harvest:
+        wanted = policy.with_twins(wanted, existing, wishes.desktop_shares, wishes.harvest_shares)
+    steps = [_step(flavor, present, wishes) for flavor in wanted]
     for name in sorted(ours.keys() - {flavor.name for flavor in wanted}):
-        reason = "no card offers it" + ("" if wishes.prune else "; --prune deletes it")
+        unwanted = not wishes.harvest and name.endswith(policy.HARVEST_SUFFIX)
+        reason = "it is for harvesting" if unwanted else "no card offers it"
+        reason += "" if wishes.prune else "; --prune deletes it"
         action = "delete" if wishes.prune else "keep"
         steps.append(Step(action, _as_flavor(ours[name]), reason, ours[name]))
     return steps, notes
@@ -67,7 +74,9 @@ def plan(cloud: Cloud, wishes: Wishes) -> tuple[list[Step], list[str]]:
 
 def apply(cloud: Cloud, step: Step, wishes: Wishes) -> None:
     if step.action == "create":
-        _create(cloud, step.flavor, wishes.public, ())
+        # A twin is open to those who may have the flavor that it is a twin of.
+        public = wishes.public and (step.present is None or step.present.is_public)
+        _create(cloud, step.flavor, public, _projects(cloud, step.present) if step.present else ())
     elif step.action == "update":
         step.present.set_keys(dict(step.flavor.extra_specs))
         stale = step.present.extra_specs.keys() - step.flavor.extra_specs.keys()
@@ -96,9 +105,19 @@ def _host_sizes(cloud: Cloud, hosts: Iterable[GpuHost]) -> dict[str, HostSize]:
     return sizes
 
 
-def _step(wanted: Flavor, present: Any, wishes: Wishes) -> Step:
+def _step(wanted: Flavor, flavors: Mapping[str, Any], wishes: Wishes) -> Step:
+    present = flavors.get(wanted.name)
     if present is None:
-        return Step("create", wanted)
+        is_twin = wanted.name.endswith(policy.HARVEST_SUFFIX)
+        original = flavors.get(wanted.name[: -len(policy.HARVEST_SUFFIX)]) if is_twin else None
+        if original is None:
+            return Step("create", wanted)
+        # The operator may have confined the original, by a trait or an aggregate.
+        specs = {**_operators_specs(original.extra_specs, wanted), **wanted.extra_specs}
+        specs.pop("gpu:display", None)
+        return Step(
+            "create", Flavor(wanted.name, wanted.size, specs, wanted.description), "", original
+        )
     now = _as_flavor(present)
     if present.id != flavor_id(wanted.name):
         return Step("skip", now, "a flavor that nova-gpu did not make has this name")
@@ -127,10 +146,14 @@ def _as_flavor(present: Any) -> Flavor:
     return Flavor(present.name, size, dict(present.extra_specs), present.description or "")
 
 
+def _projects(cloud: Cloud, present: Any) -> list[str]:
+    access = [] if present.is_public else cloud.nova.flavor_access.list(flavor=present)
+    return [entry.tenant_id for entry in access]
+
+
 def _replace(cloud: Cloud, present: Any, flavor: Flavor) -> None:
     """Nova cannot resize a flavor. Running servers keep their own copy of the old one."""
-    access = [] if present.is_public else cloud.nova.flavor_access.list(flavor=present)
-    projects = [entry.tenant_id for entry in access]
+    projects = _projects(cloud, present)
     present.delete()
     try:
         _create(cloud, flavor, present.is_public, projects)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Mapping, Sequence
 
 from nova_gpu.compute.cloud import Cloud
 from nova_gpu.errors import CloudError, ExtraSpecError
 from nova_gpu.model.cloud import GpuHost
 from nova_gpu.model.flavor import Flavor, Size
+from nova_gpu.placement.holds import Hold
 from nova_gpu.placement.snapshot import SnapshotReader
 from nova_gpu.policy import capacity
 from nova_gpu.policy.capacity import Demand, Node
@@ -29,6 +30,7 @@ class Survey:
     flavors: Sequence[Any]
     demands: Sequence[Demand]
     notes: Sequence[str]
+    holds: Mapping[str, Hold] = field(default_factory=dict)
 
 
 def read(cloud: Cloud) -> Survey:
@@ -63,7 +65,7 @@ def read(cloud: Cloud) -> Survey:
             continue
         if asks_for_gpus(demand, handles):
             demands.append(demand)
-    return Survey(nodes, services, flavors, demands, notes)
+    return Survey(nodes, services, flavors, demands, notes, snapshot.holds)
 
 
 def demand_of(flavor: Mapping[str, Any], from_volume: bool = False) -> Demand:

@@ -58,6 +58,13 @@ def merge(script: str, own: bytes = b"") -> bytes:
     return _pack([_part(script, "x-shellscript", _SCRIPT_NAME), *_own_parts(own, _linux_part)])
 
 
+def alone(own: bytes) -> bytes:
+    """For a server that gets no script of ours. Its first line says which system it is for."""
+    windows = any(kind.match(decode(own)) for kind in (_POWERSHELL, _BATCH))
+    parts = _own_parts(own, _windows_part if windows else _linux_part)
+    return _pack(parts) if parts else b""
+
+
 def merge_for_windows(first: str, own: bytes, last: str) -> bytes:
     """cloudbase-init runs the parts in order, and knows a script by its name or first line."""
     parts = _own_parts(own, _windows_part)

@@ -10,6 +10,9 @@ from typing import Mapping, Sequence
 PARK_AT_KEY = "nova-gpu:park-at"
 DONE_AT_KEY = "nova-gpu:done-at"
 
+# For each kind of slot, these add up to all of them.
+TERMS = ("ordinary", "desktops", "spares", "harvest", "reserve", "free")
+
 # By the resource class of the host's own, or by the name that a footprint has for a card's slots.
 Amounts = Mapping[str, int]
 
@@ -26,6 +29,19 @@ class Phase(str, enum.Enum):
     RESUMING = "resuming"
     SHELVED = "shelved"
     FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a user submits. `user_data` is in base64, and networks are given by ID."""
+
+    flavor: str
+    image: str
+    boot_volume_gb: int = 0
+    networks: Sequence[str] = ()
+    security_groups: Sequence[str] = ()
+    key_name: str = ""
+    user_data: str = ""
 
 
 @dataclass(frozen=True, eq=False)

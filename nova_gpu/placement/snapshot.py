@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, Mapping
@@ -11,14 +10,12 @@ from typing import Any, Mapping
 from nova_gpu.model.card import Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Provider, Stock
 from nova_gpu.model.names import routing_id
-from nova_gpu.model.naming import CARD_TRAIT, PREFIX
+from nova_gpu.model.naming import CARD_TRAIT, PREFIX, named_address
 from nova_gpu.placement import schema
 from nova_gpu.placement.client import PlacementClient
 from nova_gpu.placement.holds import Hold, hold_in
 from nova_gpu.placement.schema import Record
 
-# Nova ends an mdev provider's name with `_pci_0000_84_00_0` and a PCI one's with `_0000:84:00.0`.
-_NAMED_ADDRESS = re.compile(r"_([0-9a-f]{4,8})[_:]([0-9a-f]{2})[_:]([0-9a-f]{2})[_.]([0-7])$")
 _TREES_ASKED_ONE_BY_ONE = 20
 
 
@@ -106,11 +103,8 @@ class SnapshotReader:
         )
 
     def _named_card(self, uuid: str, cards: Mapping[str, CardFacts]) -> str | None:
-        match = _NAMED_ADDRESS.search(self._names.get(uuid, "").lower())
-        if not match:
-            return None
-        address = "{}:{}:{}.{}".format(*match.groups())
-        if address in cards:
+        address = named_address(self._names.get(uuid, ""))
+        if address is None or address in cards:
             return address
         for card in sorted(cards.values(), key=lambda c: -routing_id(c.address)):
             offset = routing_id(address) - routing_id(card.address)

@@ -13,16 +13,19 @@ from nova_gpu.policy.pools import Census
 from nova_gpu.policy.timetable import Demand
 
 # Older logins have no say in the rate.
-HISTORY_S = 3600
+_HISTORY_S = 3600
 # The share of logins that may find no warm spare, while the rate is steady.
-MISSES = 0.004
+_MISSES = 0.003
 # A rate is measured over each of these and the highest counts, so it rises fast and falls slowly.
 _WINDOWS_S = (420, 1800)
+_DAY_S, _RISE_S = 86400, 1200
 # For the passes of the broker that lie between the steps.
 _SLACK_S = 30
 
 # The timetable's demand, from a time until so many seconds later.
 Timetable = Callable[[float, float], Demand]
+# The times of a pool's logins between two times, in order.
+Logins = Callable[[float, float], Sequence[float]]
 
 
 @dataclass(frozen=True)
@@ -50,18 +53,26 @@ def remeasured(known_s: float | None, took_s: float) -> float:
 
 
 def readiness(
-    timetable: Timetable, logins: Sequence[float], pace: Pace, terms: Terms, now: float
+    timetable: Timetable, logins: Logins, pace: Pace, terms: Terms, now: float
 ) -> Readiness:
-    """`logins` are in order. Those that the timetable had seats for are not random ones."""
-    random, seated = [], 0
-    for at in logins:
-        if seated < timetable(at, 0).seats:
-            seated += 1
-        else:
-            random.append(at)
-    rate = max(sum(math.exp((at - now) / w) for at in random) / w for w in _WINDOWS_S)
+    def unplanned(since: float, until: float) -> list[float]:
+        """Less those that the timetable had seats for, and the last, as one login is no trend."""
+        found, seated = [], 0
+        for at in logins(since, until):
+            if seated < timetable(at, 0).seats:
+                seated += 1
+            else:
+                found.append(at)
+        return found[:-1]
+
+    recent = unplanned(now - _HISTORY_S, now)
+    rate = max(sum(math.exp((at - now) / w) for at in recent) / w for w in _WINDOWS_S)
+    # No recent rate shows that the working day is about to begin, but yesterday's does.
+    then = now - _DAY_S
+    around = unplanned(then - _RISE_S, then + _RISE_S)
+    rate += max(sum(1 if at > then else -1 for at in around), 0) / _RISE_S
     replace_s = terms.notice_s + pace.park_s + pace.boot_s + _SLACK_S
-    rounds = math.ceil(timetable(now, HISTORY_S).seats / pace.parallel_boots)
+    rounds = math.ceil(timetable(now, _HISTORY_S).seats / pace.parallel_boots)
     return Readiness(_stock(rate * replace_s), rounds * (pace.boot_s + _SLACK_S))
 
 
@@ -101,7 +112,7 @@ def _stock(mean: float) -> int:
     if mean > 100:
         return math.ceil(mean + 3 * math.sqrt(mean))
     count, chance, used_up = 0, math.exp(-mean), 1.0
-    while used_up > MISSES:
+    while used_up > _MISSES:
         used_up -= chance
         count += 1
         chance *= mean / count

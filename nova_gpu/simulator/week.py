@@ -7,6 +7,7 @@ import functools
 import heapq
 import itertools
 import random
+from bisect import bisect_left, bisect_right
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -50,11 +51,14 @@ class _Pool:
     booting: int = 0
     in_use: int = 0
     queue: deque[Login] = field(default_factory=deque)
-    logins: deque[float] = field(default_factory=deque)
+    logins: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         own = self.spec.timetable, timezone.utc, self.spec.spares
         self.timetable = functools.lru_cache(512)(functools.partial(timetable.demand, *own))
+
+    def between(self, since: float, until: float) -> list[float]:
+        return self.logins[bisect_left(self.logins, since) : bisect_right(self.logins, until)]
 
     def census(self) -> Census:
         return Census(self.in_use, len(self.ready) + self.booting, len(self.queue))
@@ -149,7 +153,7 @@ class _Week:
         self._at((login.at if login.in_class else self._now) + login.stay_s, log_out)
 
     def _pass(self) -> None:
-        pace = Pace(**self._took, parallel_boots=Pace.parallel_boots)
+        pace = Pace(self._took.get("park_s", Pace.park_s), self._took.get("boot_s", Pace.boot_s))
         needs = [self._tend(pool, pace) for pool in self._pools]
         if self._policy == "none":
             return
@@ -169,11 +173,9 @@ class _Week:
             self._start(job_id, host)
 
     def _tend(self, pool: _Pool, pace: Pace) -> Need:
-        while pool.logins and pool.logins[0] < self._now - lookahead.HISTORY_S:
-            pool.logins.popleft()
         ready = Readiness()
         if self._policy != "reactive":
-            ready = lookahead.readiness(pool.timetable, pool.logins, pace, _TERMS, self._now)
+            ready = lookahead.readiness(pool.timetable, pool.between, pace, _TERMS, self._now)
         demand = functools.partial(lookahead.demand, pool.spec, pool.timetable, ready, self._now)
         missing = pools.spares_wanted(pool.spec, demand(), pool.census()) - pool.census().spares
         for _ in range(min(-missing, len(pool.ready))):

@@ -77,9 +77,9 @@ class World:
 
 @pytest.fixture
 def new_world(monkeypatch):
-    def make(folder, **options):
+    def make(folder, kind=World, **options):
         folder.mkdir(exist_ok=True)
-        world = World(make_broker(folder, **options))
+        world = kind(make_broker(folder, **options))
         monkeypatch.setattr(steps, "display_failure", world.display_failure)
         return world
 

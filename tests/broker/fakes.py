@@ -129,12 +129,24 @@ class Neutron:
 class Keystone:
     def __init__(self):
         self.tokens = {caller.token: caller for caller in (ADMIN, *map(student, range(300)))}
+        self.trusts = {}
 
     def current(self, token):
         return self.tokens.get(token)
 
     def revoke(self, token):
         """As for a token that has expired."""
+
+    def trust(self, caller, roles, expires_at):
+        trust_id = uuid.uuid4().hex
+        self.trusts[trust_id] = caller
+        return trust_id
+
+    def end_trust(self, trust_id):
+        self.trusts.pop(trust_id, None)
+
+    def project_names(self):
+        return {"class": "=cmd()"}
 
     def project_id(self, name):
         return name

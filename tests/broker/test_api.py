@@ -59,6 +59,7 @@ def client_of(world):
         )
         assert answer.status_code == status, answer.text
         template = re.sub(r"^/(pool|desktop)s/[^/]+", r"/\1s/{\1}", path.partition("?")[0])
+        template = re.sub("/jobs/.+", "/jobs/{job}", template)
         described = DOCUMENT["paths"][f"/v1{template}"][method.lower()]["responses"]
         content = described.get(str(status), described["default"]).get("content")
         if content:

@@ -56,7 +56,7 @@ def test_the_predicted_number_boots_in_every_mode(rig):
     hosts = SnapshotReader(rig.admin.placement).read().hosts.values()
     modes = {card.mode.value for host in hosts for card in host.cards.values() if card.offers}
     assert modes == {"passthrough", "mdev", "sriov-mdev", "sriov", "vendor-vfio"}
-    flavors = [flavor.name for flavor in rig.admin.flavors() if ".x" not in flavor.name]
+    flavors = [flavor.name for flavor in rig.admin.flavors() if flavor.name.count(".") == 1]
     for name in flavors:
         rig.boot(name)
 

@@ -134,6 +134,9 @@ class NovaCloud(contextlib.ExitStack):
         for step in steps:
             flavors.apply(self.api, step, wishes)
         self.flavors = {step.flavor.name: dict(step.flavor.extra_specs) for step in steps}
+        self.flavors = {
+            n: specs for n, specs in self.flavors.items() if "gpu:priority" not in specs
+        }
 
     def add_flavor(self, name, extra_specs):
         flavor = self.api.nova.flavors.create(name, ram=512, vcpus=1, disk=1)

@@ -83,12 +83,13 @@ class Scheduler:
     def __init__(self, *hosts):
         self.hosts = hosts
         self.failure = None
+        self.holds = {}
         self.filter = GpuFilter(self._read)
 
     def _read(self):
         if self.failure:
             raise self.failure
-        return Snapshot({host.uuid: host for host in self.hosts})
+        return Snapshot({host.uuid: host for host in self.hosts}, holds=self.holds)
 
     def rank(self, spec=None, states=None):
         """What Nova would try to claim, in order."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import datetime, timezone
 from typing import Any, Callable, Mapping
 
 from nova_gpu.broker.identity import Caller
@@ -37,9 +36,3 @@ class Call:
         if not (text.isascii() and text.isdigit() and int(text[:20]) <= most):
             raise UsageError(f"{name} must be a whole number up to {most}")
         return int(text)
-
-
-def timestamp(seconds: float | None) -> str | None:
-    if seconds is None:
-        return None
-    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")

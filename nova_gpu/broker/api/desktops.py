@@ -7,10 +7,11 @@ from typing import Any, Sequence
 from sqlalchemy import ColumnElement, select, true
 
 from nova_gpu.broker.api import connections, pools
-from nova_gpu.broker.api.call import Call, timestamp
+from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.db.tables import Lease, Pool, Stage
 from nova_gpu.broker.pools import expiry, leases
 from nova_gpu.broker.pools.roster import Roster
+from nova_gpu.model.times import timestamp
 
 _STARTING = (Stage.BOOTING, Stage.WAKING)
 

@@ -7,10 +7,11 @@ from typing import Any
 from sqlalchemy import select
 
 from nova_gpu.broker import own_servers
-from nova_gpu.broker.api.call import Call, timestamp
-from nova_gpu.broker.db.tables import Event, Lease, Server, Setting
+from nova_gpu.broker.api.call import Call
+from nova_gpu.broker.db.tables import Event, Harvested, Lease, Server, Setting
 from nova_gpu.compute.cards import list_cards
 from nova_gpu.compute.cloud import explained
+from nova_gpu.model.times import timestamp
 from nova_gpu.placement.snapshot import SnapshotReader
 
 _LARGEST_ID = 2**31 - 1
@@ -24,10 +25,12 @@ def cards(call: Call) -> Any:
     with call.broker.db.transaction() as session:
         ours = select(Server.nova_id, Lease.user_name).outerjoin(Lease)
         users = dict(session.execute(ours).tuples().all())
+        lent = set(session.scalars(select(Harvested.nova_id)))
 
     def occupant(server_id: str, name: str) -> dict[str, Any]:
         role = "desktop" if users.get(server_id) else "spare" if server_id in users else "server"
-        return {"server": name, "role": role, "user_name": users.get(server_id)}
+        facts = {"role": role, "user_name": users.get(server_id), "harvest": server_id in lent}
+        return {"server": name, **facts}
 
     return {
         "cards": [
@@ -55,13 +58,12 @@ def events(call: Call) -> Any:
         rows = session.scalars(
             query.order_by(Event.id.desc()).limit(call.number("limit", 100, 1000))
         )
-        names = ("id", "pool", "actor", "action", "subject", "reason")
-        return {
-            "events": [
-                {"at": timestamp(row.at), **{name: getattr(row, name) for name in names}}
-                for row in rows
-            ]
-        }
+        return {"events": list(map(event_view, rows))}
+
+
+def event_view(row: Event) -> dict[str, Any]:
+    names = ("id", "pool", "actor", "action", "subject", "reason")
+    return {"at": timestamp(row.at), **{name: getattr(row, name) for name in names}}
 
 
 def automation(call: Call) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Callable, Mapping
 
-from nova_gpu.broker.api import desktops, operations, pools, schemas
+from nova_gpu.broker.api import desktops, harvest, operations, pools, schemas
 from nova_gpu.broker.api.call import Call
 
 Schema = Mapping[str, Any]
@@ -34,6 +34,7 @@ def _many(name: str) -> Schema:
 
 
 _POOL, _DESKTOP = "/v1/pools/{pool}", "/v1/desktops/{desktop}"
+_JOBS = "/v1/harvest/jobs"
 
 ROUTES = (
     Route("GET", "/v1/pools", pools.index, "pool:list", 200, _many("pool")),
@@ -79,6 +80,35 @@ ROUTES = (
         201,
         _one("connection"),
         schemas.NEW_CONNECTION,
+    ),
+    Route(
+        "GET",
+        "/v1/harvest",
+        harvest.status,
+        "service:read",
+        200,
+        _one("harvest"),
+        query={"limit": "Of the actions; up to 1000."},
+    ),
+    Route(
+        "GET",
+        _JOBS,
+        harvest.jobs,
+        "harvest:read",
+        200,
+        _many("job"),
+        query={"all": "`true` for every project's."},
+    ),
+    Route("POST", _JOBS, harvest.submit, "harvest:submit", 201, _many("job"), schemas.NEW_JOBS),
+    Route("DELETE", f"{_JOBS}/{{job}}", harvest.cancel, "harvest:submit", 204),
+    Route(
+        "GET",
+        "/v1/usage",
+        harvest.usage,
+        "harvest:read",
+        200,
+        _many("usage"),
+        query={"since": "The first day, in UTC.", "until": "The last day."},
     ),
     Route("GET", "/v1/cards", operations.cards, "service:read", 200, _many("card")),
     Route(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
+from nova_gpu.model.harvest import TERMS, Phase
+
 Schema = Mapping[str, Any]
 
 
@@ -46,6 +48,7 @@ def _or_null(schema: Schema) -> Schema:
 
 NAME = _text("A name or an ID.")
 _TEXT, _NUMBER, _FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
+_HOURS = {"type": "number"}
 _TIME = {"type": "string", "format": "date-time"}
 
 POOL_FIELDS: Mapping[str, Schema] = {
@@ -98,6 +101,25 @@ VENDORDATA = {
     "required": ["instance-id"],
 }
 
+_ONE_LINE = {"not": {"pattern": r"[\x00-\x1f\x7f]"}}
+_JOB_OPTIONS = {
+    "count": _count("How many. Their names then end in -1, -2 and so on.", least=1, most=1000),
+    "boot_volume_gb": POOL_FIELDS["boot_volume_gb"],
+    "networks": array(_text("A UUID."), maxItems=10, description="Default: Nova's choice."),
+    "security_groups": array(NAME, maxItems=10),
+    "key_name": _text("One of your key pairs."),
+    "user_data": _text("In base64.", 65535, 0),
+}
+NEW_JOBS = record(
+    {
+        "name": {**_text("The servers' name.", 240), **_ONE_LINE},
+        "flavor": _text("One with gpu:priority=harvest."),
+        "image": NAME,
+        **_JOB_OPTIONS,
+    },
+    optional=tuple(_JOB_OPTIONS),
+)
+
 _WAITING_FOR = _choice(
     "Why no more desktops are starting.",
     "no-gpu",
@@ -144,7 +166,9 @@ COMPONENTS = {
             "slots": _NUMBER,
             "used": _or_null(_NUMBER),
             "occupants": array(
-                record({"server": _TEXT, "role": _TEXT, "user_name": _or_null(_TEXT)})
+                record(
+                    {"server": _TEXT, "role": _TEXT, "user_name": _or_null(_TEXT), "harvest": _FLAG}
+                )
             ),
         }
     ),
@@ -154,6 +178,34 @@ COMPONENTS = {
             "at": _TIME,
             **dict.fromkeys(("action", "subject", "reason"), _TEXT),
             **dict.fromkeys(("pool", "actor"), _or_null(_TEXT)),
+        }
+    ),
+    "job": record(
+        {
+            **dict.fromkeys(("id", "name", "flavor", "project_id", "reason"), _TEXT),
+            "server_id": _or_null(_TEXT),
+            "state": _choice("Nothing resumes a shelved one.", *(each.value for each in Phase)),
+            "since": {**_TIME, "description": "When it began to run, or to wait."},
+            "park_at": _or_null(_TIME),
+        }
+    ),
+    "harvest": record(
+        {
+            "mode": _choice("Only `on` acts.", "on", "dry-run", "paused"),
+            "as_of": _or_null(_TIME),
+            "rule": array(record({"kind": _TEXT, **dict.fromkeys((*TERMS, "slots"), _NUMBER)})),
+            "servers": record(dict.fromkeys((each.value for each in Phase), _NUMBER)),
+            "park_seconds": _or_null(_NUMBER),
+            "recovered_gpu_hours": _HOURS,
+            "actions": array(reference("event")),
+        }
+    ),
+    "usage": record(
+        {
+            "project": _or_null(_TEXT),
+            "project_id": _TEXT,
+            "priority": _choice("What held the GPUs.", "ordinary", "desktop", "spare", "harvest"),
+            **dict.fromkeys(("gpu_hours", "slot_hours"), _HOURS),
         }
     ),
     "error": record({"error": record({"code": _TEXT, "message": _TEXT})}),

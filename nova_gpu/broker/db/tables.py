@@ -7,6 +7,7 @@ import uuid
 from typing import Any
 
 from sqlalchemy import JSON, Double, ForeignKey, MetaData, String, Text
+from sqlalchemy.dialects.mysql import MEDIUMTEXT
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from nova_gpu.model.pool import PoolSpec
@@ -152,3 +153,76 @@ class Event(Base):
     action: Mapped[str]
     subject: Mapped[str] = mapped_column(String(255))
     reason: Mapped[str] = mapped_column(Text)
+
+
+class Batch(Base):
+    """What the servers of one submission are booted from, until none of them is left to boot."""
+
+    __tablename__ = "harvest_batches"
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    trust_id: Mapped[str]
+    flavor_id: Mapped[str] = mapped_column(String(255))
+    volume_backed: Mapped[bool]
+    sealed_order: Mapped[str] = mapped_column(Text().with_variant(MEDIUMTEXT, "mysql", "mariadb"))
+    expires_at: Mapped[float]
+
+
+class Harvested(Base):
+    """A harvest server, or one that is queued. It has run, or waited, `since` then.
+
+    `asked_at` is when Nova was last asked to bring about its phase. `park_at` is the time that
+    its guest has been told. `spared_at` is when, in this run, it first counted as nearly done.
+    """
+
+    __tablename__ = "harvest_servers"
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    nova_id: Mapped[str | None] = mapped_column(unique=True)
+    batch_id: Mapped[str | None]
+    name: Mapped[str] = mapped_column(String(255))
+    flavor: Mapped[str] = mapped_column(String(255))
+    user_id: Mapped[str]
+    project_id: Mapped[str]
+    phase: Mapped[str]
+    reason: Mapped[str] = mapped_column(Text, default="")
+    since: Mapped[float]
+    changed_at: Mapped[float]
+    asked_at: Mapped[float | None]
+    park_at: Mapped[float | None]
+    spared_at: Mapped[float | None]
+    was_stopped: Mapped[bool] = mapped_column(default=False)
+    failures: Mapped[int] = mapped_column(default=0)
+    retry_at: Mapped[float] = mapped_column(default=0)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name[:200]} ({self.nova_id or self.id})"
+
+    @property
+    def tag(self) -> str:
+        """Finds the server that this attempt to boot it made."""
+        return f"{self.id}.{self.failures}"
+
+
+class Figure(Base):
+    """A count or a measurement that every broker must know."""
+
+    __tablename__ = "figures"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    subject: Mapped[str] = mapped_column(String(255), primary_key=True)
+    detail: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[float]
+
+
+class Usage(Base):
+    """`day` is in UTC, as 2027-01-31. A vGPU is a slot, and its part of a GPU."""
+
+    __tablename__ = "usage_days"
+
+    day: Mapped[str] = mapped_column(primary_key=True)
+    project_id: Mapped[str] = mapped_column(primary_key=True)
+    priority: Mapped[str] = mapped_column(primary_key=True)
+    gpu_seconds: Mapped[float]
+    slot_seconds: Mapped[float]

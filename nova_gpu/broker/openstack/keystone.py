@@ -1,9 +1,10 @@
-"""Users' tokens, and projects."""
+"""Users' tokens and trusts, and projects."""
 
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+import random
+from typing import Any, Sequence
 from urllib.parse import quote
 
 from keystoneauth1 import exceptions
@@ -11,7 +12,8 @@ from keystoneauth1 import exceptions
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.openstack.sessions import Sessions
 from nova_gpu.compute.cloud import explained
-from nova_gpu.errors import Refusal, UsageError
+from nova_gpu.errors import CloudError, Refusal, UsageError
+from nova_gpu.model.times import timestamp
 
 _REFUSED = (
     exceptions.Unauthorized,
@@ -76,6 +78,44 @@ class Keystone:
             trouble = "several projects; give the ID" if found else "no project"
             raise UsageError(f"{name_or_id!r} names {trouble}")
         return str(found[0]["id"])
+
+    def project_names(self) -> dict[str, str]:
+        with explained():
+            return {p["id"]: p["name"] for p in self._admin.get("/projects").json()["projects"]}
+
+    def trust(self, caller: Caller, roles: Sequence[str], expires_at: float) -> str:
+        """Have the caller let the broker act as them in their project, until then at least."""
+        trust = {
+            "trustor_user_id": caller.user_id,
+            "trustee_user_id": self._sessions.user_id,
+            "project_id": caller.project_id,
+            "impersonation": True,
+            "roles": [{"name": role} for role in roles],
+        }
+        headers = {"X-Auth-Token": caller.token}
+
+        def create() -> str:
+            # Keystone refuses a trust that ends in the same second as another, even a deleted one.
+            ends = timestamp(expires_at + random.randrange(86400))
+            body = {"trust": {**trust, "expires_at": ends}}
+            answer = self._as_user("POST", "/OS-TRUST/trusts", headers=headers, json=body)
+            return str(answer.json()["trust"]["id"])
+
+        try:
+            with contextlib.suppress(CloudError):
+                return create()
+            return create()
+        except Refusal:
+            raise Refusal(
+                403,
+                "no-trust",
+                f"Keystone would not let you delegate the role {', '.join(roles)}; you need it in "
+                "your project, and a restricted application credential cannot delegate",
+            ) from None
+
+    def end_trust(self, trust_id: str) -> None:
+        with explained(), contextlib.suppress(exceptions.NotFound):
+            self._admin.delete(f"/OS-TRUST/trusts/{trust_id}")
 
     def _issue(self, auth: dict[str, Any]) -> Caller:
         answer = self._as_user("POST", "/auth/tokens?nocatalog", json={"auth": auth})

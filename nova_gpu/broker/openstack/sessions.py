@@ -31,10 +31,10 @@ class Sessions:
         with explained():
             return str(self.http.get_user_id())
 
-    def service(self, kind: str) -> adapter.Adapter:
+    def service(self, kind: str, cloud: Cloud | None = None) -> adapter.Adapter:
         own = self._conf.gpu_cloud
         return adapter.Adapter(
-            self.http,
+            (cloud or self.admin).nova.client.session,
             service_type=kind,
             interface=own.valid_interfaces,
             region_name=own.region_name,
@@ -54,6 +54,10 @@ class Sessions:
                     keystone.put(f"/projects/{project_id}/users/{self.user_id}/roles/{role['id']}")
             self._projects[project_id] = cloud
         return self._projects[project_id]
+
+    def trusted(self, trust_id: str) -> Cloud:
+        """As the user who granted this trust, in their project."""
+        return self._cloud(trust_id=trust_id, project_id=None, **_NO_PROJECT_NAME)
 
     def anonymous(self) -> session.Session:
         """One for each use, since users must not share cookies."""

@@ -19,6 +19,7 @@ from nova_gpu.display import guest
 from nova_gpu.display.metadata import Display, Protocol
 from nova_gpu.errors import ConfigError, Refusal, UsageError
 from nova_gpu.model.pool import PoolSpec
+from nova_gpu.model.request import is_harvest
 from nova_gpu.policy import timetable
 
 _FIXED = ("name", "project", "kind")
@@ -89,7 +90,10 @@ def _resolved(broker: Broker, settings: Mapping[str, Any]) -> dict[str, Any]:
             map(broker.keystone.project_id, found["entitled_projects"])
         )
     if "flavor" in found:
-        found["flavor"] = broker.nova.flavor(found["flavor"]).id
+        flavor = broker.nova.flavor(found["flavor"])
+        if is_harvest(flavor.extra_specs):
+            raise UsageError(f"{found['flavor']} is a harvest flavor, which is not for desktops")
+        found["flavor"] = flavor.id
     if "image" in found:
         found["image"] = broker.nova.image(found["image"])[0]
     return found

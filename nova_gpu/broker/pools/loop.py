@@ -13,6 +13,7 @@ from typing import Callable, Collection, Mapping
 from sqlalchemy import delete, select
 
 from nova_gpu.broker import own_servers, webhook
+from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Event, Lease, Pool, Server, SignOut, Stage, Ticket
 from nova_gpu.broker.openstack.nova import Sighting
 from nova_gpu.broker.pools import expiry, observe, sizing
@@ -36,10 +37,17 @@ Room = Callable[[PoolSpec], "int | None"]
 class Loop:
     """Only the broker that leads acts, but nothing is lost if two do for a while.
 
-    `new_room` gives, for one pass, how many more desktops of a pool the cloud can start.
+    `new_room` gives, for one pass, how many more desktops of a pool the cloud can start. `harvest`
+    is started at each pass unless it is still under way, and is told whether all is paused.
     """
 
-    def __init__(self, broker: Broker, new_room: Callable[[], Room]) -> None:
+    def __init__(
+        self,
+        broker: Broker,
+        new_room: Callable[[], Room],
+        harvest: Callable[[bool], None] | None = None,
+    ) -> None:
+        self._harvest = harvest
         self._broker = broker
         self._new_room = new_room
         self._name = uuid.uuid4().hex
@@ -90,6 +98,8 @@ class Loop:
                 self._start(
                     row.id, functools.partial(own_servers.follow, broker, row, paused), True
                 )
+        if self._harvest is not None:
+            self._start("harvest", functools.partial(self._harvest, paused))
         self._tidy()
 
     def wait(self) -> None:
@@ -136,6 +146,7 @@ class Loop:
                 for lease in roster.leases:
                     lease.pool_id = None
                 roster.record("remove-pool", pool.name, "it is closed and empty")
+                figures.forget_pool(roster.session, pool.name)
                 roster.session.flush()
                 roster.session.delete(roster.pool)
                 return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import json
 from typing import Iterator
@@ -10,11 +11,13 @@ from typing import Iterator
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage
 from nova_gpu.errors import Refusal
 from nova_gpu.model.pool import PoolSpec
 from nova_gpu.policy import pools as policy
+from nova_gpu.policy.lookahead import Readiness
 from nova_gpu.policy.pools import Census
 
 _BUILT_FROM = (
@@ -45,6 +48,11 @@ class Roster:
         servers = select(Server).where(Server.pool_id == pool.id).order_by(Server.created_at)
         self.servers = list(session.scalars(servers))
         self.leases = list(session.scalars(select(Lease).where(Lease.pool_id == pool.id)))
+
+    @functools.cached_property
+    def readiness(self) -> Readiness:
+        found = figures.details(self.session, figures.READINESS, self.spec.name)
+        return Readiness(int(found.get("spares", 0)), found.get("lead_s", 0))
 
     def record(self, action: str, subject: str, reason: str, actor: str | None = None) -> None:
         self._db.record(self.session, self.pool.name, action, subject, reason, actor)
@@ -107,6 +115,8 @@ class Roster:
             self.record("assign", self.label(server), f"{lease.user_name} was next")
 
     def start_loan(self, lease: Lease) -> None:
+        if lease.queued_at is not None:
+            figures.count_login(self.session, self.spec.name, max(self.now - lease.queued_at, 0))
         lease.queued_at, lease.last_seen_at = None, self.now
         if lease.ends_at is None and self.spec.loan_minutes:
             lease.ends_at, lease.extensions = self.now + self.spec.loan_minutes * 60, 0

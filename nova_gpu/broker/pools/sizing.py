@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import zoneinfo
 
 from nova_gpu.broker.db.tables import Server, Stage, new_id
@@ -9,20 +11,25 @@ from nova_gpu.broker.pools.roster import Roster, recipe
 from nova_gpu.broker.service import PASSWORD, Broker
 from nova_gpu.display import guest
 from nova_gpu.display.metadata import Protocol
+from nova_gpu.model.pool import PoolSpec
+from nova_gpu.policy import lookahead, timetable
 from nova_gpu.policy import pools as policy
-from nova_gpu.policy import timetable
 
 _SOUND = (Stage.BOOTING, Stage.STARTING, Stage.READY)
 # The least finished go first.
 _EXPENDABLE = {Stage.BOOTING.value: 0, Stage.STARTING.value: 1, Stage.READY.value: 2}
 
 
+def timetable_of(spec: PoolSpec) -> lookahead.Timetable:
+    zone = zoneinfo.ZoneInfo(spec.time_zone)
+    return functools.partial(timetable.demand, spec.timetable, zone, spec.spares)
+
+
 def spares_wanted(roster: Roster) -> int:
     if roster.pool.closing:
         return 0
     spec = roster.spec
-    zone, ahead_s = zoneinfo.ZoneInfo(spec.time_zone), spec.lead_minutes * 60
-    demand = timetable.demand(spec.timetable, zone, spec.spares, roster.now, ahead_s)
+    demand = lookahead.demand(spec, timetable_of(spec), roster.readiness, roster.now)
     return policy.spares_wanted(spec, demand, roster.census())
 
 

@@ -7,6 +7,7 @@ import functools
 import logging
 from typing import Callable
 
+from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Pool, Server, Stage
 from nova_gpu.broker.openstack.nova import Sighting
 from nova_gpu.broker.pools import catalog
@@ -156,6 +157,8 @@ class Steps:
                 current.move_to(Stage.READY, roster.now)
                 if lease is None:
                     roster.pool.failures, roster.pool.retry_at = 0, 0
+                    took_s = roster.now - current.created_at
+                    figures.measure(roster.session, figures.BOOT_S, roster.spec.name, took_s)
                 else:
                     roster.start_loan(lease)
                 roster.serve_queue()

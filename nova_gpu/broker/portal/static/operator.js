@@ -11,14 +11,14 @@ export function operator(signal) {
   const refresh = poll(update, () => (document.hidden ? 120000 : 10000), signal);
 
   async function update() {
-    const paths = ["cards", "pools", "events?limit=25", "automation"];
+    const paths = ["cards", "pools", "events?limit=25", "automation", "harvest"];
     const answers = await Promise.all(paths.map((path) => get(`/v1/${path}`)));
-    const { cards, pools, events, paused } = Object.assign({}, ...answers);
+    const { cards, pools, events, paused, harvest } = Object.assign({}, ...answers);
     const toggle = () => call("PUT", "/v1/automation", { paused: !paused }).then(refresh);
     redraw(
       page,
       paused && h("p.notice", {}, "Automatic actions are paused: nothing boots, expires or is replaced."),
-      figures(cards, pools),
+      figures(cards, pools, harvest),
       h("h2", {}, "Hosts"),
       h(".tiles", {}, [...Map.groupBy(cards, (card) => card.host)].map(hostTile)),
       h("h2", {}, "Pools"),
@@ -26,6 +26,7 @@ export function operator(signal) {
         ["Pool", "In use", "Ready", "Starting", "Queued", "Maximum", "Waiting because"],
         pools.map((p) => [p.name, p.in_use, p.ready, p.starting, p.queued, p.maximum, WAITING_FOR[p.waiting_for]]),
       ),
+      harvesting(harvest),
       h(
         ".row",
         {},
@@ -42,7 +43,7 @@ export function operator(signal) {
   return page;
 }
 
-function figures(cards, pools) {
+function figures(cards, pools, harvest) {
   const sum = (items, count) => items.reduce((total, item) => total + count(item), 0);
   const figure = (value, text) => h(".tile", {}, h("strong", {}, value), h("span.quiet", {}, text));
   return h(
@@ -53,7 +54,20 @@ function figures(cards, pools) {
     figure(sum(pools, (pool) => pool.in_use), "desktops in use"),
     figure(sum(pools, (pool) => pool.ready), "warm spares"),
     figure(sum(pools, (pool) => pool.queued), "users waiting"),
+    figure(harvest.recovered_gpu_hours.toFixed(1), "GPU-hours recovered"),
   );
+}
+
+function harvesting({ mode, rule, servers }) {
+  const counts = Object.entries(servers).filter(([, count]) => count);
+  const summary = counts.map(([state, count]) => `${count} ${state}`).join(", ") || "no harvest servers";
+  return [
+    h(".row", {}, h("h2", {}, "Harvesting"), mode !== "on" && badge(mode, "warn"), h("span.quiet", {}, summary)),
+    table(
+      ["Slot", "Ordinary", "Desktops", "Spares", "Harvest", "Reserve", "Free", "All"],
+      rule.map((r) => [r.kind, r.ordinary, r.desktops, r.spares, r.harvest, r.reserve, r.free, r.slots]),
+    ),
+  ];
 }
 
 function hostTile([name, cards]) {
@@ -61,9 +75,10 @@ function hostTile([name, cards]) {
 }
 
 function cardRow(card) {
-  const taken = card.occupants.map(({ server, role, user_name }) =>
-    h(`li.slot.${role}`, { title: `${role}: ${server}` }, user_name ?? (role === "server" ? server : role)),
-  );
+  const taken = card.occupants.map(({ server, role, user_name, harvest }) => {
+    const kind = harvest ? "harvest" : role;
+    return h(`li.slot.${kind}`, { title: `${kind}: ${server}` }, user_name ?? (role === "server" ? server : role));
+  });
   const rest = card.used === null ? "unknown" : card.state === "ok" ? "free" : "held";
   const free = Array.from({ length: card.slots - (card.used ?? 0) }, () => h("li.slot", {}, rest));
   return h(

@@ -1,0 +1,110 @@
+"""/v1/harvest and /v1/usage"""
+
+from __future__ import annotations
+
+from datetime import date
+from typing import Any
+
+from sqlalchemy import func, select
+
+from nova_gpu.broker.api.call import Call
+from nova_gpu.broker.api.operations import event_view
+from nova_gpu.broker.db import figures
+from nova_gpu.broker.db.tables import Event, Harvested, Usage
+from nova_gpu.broker.harvest import book, report, submissions
+from nova_gpu.errors import UsageError
+from nova_gpu.model.harvest import Order
+from nova_gpu.model.times import timestamp
+
+
+def status(call: Call) -> Any:
+    """Show who holds each kind of slot, the latest actions, and the GPU-hours recovered."""
+    dry_run = call.broker.conf.gpu_harvest.dry_run
+    mode = "paused" if call.broker.db.paused() else "dry-run" if dry_run else "on"
+    latest = select(Event).where(Event.action.in_(book.ACTIONS)).order_by(Event.id.desc())
+    with call.broker.db.transaction() as session:
+        park_s = figures.get(session, figures.PARK_S)
+        events = session.scalars(latest.limit(call.number("limit", 20, 1000)))
+        return {
+            "harvest": {
+                "mode": mode,
+                "as_of": timestamp(figures.get(session, figures.PLANNED_AT)),
+                "rule": report.rule(session),
+                "servers": report.phases(session),
+                "park_seconds": None if park_s is None else round(park_s),
+                "recovered_gpu_hours": _hours(report.recovered_gpu_s(session)),
+                "actions": list(map(event_view, events)),
+            }
+        }
+
+
+def jobs(call: Call) -> Any:
+    """List your project's harvest servers, the queued ones too."""
+    query = select(Harvested).order_by(Harvested.since)
+    if call.flag("all"):
+        call.require("harvest:manage")
+    else:
+        query = query.where(Harvested.project_id == call.caller.project_id)
+    with call.broker.db.transaction() as session:
+        return {"jobs": list(map(_view, session.scalars(query)))}
+
+
+def submit(call: Call) -> Any:
+    """Queue servers of a harvest flavor, which are booted in your project as slots come free."""
+    body = dict(call.body)
+    name, count = body.pop("name"), body.pop("count", 1)
+    rows = submissions.submit(call.broker, call.caller, name, count, Order(**body))
+    return {"jobs": list(map(_view, rows))}
+
+
+def cancel(call: Call) -> None:
+    """Take a job that has not started, or that has failed, off the list."""
+    submissions.cancel(call.broker, call.caller, call.path["job"], call.may("harvest:manage"))
+
+
+def usage(call: Call) -> Any:
+    """Give the GPU-hours of your project by priority, or for an operator those of every project."""
+    since, until = _day(call, "since", date.min), _day(call, "until", date.max)
+    if since > until:
+        raise UsageError("since must not be after until")
+    whose = Usage.project_id, Usage.priority
+    query = select(*whose, func.sum(Usage.gpu_seconds), func.sum(Usage.slot_seconds))
+    query = query.where(Usage.day.between(since, until)).group_by(*whose).order_by(*whose)
+    if not call.may("service:read"):
+        query = query.where(Usage.project_id == call.caller.project_id)
+    with call.broker.db.transaction() as session:
+        rows = session.execute(query).all()
+    names = call.broker.keystone.project_names() if rows else {}
+    return {
+        "usages": [
+            {
+                "project": names.get(project_id),
+                "project_id": project_id,
+                "priority": priority,
+                "gpu_hours": _hours(gpu_s),
+                "slot_hours": _hours(slot_s),
+            }
+            for project_id, priority, gpu_s, slot_s in rows
+        ]
+    }
+
+
+def _day(call: Call, name: str, default: date) -> str:
+    try:
+        return date.fromisoformat(call.query.get(name, default.isoformat())).isoformat()
+    except ValueError:
+        raise UsageError(f"{name} must be a date such as 2027-01-31") from None
+
+
+def _hours(seconds: float) -> float:
+    return round(seconds / 3600, 3)
+
+
+def _view(row: Harvested) -> dict[str, Any]:
+    return {
+        **{name: getattr(row, name) for name in ("id", "name", "flavor", "project_id", "reason")},
+        "server_id": row.nova_id,
+        "state": row.phase,
+        "since": timestamp(row.since),
+        "park_at": timestamp(row.park_at),
+    }

@@ -1,0 +1,75 @@
+"""Counts and measurements. Each has one writer: the holder of its pool's lock, or of harvest's."""
+
+from __future__ import annotations
+
+from typing import Mapping
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from nova_gpu.broker.db.tables import Figure
+from nova_gpu.policy import lookahead
+
+# The subject of these is a pool's name.
+BOOT_S = "boot_s"
+LOGINS = "logins"
+READINESS = "readiness"
+# A kind of slot, with the terms of the rule as details.
+RULE = "rule"
+# An action, with the codes of its reasons as details.
+ACTIONS = "actions"
+PARK_S = "park_s"
+RECOVERED_GPU_S = "recovered_gpu_s"
+COUNTED_AT = "counted_at"
+PLANNED_AT = "planned_at"
+
+# The details of LOGINS are these bounds in seconds, and the sum of the waits.
+WAIT_BOUNDS = ("1", "5", "15", "30", "60", "120", "300", "600", "1800", "+Inf")
+WAIT_SUM = "sum"
+
+
+def get(session: Session, name: str, subject: str = "", detail: str = "") -> float | None:
+    row = session.get(Figure, (name, subject, detail))
+    return row.value if row else None
+
+
+def details(session: Session, name: str, subject: str) -> dict[str, float]:
+    rows = session.scalars(select(Figure).where(Figure.name == name, Figure.subject == subject))
+    return {row.detail: row.value for row in rows}
+
+
+def subjects(session: Session, name: str) -> dict[str, dict[str, float]]:
+    found: dict[str, dict[str, float]] = {}
+    for row in session.scalars(select(Figure).where(Figure.name == name).order_by(Figure.subject)):
+        found.setdefault(row.subject, {})[row.detail] = row.value
+    return found
+
+
+def put(session: Session, name: str, value: float, subject: str = "", detail: str = "") -> None:
+    session.merge(Figure(name=name, subject=subject, detail=detail, value=value))
+
+
+def add(session: Session, name: str, amount: float, subject: str = "", detail: str = "") -> None:
+    put(session, name, (get(session, name, subject, detail) or 0) + amount, subject, detail)
+
+
+def replace(session: Session, name: str, values: Mapping[str, Mapping[str, float]]) -> None:
+    if subjects(session, name) != values:
+        session.execute(delete(Figure).where(Figure.name == name))
+        for subject, each in values.items():
+            for detail, value in each.items():
+                put(session, name, value, subject, detail)
+
+
+def measure(session: Session, name: str, subject: str, took_s: float) -> None:
+    put(session, name, lookahead.remeasured(get(session, name, subject), took_s), subject)
+
+
+def count_login(session: Session, pool: str, waited_s: float) -> None:
+    add(session, LOGINS, 1, pool, next(b for b in WAIT_BOUNDS if waited_s <= float(b)))
+    add(session, LOGINS, waited_s, pool, WAIT_SUM)
+
+
+def forget_pool(session: Session, pool: str) -> None:
+    of_pools = Figure.name.in_((BOOT_S, LOGINS, READINESS))
+    session.execute(delete(Figure).where(of_pools, Figure.subject == pool))

@@ -1,0 +1,1 @@
+"""Lending idle desktop slots to batch work, and taking them back."""

@@ -1,0 +1,101 @@
+"""Who holds the slots: the terms of the rule now, and the hours over time."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from typing import Iterator, Mapping, NamedTuple
+
+from sqlalchemy import select
+
+from nova_gpu.broker.db import figures
+from nova_gpu.broker.db.tables import Lease, Server, Usage
+from nova_gpu.broker.harvest.book import Book
+from nova_gpu.broker.harvest.scene import Scene
+from nova_gpu.model.harvest import TERMS, Amounts
+from nova_gpu.model.request import HARVEST, is_harvest
+from nova_gpu.model.times import timestamp
+
+ORDINARY, DESKTOP, SPARE = "ordinary", "desktop", "spare"
+
+_TERM_OF = {DESKTOP: "desktops", SPARE: "spares", HARVEST: "harvest"}
+# What ran while no broker did is not known, and nobody is charged for it.
+_LONGEST_GAP_S = 900
+
+
+class _Holder(NamedTuple):
+    project_id: str
+    priority: str
+    kind: str
+    slots: int
+    gpus: float
+    working: bool
+
+
+def update(book: Book, scene: Scene, holds: Mapping[str, Amounts], every_s: float) -> None:
+    holders = list(_holders(book, scene))
+    figures.replace(book.session, figures.RULE, _rule(scene, holders, holds))
+    figures.put(book.session, figures.PLANNED_AT, book.now)
+    counted_at = figures.get(book.session, figures.COUNTED_AT)
+    if counted_at is None or book.now - counted_at >= every_s:
+        figures.put(book.session, figures.COUNTED_AT, book.now)
+        if counted_at is not None:
+            _charge(book, holders, min(book.now - counted_at, _LONGEST_GAP_S))
+
+
+def _holders(book: Book, scene: Scene) -> Iterator[_Holder]:
+    pooled = (
+        select(Server.nova_id, Lease.project_id).outerjoin(Lease).where(Server.pool_id.is_not(None))
+    )
+    users = {row.nova_id: row.project_id for row in book.session.execute(pooled)}
+    for server in scene.seen.values():
+        host, demand = scene.host_of(server), scene.demand_of(server)
+        footprint = demand and scene.ground.footprint(demand)
+        if not (host and demand and footprint) or server.status == "DELETED":
+            continue
+        if server.id in users:
+            priority = DESKTOP if users[server.id] else SPARE
+        else:
+            priority = HARVEST if is_harvest(server.extra_specs) else ORDINARY
+        for key in scene.ground.reached(host, demand)[:1]:
+            card, project_id = scene.ground.cards[host][key], users.get(server.id)
+            yield _Holder(
+                project_id or server.project_id,
+                priority,
+                card.kind,
+                footprint.slots,
+                footprint.slots / card.total,
+                server.status == "ACTIVE" and server.task is None,
+            )
+
+
+def _rule(
+    scene: Scene, holders: list[_Holder], holds: Mapping[str, Amounts]
+) -> dict[str, dict[str, float]]:
+    terms: dict[str, Counter[str]] = defaultdict(Counter)
+    for host, cards in scene.ground.cards.items():
+        for key, card in cards.items():
+            free = card.total - card.used if card.in_service else 0
+            held = min(holds.get(host, {}).get(key, 0), free)
+            terms[card.kind].update(ordinary=card.used, reserve=held, free=free - held)
+    for holder in holders:
+        if holder.priority != ORDINARY:
+            # Placement was read after Nova, and has the last word on what is in use.
+            slots = min(holder.slots, terms[holder.kind]["ordinary"])
+            terms[holder.kind].update({"ordinary": -slots, _TERM_OF[holder.priority]: slots})
+    return {kind: {term: counts[term] for term in TERMS} for kind, counts in terms.items()}
+
+
+def _charge(book: Book, holders: list[_Holder], seconds: float) -> None:
+    day = timestamp(book.now)[:10]
+    today = book.session.scalars(select(Usage).where(Usage.day == day))
+    rows = {(row.project_id, row.priority): row for row in today}
+    for project_id, priority, _, slots, gpus, _ in holders:
+        if (project_id, priority) not in rows:
+            row = Usage(day=day, project_id=project_id, priority=priority)
+            row.gpu_seconds = row.slot_seconds = 0
+            book.session.add(row)
+            rows[project_id, priority] = row
+        rows[project_id, priority].gpu_seconds += gpus * seconds
+        rows[project_id, priority].slot_seconds += slots * seconds
+    recovered = sum(each.gpus for each in holders if each.priority == HARVEST and each.working)
+    figures.add(book.session, figures.RECOVERED_GPU_S, recovered * seconds)

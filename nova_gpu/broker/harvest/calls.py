@@ -1,0 +1,123 @@
+"""The one call to Nova that takes a harvest server towards its phase. None of them deletes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+from typing import Callable, Iterator
+
+from nova_gpu.broker.db.tables import Batch, Harvested
+from nova_gpu.broker.harvest.book import Book, opened
+from nova_gpu.broker.harvest.follow import ARRIVAL_S
+from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.service import Broker
+from nova_gpu.errors import ConfigError, Refusal
+from nova_gpu.model.harvest import PARK_AT_KEY, Order, Phase, Reason
+from nova_gpu.model.times import timestamp
+
+ORDER = "order"
+
+
+def next_for(
+    broker: Broker, book: Book, row: Harvested, server: Sighting | None, batch: Batch | None
+) -> Callable[[], None] | None:
+    """It notes the call in the book, so that a crash is taken for a call that may have arrived."""
+    call: Callable[[Broker, Harvested], None] | None = None
+    if server is None:
+        if row.phase == Phase.STARTING and row.nova_id is None and row.asked_at is None and batch:
+            call = functools.partial(_create, batch)
+    elif server.task is not None:
+        pass
+    elif row.phase == Phase.NOTICED and row.park_at is None:
+        call = _give_notice
+    elif row.phase == Phase.RESUMING and row.asked_at is None:
+        call = _resume
+    elif row.phase == Phase.PARKING and server.status == "SHELVED":
+        # Nova may be set to offload late or never, and until then the slot stays taken.
+        call = functools.partial(_ask, "shelve_offload")
+    elif row.phase == Phase.PARKING and row.asked_at is None:
+        call = _shelve
+    elif row.phase == Phase.PARKING and book.now - (row.asked_at or 0) >= ARRIVAL_S:
+        call = functools.partial(_ask, "start") if server.status == "SHUTOFF" else None
+    elif row.phase == Phase.RUNNING and server.status == "ACTIVE":
+        call = _withdraw_notice if PARK_AT_KEY in server.metadata else None
+    if call is None:
+        return None
+    row.asked_at = book.now
+    return functools.partial(call, broker, row)
+
+
+@contextlib.contextmanager
+def _current(broker: Broker, stale: Harvested) -> Iterator[tuple[Book, Harvested | None]]:
+    with opened(broker.db) as book:
+        yield book, book.unchanged(stale)
+
+
+def _refused(broker: Broker, stale: Harvested, phase: Phase, code: str, error: Refusal) -> None:
+    with _current(broker, stale) as (book, row):
+        if row is not None:
+            book.fail(row, phase, Reason(code, f"cannot {code} it: {error}"))
+
+
+def _ask(action: str, broker: Broker, row: Harvested, *arguments: object) -> None:
+    assert row.nova_id is not None
+    broker.nova.act(row.nova_id, action, *arguments)
+
+
+def _create(batch: Batch, broker: Broker, stale: Harvested) -> None:
+    order = broker.vault.open(ORDER, batch.sealed_order)
+    if order is None:
+        raise ConfigError("no key in key_file opens a queued server's order; restore the file")
+    try:
+        made = broker.nova.create_for(
+            batch.trust_id, Order(**json.loads(order)), stale.name, stale.tag
+        )
+    except Refusal as error:
+        # The project's own servers will end and leave quota; nothing else mends itself.
+        phase = Phase.QUEUED if error.code == "over-quota" else Phase.FAILED
+        _refused(broker, stale, phase, "boot", error)
+        return
+    with _current(broker, stale) as (_, row):
+        if row is not None:
+            row.nova_id = made
+
+
+def _give_notice(broker: Broker, stale: Harvested) -> None:
+    park_at = broker.db.clock() + broker.conf.gpu_harvest.notice
+    try:
+        _ask("set_meta", broker, stale, {PARK_AT_KEY: timestamp(park_at)})
+    except Refusal as error:
+        # Filling a server's metadata must not exempt it.
+        if error.code != "over-quota":
+            _refused(broker, stale, Phase.RUNNING, "notify", error)
+            return
+    with _current(broker, stale) as (_, row):
+        if row is not None:
+            row.park_at = broker.db.clock() + broker.conf.gpu_harvest.notice
+
+
+def _withdraw_notice(broker: Broker, row: Harvested) -> None:
+    with contextlib.suppress(Refusal):
+        _ask("delete_meta", broker, row, [PARK_AT_KEY])
+
+
+def _shelve(broker: Broker, stale: Harvested) -> None:
+    try:
+        _ask("shelve", broker, stale)
+    except Refusal as error:
+        _refused(broker, stale, Phase.RUNNING, "shelve", error)
+
+
+def _resume(broker: Broker, stale: Harvested) -> None:
+    try:
+        # Its owner may have unshelved it and shelved it again since we last looked.
+        if broker.nova.we_shelved(str(stale.nova_id)):
+            _ask("unshelve", broker, stale)
+            return
+    except Refusal as error:
+        _refused(broker, stale, Phase.PARKED, "unshelve", error)
+        return
+    with _current(broker, stale) as (book, row):
+        if row is not None:
+            book.act("leave-shelved", row, Phase.SHELVED, Reason("owner", "its owner shelved it"))

@@ -1,0 +1,162 @@
+"""What the cloud and the database show in one pass, in the terms that the policy takes."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any, Mapping
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from nova_gpu.broker.db import figures
+from nova_gpu.broker.db.tables import Batch, Event, Harvested, Pool, Server, Stage
+from nova_gpu.broker.harvest import follow
+from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.pools import sizing
+from nova_gpu.broker.pools.roster import Roster
+from nova_gpu.broker.service import Broker
+from nova_gpu.compute import survey
+from nova_gpu.errors import ExtraSpecError
+from nova_gpu.model.harvest import Footprint, Job, Need, Phase, Terms
+from nova_gpu.policy import lookahead
+from nova_gpu.policy.capacity import Demand
+from nova_gpu.policy.ground import Ground
+from nova_gpu.policy.lookahead import Pace, Readiness
+
+_CAN_SHELVE = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED")
+# After these, a slot that should be coming free is no longer counted on.
+_PARK_PATIENCE_S = 900
+_DELETE_PATIENCE_S = 60
+
+
+class Scene:
+    """The servers must have been read before the survey, and the pools are read after it.
+
+    In that order a server that changes meanwhile can keep a slot idle for a pass, but never has
+    another one parked.
+    """
+
+    def __init__(
+        self,
+        broker: Broker,
+        seen: Mapping[str, Sighting],
+        surveyed: survey.Survey,
+        previous: Scene | None,
+    ) -> None:
+        self.seen = seen
+        self.ground: Ground = Ground(surveyed.nodes, previous.ground if previous else None)
+        self.now = broker.db.clock()
+        conf = broker.conf.gpu_harvest
+        self.terms = Terms(
+            conf.notice, conf.min_run_minutes * 60, conf.turn_minutes * 60, conf.reserve_percent
+        )
+        self._broker = broker
+        self._flavors = {flavor.id: flavor for flavor in surveyed.flavors}
+
+    def demand_of(self, server: Sighting) -> Demand | None:
+        return _demand(server.flavor, not server.image_id) if "vcpus" in server.flavor else None
+
+    def host_of(self, server: Sighting | None) -> str | None:
+        return self.ground.by_name.get(server.node or "") if server else None
+
+    def queued(self, row: Harvested, batch: Batch | None) -> Job | None:
+        footprint = batch and self._footprint(batch.flavor_id, batch.volume_backed)
+        if not footprint:
+            return None
+        phase = Phase(row.phase)
+        return Job(row.id, row.project_id, phase, row.since, footprint, retry_at=row.retry_at)
+
+    def job(self, row: Harvested, server: Sighting, allocations: Mapping[str, Any]) -> Job | None:
+        demand, host, phase = self.demand_of(server), self.host_of(server), Phase(row.phase)
+        footprint = demand and self.ground.footprint(demand)
+        if not demand or not footprint or phase is Phase.SHELVED:
+            return None
+        if phase is Phase.PARKED and server.task is not None:
+            phase = Phase.RESUMING  # By its owner.
+        if phase is Phase.PARKING and self.now - row.changed_at > _PARK_PATIENCE_S:
+            return None
+        finish_s = self._broker.conf.gpu_harvest.finish_minutes * 60
+        # Nobody is parked again and again for a server that Nova cannot place.
+        unplaceable = phase is Phase.PARKED and row.failures > 1
+        return Job(
+            id=row.id,
+            project=row.project_id,
+            phase=phase,
+            since=row.changed_at if unplaceable else row.since,
+            footprint=footprint,
+            host=host,
+            takes=self.ground.takes(host, demand, allocations) if host else {},
+            volume_backed=not server.image_id,
+            stopped=server.status == "SHUTOFF",
+            can_shelve=server.status in _CAN_SHELVE
+            and server.task is None
+            and "hw:tpm_version" not in server.extra_specs,
+            nearly_done=follow.is_nearly_done(row, server, finish_s, self.now),
+            retry_at=row.retry_at,
+        )
+
+    def needs(self, session: Session, kinds: set[str]) -> tuple[list[Need], dict[str, Readiness]]:
+        """A pool gets ready sooner only if its slots are of one of the `kinds` that are lent."""
+        needs, readiness = [], {}
+        for pool in session.scalars(select(Pool).where(~Pool.closing).order_by(Pool.name)).all():
+            roster = Roster(self._broker.db, session, pool)
+            spec, timetable = roster.spec, sizing.timetable_of(roster.spec)
+            footprint = self._footprint(spec.flavor, bool(spec.boot_volume_gb))
+            if footprint is None:
+                continue
+            pace, ready = self._pace(session, spec.name), Readiness()
+            if footprint.kind in kinds:
+                logins = functools.partial(_logins, session, spec.name)
+                ready = lookahead.readiness(timetable, logins, pace, self.terms, self.now)
+                readiness[spec.name] = ready
+            demand = functools.partial(lookahead.demand, spec, timetable, ready, self.now)
+            need = lookahead.need(spec, footprint, roster.census(), demand, pace, self.terms)
+            needs.append(self._corrected(need, roster))
+        return needs, readiness
+
+    def _corrected(self, need: Need, roster: Roster) -> Need:
+        most = max(need.waiting + need.soon - sum(map(self._is_leaving, roster.servers)), 0)
+        if roster.pool.failures:
+            most = min(most, 1)  # One boot shows whether the trouble is over.
+        waiting = min(need.waiting, most)
+        later = need.waiting + need.soon + need.later - most
+        later = 0 if roster.pool.failures else later
+        unplaced = sum(
+            server.stage in (Stage.BOOTING, Stage.WAKING) and not self._is_placed(server)
+            for server in roster.servers
+        )
+        return dataclasses.replace(
+            need, waiting=waiting, soon=most - waiting, later=later + unplaced
+        )
+
+    def _is_placed(self, server: Server) -> bool:
+        return self.host_of(self.seen.get(server.nova_id or "")) is not None
+
+    def _is_leaving(self, server: Server) -> bool:
+        recently = self.now - server.changed_at < _DELETE_PATIENCE_S
+        return server.stage == Stage.DELETING and recently and self._is_placed(server)
+
+    def _footprint(self, flavor_id: str, from_volume: bool) -> Footprint | None:
+        flavor = self._flavors.get(flavor_id)
+        demand = _demand(flavor.to_dict(), from_volume) if flavor else None
+        return self.ground.footprint(demand) if demand else None
+
+    def _pace(self, session: Session, pool: str) -> Pace:
+        return Pace(
+            figures.get(session, figures.PARK_S) or Pace.park_s,
+            figures.get(session, figures.BOOT_S, pool) or Pace.boot_s,
+            self._broker.conf.gpu_broker.parallel_boots,
+        )
+
+
+def _logins(session: Session, pool: str, since: float, until: float) -> list[float]:
+    found = select(Event.at).where(Event.pool == pool, Event.action == "request")
+    return list(session.scalars(found.where(Event.at.between(since, until)).order_by(Event.at)))
+
+
+def _demand(flavor: Mapping[str, Any], from_volume: bool) -> Demand | None:
+    try:
+        return survey.demand_of(flavor, from_volume)
+    except ExtraSpecError:
+        return None

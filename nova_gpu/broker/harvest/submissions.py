@@ -1,0 +1,116 @@
+"""The queue of servers that users have submitted, and the trusts by which they are booted."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import contextlib
+import dataclasses
+import json
+
+from sqlalchemy import func, select
+
+from nova_gpu.broker.db.tables import Batch, Harvested, new_id
+from nova_gpu.broker.harvest.book import Book, opened
+from nova_gpu.broker.harvest.calls import ORDER
+from nova_gpu.broker.identity import Caller
+from nova_gpu.broker.service import Broker
+from nova_gpu.errors import CloudError, Refusal, UsageError
+from nova_gpu.model.harvest import Order, Phase, Reason
+from nova_gpu.model.request import is_harvest
+from nova_gpu.policy.demand import wants_of
+
+# Nova goes on using the user's token while a server builds, and a token dies with its trust.
+_BUILD_S = 86400
+
+
+def submit(broker: Broker, caller: Caller, name: str, count: int, order: Order) -> list[Harvested]:
+    conf = broker.conf.gpu_harvest
+    try:
+        base64.b64decode(order.user_data, validate=True)
+    except (binascii.Error, ValueError):
+        raise UsageError("user_data must be in base64") from None
+    expires_at = broker.db.clock() + conf.queue_days * 86400
+    trust_id = broker.keystone.trust(caller, conf.trust_roles, expires_at + _BUILD_S)
+    try:
+        flavor, image = broker.nova.resolve(trust_id, order)
+        if not (is_harvest(flavor.extra_specs) and wants_of(flavor.extra_specs)):
+            raise UsageError(
+                f"{flavor.name} is not a GPU flavor with gpu:priority=harvest; those that "
+                "`flavor sync` makes end in .harvest"
+            )
+        order = dataclasses.replace(order, flavor=flavor.id, image=image)
+        batch = Batch(
+            id=new_id(),
+            trust_id=trust_id,
+            flavor_id=flavor.id,
+            volume_backed=bool(order.boot_volume_gb),
+            sealed_order=broker.vault.seal(ORDER, json.dumps(dataclasses.asdict(order))),
+            expires_at=expires_at,
+        )
+        names = [name] if count == 1 else [f"{name}-{n}" for n in range(1, count + 1)]
+        with opened(broker.db) as book:
+            _check_length(book, caller, count, conf.max_queued)
+            book.session.add(batch)
+            reason = Reason("user", f"{count} of {flavor.name}")
+            book.record("submit", name, reason, caller.user_name)
+            return [_queue(book, caller, batch, flavor.name, *each) for each in enumerate(names)]
+    except Exception:
+        with contextlib.suppress(CloudError):  # It expires anyway.
+            broker.keystone.end_trust(trust_id)
+        raise
+
+
+def cancel(broker: Broker, caller: Caller, job_id: str, anyones: bool) -> None:
+    with opened(broker.db) as book:
+        row = book.session.get(Harvested, job_id) or book.session.scalar(
+            select(Harvested).where(Harvested.nova_id == job_id)
+        )
+        if row is None or not (anyones or row.project_id == caller.project_id):
+            raise Refusal(404, "no-such-job", "your project has no such job")
+        if row.phase not in (Phase.QUEUED, Phase.FAILED):
+            raise Refusal(409, "started", "it has a server by now; delete that through Nova")
+        book.record("cancel", row.name, Reason("user", f"it was {row.phase}"), caller.user_name)
+        book.session.delete(row)
+
+
+def tidy(broker: Broker) -> dict[str, Batch]:
+    """End the waits that are too long and the trusts that are spent. Return the other batches."""
+    with opened(broker.db) as book:
+        batches = {batch.id: batch for batch in book.session.scalars(select(Batch))}
+        rows = [row for row in book.rows() if row.batch_id in batches]
+        for row in rows:
+            if row.phase == Phase.QUEUED and batches[str(row.batch_id)].expires_at <= book.now:
+                reason = Reason("expired", "no slot came free in time; submit it again")
+                book.fail(row, Phase.FAILED, reason)
+        wanted = {row.batch_id for row in rows if row.phase in (Phase.QUEUED, Phase.STARTING)}
+    for key in batches.keys() - wanted:
+        with contextlib.suppress(CloudError):
+            broker.keystone.end_trust(batches[key].trust_id)
+            with opened(broker.db) as book:
+                book.session.delete(book.session.merge(batches[key]))
+    return {key: batch for key, batch in batches.items() if key in wanted}
+
+
+def _check_length(book: Book, caller: Caller, count: int, most: int) -> None:
+    queued = (Harvested.project_id == caller.project_id) & (Harvested.phase == Phase.QUEUED.value)
+    present = book.session.scalar(select(func.count()).where(queued)) or 0
+    if present + count > most:
+        raise Refusal(409, "queue-full", f"your project has {present} queued, and may have {most}")
+
+
+def _queue(
+    book: Book, caller: Caller, batch: Batch, flavor: str, place: int, name: str
+) -> Harvested:
+    row = Harvested(
+        id=new_id(),
+        batch_id=batch.id,
+        name=name,
+        flavor=flavor,
+        user_id=caller.user_id,
+        project_id=caller.project_id,
+        since=book.now + place / 1e4,  # They start in the order of their numbers.
+    )
+    book.move(row, Phase.QUEUED, "")
+    book.session.add(row)
+    return row

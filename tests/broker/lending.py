@@ -1,0 +1,199 @@
+"""The broker's world with hosts, cards and everyone's servers, in memory."""
+
+import contextlib
+import dataclasses
+import uuid
+from types import SimpleNamespace
+
+from nova_gpu.broker.db.tables import Harvested
+from nova_gpu.broker.harvest import submissions
+from nova_gpu.broker.harvest.harvester import Harvester
+from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.pools.loop import Loop
+from nova_gpu.compute import survey
+from nova_gpu.errors import NovaGpuError, Refusal, UsageError
+from nova_gpu.model.card import Mode
+from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
+from nova_gpu.model.harvest import Order
+from nova_gpu.placement.holds import LIFE_S, Hold
+from nova_gpu.policy.capacity import Node
+from tests.broker import fakes
+from tests.broker.conftest import World
+
+ADDRESS = "0000:17:00.0"
+OFFER = Offer("VGPU", 0, 4096, "T4-4Q")
+GPU = {"resources:VGPU": "1"}
+FLAVORS = {
+    name: {"original_name": name, "vcpus": 4, "ram": 8192, "disk": 0, "extra_specs": specs}
+    for name, specs in (("vgpu", GPU), ("batch", {**GPU, "gpu:priority": "harvest"}))
+}
+
+
+class Nova(fakes.Nova):
+    """It is Placement too, for one host with one card, and its filter honours the hold."""
+
+    def __init__(self, keystone):
+        super().__init__()
+        self.slots = 2
+        self.held = None
+        self.shelvers = {}
+        self.refused = {}
+        self.broken = set()
+        self.offloads = True
+        self.deleted = []
+        self._keystone = keystone
+
+    def holding(self):
+        return sum(server.node is not None for server in self.servers.values())
+
+    def add(self, flavor="batch", project="physics", row_id=None, user="owner", **facts):
+        server = Sighting(
+            id=str(uuid.uuid4()),
+            status="BUILD",
+            task="scheduling",
+            row_id=row_id,
+            user_id=user,
+            project_id=project,
+            image_id="debian",
+            extra_specs=FLAVORS[flavor]["extra_specs"],
+            flavor=FLAVORS[flavor],
+        )
+        self.servers[server.id] = dataclasses.replace(server, **facts)
+        return server.id
+
+    def settle(self):
+        for server in list(self.servers.values()):
+            lent = self.held and "gpu:priority" in server.extra_specs
+            full = self.holding() + (self.held.amounts["VGPU"] if lent else 0) >= self.slots
+            failed, done = server.task in self.broken, {"task": None}
+            if server.task == "delete":
+                self.deleted.append(self.servers.pop(server.id))
+                continue
+            if server.task == "scheduling" and (full or failed):
+                done.update(status="ERROR", fault="No valid host was found.")
+            elif server.task == "shelve" and failed:
+                done.update(status="SHUTOFF")
+            elif server.task == "shelve" and not self.offloads:
+                done.update(status="SHELVED")
+            elif server.task in ("shelve", "shelve_offload"):
+                done.update(status="SHELVED_OFFLOADED", node=None)
+            elif server.task and not (server.task == "unshelve" and (full or failed)):
+                done.update(status="ACTIVE", node="host")
+            self.change(server.id, **done)
+
+    def ours(self, installation):
+        return [each for each in super().ours(installation) if each.user_id == "broker"]
+
+    def changed(self, since):
+        self._call("list")
+        gone = [dataclasses.replace(each, status="DELETED") for each in self.deleted]
+        return [*list(self.servers.values()), *(gone if since else ())]
+
+    def we_shelved(self, server_id):
+        self._call("actions")
+        return self.shelvers.get(server_id) == "broker"
+
+    def create(self, spec, installation, row_id, *rest):
+        self._call("create")
+        return self.add(spec.flavor, spec.project, row_id, "broker")
+
+    def create_for(self, trust_id, order, name, row_id):
+        self._call("create")
+        if "create" in self.refused:
+            raise Refusal(409, self.refused["create"], "Nova said: no")
+        user = self._keystone.trusts[trust_id]
+        return self.add(order.flavor, user.project_id, row_id, user.user_id, name=name)
+
+    def resolve(self, trust_id, order):
+        return self.flavor(order.flavor), self.image(order.image)[0]
+
+    def flavor(self, name):
+        if name not in FLAVORS:
+            raise UsageError(f"there is no flavor {name!r}")
+        facts = FLAVORS[name]
+        return SimpleNamespace(id=name, name=name, to_dict=lambda: facts, **facts)
+
+    def act(self, server_id, action, *arguments, user="broker"):
+        self._call(action, server_id)
+        server = self.servers.get(server_id)
+        shelved = server and server.status.startswith("SHELVED")
+        for_shelved = action in ("unshelve", "shelve_offload")
+        if action != "delete" and (server is None or server.task or shelved != for_shelved):
+            raise Refusal(409, "refused", f"Nova said: cannot {action} it now")
+        if action in self.refused:
+            raise Refusal(409, self.refused[action], "Nova said: no")
+        if action == "shelve":
+            self.shelvers[server_id] = user
+        if action.endswith("_meta"):
+            kept = {k: v for k, v in server.metadata.items() if k not in arguments[0]}
+            self.change(server_id, metadata={**kept, **(arguments[0] if "set" in action else {})})
+        elif server:
+            self.change(server_id, task=action)
+
+    def survey(self):
+        self._call("survey")
+        offer = dataclasses.replace(OFFER, slots=self.slots)
+        host = GpuHost(
+            "host",
+            "host",
+            cards={ADDRESS: CardFacts(ADDRESS, "T4", mode=Mode.MDEV, offers=(offer,))},
+            providers={"card": Provider("card", ADDRESS, "VGPU", self.slots, self.holding())},
+            stock={"VCPU": Stock(400, 4 * self.holding()), "MEMORY_MB": Stock(2**20)},
+        )
+        holds = {"host": self.held} if self.held else {}
+        return survey.Survey([Node(host)], {}, list(map(self.flavor, FLAVORS)), [], [], holds)
+
+    def allocations(self, server_id):
+        self._call("allocations")
+        taken = {"host": {"resources": {"VCPU": 4}}, "card": {"resources": {"VGPU": 1}}}
+        return taken if self.servers[server_id].node else {}
+
+    def hold(self, host, amounts, now):
+        self._call("hold")
+        self.held = Hold(amounts, now + LIFE_S) if amounts else None
+
+
+class Lending(World):
+    def __init__(self, broker):
+        super().__init__(dataclasses.replace(broker, nova=Nova(broker.keystone)))
+
+    def new_loop(self):
+        self.harvester = Harvester(self.broker, self.nova)
+        return Loop(self.broker, lambda: self.room)
+
+    def run(self, rounds=6, after_minutes=0):
+        """The pools and harvesting take turns, so that a test is the same each time."""
+        super().run(0, after_minutes)
+        for _ in range(rounds):
+            with contextlib.suppress(NovaGpuError):
+                self.loop.once()
+            self.loop.wait()
+            with contextlib.suppress(NovaGpuError):
+                self.harvester.when_due(self.db.paused())
+            self.nova.settle()
+            self.db.clock.now += 10
+
+    def set(self, **options):
+        for name, value in options.items():
+            self.broker.conf.set_override(name, value, "gpu_harvest")
+
+    def fill(self, count=None, **facts):
+        """With servers that have had their least run."""
+        ids = [self.nova.add(**facts) for _ in range(count or self.nova.slots)]
+        self.nova.settle()
+        self.run(1, after_minutes=1)
+        self.run(1, after_minutes=11)
+        return ids
+
+    def submit(self, count=1, caller=None):
+        caller = caller or fakes.student(1)
+        return submissions.submit(self.broker, caller, "job", count, Order("batch", "debian"))
+
+    def phases(self):
+        return sorted(row.phase for row in self.rows(Harvested))
+
+    def status(self, server_id):
+        return self.nova.servers[server_id].status
+
+    def calls(self, action):
+        return [call[1] for call in self.nova.calls if call[0] == action]

@@ -1,0 +1,308 @@
+import dataclasses
+
+import pytest
+from prometheus_client import generate_latest
+
+from nova_gpu.broker import metrics
+from nova_gpu.broker.db.tables import Batch, Harvested
+from nova_gpu.cli.usage import as_text
+from nova_gpu.model.harvest import DONE_AT_KEY, PARK_AT_KEY
+from nova_gpu.model.times import seconds_of, timestamp
+from tests.broker.fakes import ADMIN, POOL, student
+from tests.broker.lending import Lending
+from tests.broker.test_api import OUTSIDER, client_of
+
+JOB = {"name": "job", "flavor": "batch", "image": "debian"}
+
+
+@pytest.fixture
+def world(new_world, tmp_path):
+    return new_world(tmp_path, Lending)
+
+
+def park_one(world):
+    servers = world.fill()
+    world.open_pool(rounds=0, spares=0)
+    world.request(1)
+    world.run(12)
+    assert world.stage(1) == "ready"
+    (victim,) = [each for each in servers if world.status(each) == "SHELVED_OFFLOADED"]
+    return victim
+
+
+def test_a_desktop_takes_a_slot_back_after_notice_and_returns_it(world):
+    world.fill()
+    world.open_pool(rounds=0, spares=0)
+    world.request(1)
+    world.run(1)
+    (victim,) = world.calls("set_meta")
+    park_at = seconds_of(world.nova.servers[victim].metadata[PARK_AT_KEY])
+    assert world.nova.held.amounts == {"VGPU": 1, "VCPU": 4, "MEMORY_MB": 8192}
+    while not world.calls("shelve"):
+        asked_at = world.db.clock()
+        world.run(1)
+    assert asked_at == park_at
+    world.run()
+    assert (world.stage(1), world.phases(), world.nova.held) == (
+        "ready",
+        ["parked", "running"],
+        None,
+    )
+    world.release(1)
+    world.run()
+    assert (world.status(victim), world.nova.servers[victim].metadata) == ("ACTIVE", {})
+    assert world.calls("shelve") == world.calls("unshelve") == [victim]
+    assert world.reasons("park") == ["a user is waiting for a desktop of lab"]
+
+
+def test_metadata_does_not_make_a_server_harvestable(world):
+    world.fill(flavor="vgpu", metadata={"gpu:priority": "harvest"})
+    world.open_pool(rounds=0)
+    world.request(1)
+    world.run(12)
+    assert (world.stage(1), world.calls("shelve"), world.phases()) == ("queued", [], [])
+
+
+def test_a_notice_is_withdrawn_when_the_user_gives_up(world):
+    world.fill()
+    world.open_pool(rounds=0, spares=0)
+    world.request(1)
+    world.run(2)
+    world.release(1)
+    world.run(10)
+    assert world.calls("delete_meta") == world.calls("set_meta") != world.calls("shelve") == []
+
+
+def test_nearly_done_spares_a_server_once_and_up_to_the_cap(world):
+    world.nova.slots = 1
+    (server,) = world.fill()
+    world.open_pool(rounds=0, spares=1)
+    for _ in range(7):
+        world.nova.change(server, metadata={DONE_AT_KEY: timestamp(world.db.clock() + 300)})
+        world.run(1)
+        assert world.phases() == ["running"]
+        world.run(0, after_minutes=2)
+    world.run(9)
+    assert world.phases() == ["parked"]
+
+
+def test_slots_are_free_before_a_class(world):
+    world.nova.slots = 4
+    world.fill()
+    world.open_pool(rounds=0, spares=0, lead_minutes=0, timetable=["mon 12:30-13:30 seats=3"])
+    world.run(1)
+    assert world.phases() == ["running"] * 4
+    while timestamp(world.db.clock())[11:16] < "12:30":
+        world.run(1)
+    for number in range(3):
+        world.request(number)
+    assert [world.stage(number) for number in range(3)] == ["ready"] * 3
+    assert world.phases() == ["parked"] * 3 + ["running"]
+
+
+def test_logins_raise_the_spares_only_where_slots_are_lent(world):
+    world.nova.slots = 30
+    world.open_pool(maximum=20)
+    for number in range(6):
+        world.request(number)
+    world.run(8)
+    assert len(world.spares()) == 1
+    world.nova.add()
+    world.run(10)
+    assert len(world.spares()) > 3
+
+
+def test_a_pool_that_cannot_boot_does_not_empty_the_cloud(world):
+    world.nova.slots = 4
+    world.fill(3)
+    world.nova.broken = {"scheduling"}
+    world.open_pool(spares=1)
+    world.change_pool(spares=4)
+    world.run(30)
+    assert world.calls("shelve") == []
+
+
+def test_what_its_owner_shelved_stays_shelved(world):
+    first, _ = world.fill()
+    world.nova.act(first, "shelve", user="owner")
+    world.run(10)
+    assert (world.phases(), world.calls("unshelve")) == (["running", "shelved"], [])
+
+
+def test_even_if_the_owner_did_it_unseen_after_we_had_parked_it(world):
+    victim = park_one(world)
+    world.nova.shelvers[victim] = "owner"
+    world.release(1)
+    world.run(10)
+    assert (world.phases(), world.calls("unshelve")) == (["running", "shelved"], [])
+
+
+def test_a_silent_failure_to_unshelve_is_retried(world):
+    victim = park_one(world)
+    world.nova.broken = {"unshelve"}
+    world.release(1)
+    world.run(8)
+    assert world.reasons("harvest-failed") == ["Nova did not unshelve it; will retry"]
+    world.nova.broken = set()
+    world.run(10)
+    assert (world.status(victim), world.calls("unshelve")) == ("ACTIVE", [victim] * 2)
+
+
+def test_a_failed_shelve_starts_the_guest_again(world):
+    world.nova.slots = 1
+    (server,) = world.fill()
+    world.nova.broken = {"shelve"}
+    world.open_pool(rounds=15, spares=1)
+    assert (world.calls("start"), world.status(server)) == ([server], "ACTIVE")
+    assert world.reasons("harvest-failed") == ["Nova did not shelve it"]
+
+
+def test_a_refusal_to_shelve_moves_on_to_another_server(world):
+    world.fill()
+    world.nova.refused = {"shelve": "refused"}
+    world.open_pool(rounds=8, spares=1)
+    world.nova.refused = {}
+    world.run(10)
+    assert len(set(world.calls("shelve"))) == 2 and len(world.spares()) == 1
+
+
+def test_full_metadata_and_late_offloading_do_not_stop_a_park(world):
+    world.nova.refused, world.nova.offloads = {"set_meta": "over-quota"}, False
+    assert [park_one(world)] == world.calls("shelve_offload")
+
+
+def test_a_server_that_has_powered_off_makes_way_and_is_not_resumed(world):
+    finished, _ = world.fill()
+    world.nova.change(finished, status="SHUTOFF")
+    world.run()
+    assert world.calls("shelve") == []
+    world.submit()
+    world.run(8)
+    assert (world.calls("shelve"), world.calls("set_meta")) == ([finished], [])
+    assert world.phases() == ["running", "running", "shelved"]
+
+
+@pytest.mark.parametrize("how", ["dry-run", "paused"])
+def test_nothing_is_touched_in_a_dry_run_or_a_pause(world, how):
+    world.fill()
+    world.set(dry_run=True) if how == "dry-run" else world.pause()
+    world.open_pool(rounds=12, spares=1)
+    assert [call for call in world.nova.calls if len(call) > 1] == []
+    assert client_of(world)(ADMIN, "GET", "/harvest")["harvest"]["mode"] == how
+    if how == "dry-run":
+        assert world.nova.held is None
+        assert world.reasons("would-park") == ["lab needs the slot for a spare"]
+
+
+def test_the_queue_boots_in_order_as_its_user_and_then_ends_the_trust(world):
+    world.submit(3)
+    world.run(4)
+    booted = {(s.name, s.user_id, s.project_id, s.status) for s in world.nova.servers.values()}
+    assert booted == {(name, "u1", "class", "ACTIVE") for name in ("job-1", "job-2")}
+    assert world.broker.keystone.trusts
+    world.nova.act(next(iter(world.nova.servers)), "delete")
+    world.run(5)
+    assert (world.phases(), world.broker.keystone.trusts) == (["running"] * 2, {})
+    assert world.rows(Batch) == []
+
+
+@pytest.mark.parametrize(("code", "phase"), [("over-quota", "queued"), ("no-trust", "failed")])
+def test_a_refused_boot_says_why(world, code, phase):
+    world.nova.refused = {"create": code}
+    world.submit()
+    world.run(2)
+    assert [(r.phase, r.reason) for r in world.rows(Harvested)] == [
+        (phase, "cannot boot it: Nova said: no")
+    ]
+
+
+def test_a_boot_that_finds_no_host_is_tried_three_times_and_nothing_is_deleted(world):
+    world.nova.broken = {"scheduling"}
+    world.submit()
+    for _ in range(5):
+        world.run(3, after_minutes=6)
+    assert (world.phases(), len(world.nova.servers), world.calls("delete")) == (["failed"], 3, [])
+
+
+def test_a_job_that_waits_too_long_fails(world):
+    world.fill(flavor="vgpu")
+    world.submit()
+    world.run(2, after_minutes=7 * 24 * 60)
+    assert (world.phases(), world.broker.keystone.trusts) == (["failed"], {})
+
+
+def test_jobs_through_the_api(world):
+    call = client_of(world)
+    jobs = call(student(1), "POST", "/harvest/jobs", 201, json={**JOB, "count": 3})["jobs"]
+    world.run(3)
+    listed = call(student(2), "GET", "/harvest/jobs")["jobs"]
+    assert sorted(job["state"] for job in listed) == ["queued", "running", "running"]
+    assert call(OUTSIDER, "GET", "/harvest/jobs") == {"jobs": []}
+    call(OUTSIDER, "GET", "/harvest/jobs?all=true", 403)
+    call(OUTSIDER, "DELETE", f"/harvest/jobs/{jobs[2]['id']}", 404)
+    call(student(1), "DELETE", f"/harvest/jobs/{jobs[0]['id']}", 409)
+    call(student(1), "DELETE", f"/harvest/jobs/{jobs[2]['id']}", 204)
+    call(student(1), "GET", "/harvest", 403)
+    call(dataclasses.replace(student(1), roles=("reader",)), "POST", "/harvest/jobs", 403, json=JOB)
+    call(ADMIN, "POST", "/pools", 400, json={**POOL, "flavor": "batch"})
+
+
+@pytest.mark.parametrize(
+    ("more", "status", "message"),
+    [
+        ({"flavor": "vgpu"}, 400, "gpu:priority=harvest"),
+        ({"image": "absent"}, 400, "no image"),
+        ({"user_data": "#!/bin/sh"}, 400, "base64"),
+        ({"name": "two\nlines"}, 400, "name"),
+        ({"count": 4}, 409, "may have 3"),
+    ],
+)
+def test_a_bad_job_is_refused_and_leaves_no_trust(world, more, status, message):
+    world.set(max_queued=3)
+    answer = client_of(world)(student(1), "POST", "/harvest/jobs", status, json={**JOB, **more})
+    assert message in answer["error"]["message"]
+    assert (world.phases(), world.broker.keystone.trusts) == ([], {})
+
+
+def test_the_status_the_metrics_and_the_hours(world):
+    world.nova.slots = 4
+    world.fill(1, flavor="vgpu", project="chemistry")
+    world.fill(3)
+    world.open_pool(rounds=0)
+    world.request(1)
+    world.run(14)
+    call = client_of(world)
+
+    def hours():
+        rows = call(ADMIN, "GET", "/usage")["usages"]
+        return {(row["project_id"], row["priority"]): row["gpu_hours"] for row in rows}
+
+    world.run(1, after_minutes=1)
+    before, status = hours(), call(ADMIN, "GET", "/harvest")["harvest"]
+    terms = {"ordinary": 1, "desktops": 1, "spares": 1, "harvest": 1, "reserve": 0, "free": 0}
+    assert status["rule"] == [{"kind": "T4-4Q", "slots": 4, **terms}]
+    for _ in range(4):
+        world.run(1, after_minutes=9 - 1 / 6)
+    # Each has held a quarter of the card for 36 minutes.
+    assert {key: round(total - before[key], 2) for key, total in hours().items()} == {
+        ("chemistry", "ordinary"): 0.15,
+        ("class", "desktop"): 0.15,
+        ("desktops", "spare"): 0.15,
+        ("physics", "harvest"): 0.15,
+    }
+    recovered = call(ADMIN, "GET", "/harvest")["harvest"]["recovered_gpu_hours"]
+    assert round(recovered - status["recovered_gpu_hours"], 2) == 0.15
+    (own,) = call(student(1), "GET", "/usage?since=2027-01-04")["usages"]
+    assert (own["priority"], as_text(own["project"])) == ("desktop", "'=cmd()")
+    assert call(ADMIN, "GET", "/usage?until=2027-01-03") == {"usages": []}
+    call(ADMIN, "GET", "/usage?since=yesterday", 400)
+    text = generate_latest(metrics.registry(world.db)).decode()
+    for line in (
+        'nova_gpu_harvest_slots{kind="T4-4Q",term="spares"} 1.0',
+        'nova_gpu_harvest_servers{state="parked"} 2.0',
+        'nova_gpu_harvest_actions_total{action="park",reason="waiting-user"} 1.0',
+        'nova_gpu_pool_desktops{pool="lab",state="in_use"} 1.0',
+        'nova_gpu_login_wait_seconds_bucket{le="60",pool="lab"} 0.0',
+        'nova_gpu_login_wait_seconds_bucket{le="120",pool="lab"} 1.0',
+    ):
+        assert line in text.splitlines()
