@@ -91,10 +91,17 @@ class Tour:
             self._embedded.wait_for(what, lambda: ready(states()))
             self._say("  " + ", ".join(f"{n} {state}" for state, n in sorted(states().items())))
 
-        self._say("\nHarvesting: the M60 that no desktop has is lent to batch work.")
-        options = ("--flavor", _LENT + ".harvest", "--image", IMAGE, "--count", "2")
+        def lent() -> int:
+            rule = BrokerClient(self._cloud).call("GET", "harvest")["harvest"]["rule"]
+            return sum(terms["harvest"] for terms in rule)
+
+        self._say("\nHarvesting: each M60 that no desktop has is lent to batch work.")
+        capacity = json.loads(self._command("capacity", unseen=("-f", "json")))
+        free = next(row["can_start"] for row in capacity if row["flavor"] == _LENT)
+        self._say(f"  {free} of {_LENT} can start")
+        options = ("--flavor", _LENT + ".harvest", "--image", IMAGE, "--count", str(free + 1))
         self._command("harvest", "submit", *options, "train", cloud=member)
-        until("the batch server", lambda found: found["running"])
+        until("the batch server", lambda found: found["running"] == free)
         pool = ("render-lab", *_POOL_OPTIONS, "--flavor", _LENT, "--maximum", "1", "--spares", "0")
         self._command("pool", "create", *pool, "--description", "A whole M60, lent while idle")
         request = ("desktop", "request", "render-lab", "--wait", "300")
@@ -102,7 +109,7 @@ class Tour:
         self._say(f"  {desktop['state']}")
         until("the park", lambda found: found["parked"])
         self._command("desktop", "release", desktop["id"], cloud=member)
-        until("the batch server to resume", lambda found: found["running"] and not found["parked"])
+        until("the batch server to resume", lambda found: found["running"] == lent() == free)
         self._say(self._command("harvest", "status"))
 
     def _flavor_of(self, name: str) -> str:
