@@ -93,7 +93,9 @@ def _findings(evidence: Evidence) -> Iterator[Finding]:
             )
     if audit is not None:
         yield from cloud.check(audit, evidence.now, nova.value(SCHEDULER_GROUP, _AGENT_TIMEOUT))
-        yield from flavors.check(audit, settings, is_schedulers, windows)
+        yield from flavors.check(
+            audit, settings, is_schedulers and not settings.is_compute, windows
+        )
         breadths.append(limits.breadth_of_cloud(audit))
     # The cloud's flavors say what is asked of a host, where its cards say only what could be.
     breadth = limits.Breadth(max(each.providers for each in breadths), breadths[-1].orders)

@@ -16,7 +16,7 @@ from nova_gpu.model.release import Target
 DESKTOP_FRAMEBUFFER_MB = 4096
 _INTEGRATED_GRAPHICS = ("8086", "0000:00:02.0")
 _APPLY = "`nova-gpu layout apply`"
-_PARKING_DRIVERS = ("pci-stub", "pciback")
+_HARMLESS_DRIVERS = ("pci-stub", "pciback", "pcieport")
 
 
 def plan_host(layout: Layout, cards: Sequence[Card], node_name: str, target: Target) -> Plan:
@@ -74,7 +74,7 @@ def absent_addresses(layout: Layout, cards: Sequence[Card], node_name: str) -> I
 
 def is_host_driver(driver: str | None) -> bool:
     """Whether the host works the device through it. vfio-pci has variants for some cards."""
-    return driver is not None and driver not in _PARKING_DRIVERS and "vfio" not in driver
+    return driver is not None and driver not in _HARMLESS_DRIVERS and "vfio" not in driver
 
 
 def _obstacle(card: Card, target: Target) -> str | None:

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from nova_gpu.demo.sysfs import A100, M60, T4, write
-from tests.layout.domains import domain, uri
+from tests.fakes.domains import domain, uri
 
 
 def test_discover_as_json(nova_gpu, a2_root):

@@ -11,9 +11,9 @@ from nova_gpu.layout.novaconf import SchedulerSettings
 from nova_gpu.model.layout import Layout
 from nova_gpu.model.release import Target
 from nova_gpu.policy.layout import plan_host
+from tests.apply.kernel import A100_TYPES, Kernel
 from tests.doctor.rig import alias, mdevs, pci, spec
-from tests.layout.domains import add_mdev, domain, uri
-from tests.layout.kernel import A100_TYPES, Kernel
+from tests.fakes.domains import add_mdev, domain, uri
 from tests.support import shared
 
 CARD, AUDIO, OTHER = "0000:17:00.0", "0000:17:00.1", "0000:31:00.0"

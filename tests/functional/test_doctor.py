@@ -2,10 +2,14 @@
 
 import json
 import shutil
+import socket
+
+import pytest
 
 from nova_gpu.cli.advise import AdviseLayout
+from nova_gpu.compute.broker import URL_VARIABLE
 from tests.doctor.rig import Clinic, run
-from tests.layout.domains import domain, uri
+from tests.fakes.domains import domain, uri
 
 A100 = "gpu.a100-pcie-80gb"
 
@@ -64,7 +68,16 @@ def test_render_refuses_to_orphan_an_allocation(rig, tmp_path):
     assert "nvidia-233" in ours.read_text()
 
 
-def test_advice_serves_a_server_that_found_no_host_and_needs_no_broker(rig):
+@pytest.fixture
+def broker_is_down(monkeypatch):
+    """The cloud's own port for it would accept, and never answer."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv(URL_VARIABLE, f"http://127.0.0.1:{closed.getsockname()[1]}")
+        yield
+
+
+def test_advice_serves_a_server_that_found_no_host(rig, broker_is_down):
     busy = rig.place(rig.boot("vgpu.t4-4q"))
     assert run(AdviseLayout, cloud=rig.admin)[1] == []
     rig.admin.placement.put("/resource_classes/CUSTOM_VGPU_T4_8Q")

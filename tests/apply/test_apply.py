@@ -10,8 +10,8 @@ from nova_gpu.hardware import changes
 from nova_gpu.hardware.tools import ToolError, Tools
 from nova_gpu.layout import apply
 from nova_gpu.model.change import Action, CardPlan, Step
-from tests.layout.domains import add_mdev, domain, uri, uuid_of
-from tests.layout.kernel import A100_TYPES, L40S_TYPES, Crash, Kernel
+from tests.apply.kernel import A100_TYPES, L40S_TYPES, Crash, Kernel
+from tests.fakes.domains import add_mdev, domain, uri, uuid_of
 from tests.support import cards_in
 
 CARD, AUDIO, OTHER = "0000:17:00.0", "0000:17:00.1", "0000:31:00.0"
