@@ -66,6 +66,7 @@ class Job:
     """A harvest server, or the wish for one. It has run or waited `since` then.
 
     It has no `host` until it holds a slot. Before `retry_at` it is neither parked nor started.
+    One whose start is `in_doubt` takes no running server's place for its project's share.
     """
 
     id: str
@@ -80,6 +81,7 @@ class Job:
     can_shelve: bool = True
     nearly_done: bool = False
     retry_at: float = 0.0
+    in_doubt: bool = False
 
 
 @dataclass(frozen=True)

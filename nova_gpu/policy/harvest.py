@@ -178,6 +178,8 @@ class _Planner:
         return job.phase is Phase.PARKED and self._time - job.since >= self._terms.turn_s
 
     def _is_behind(self, job: Job) -> bool:
+        if job.in_doubt:
+            return False
         kind, with_it = job.footprint.kind, self._share(job) + job.footprint.slots
         return any(other == kind and n > with_it for (other, _), n in self._shares.items())
 

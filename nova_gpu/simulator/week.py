@@ -22,7 +22,7 @@ from nova_gpu.policy.pools import Census
 POLICIES = ("default", "reactive", "none")
 
 HOSTS, SLOTS_A_HOST = 25, 8
-PARK_S, BOOT_S = 90, 60
+PARK_S, BOOT_S, DELETE_S = 90, 60, 10
 CLASS_HOURS, CLASS_SEATS, CLASS_S = (9, 11, 14, 16), 40, 90 * 60
 REACTIVE_SPARES = 8
 
@@ -148,6 +148,9 @@ class _Week:
 
         def log_out() -> None:
             pool.in_use -= 1
+            self._at(self._now + DELETE_S, deleted)
+
+        def deleted() -> None:
             self._free[host]["card"] += 1
 
         self._at((login.at if login.in_class else self._now) + login.stay_s, log_out)
@@ -174,7 +177,7 @@ class _Week:
 
     def _tend(self, pool: _Pool, pace: Pace) -> Need:
         ready = Readiness()
-        if self._policy != "reactive":
+        if self._policy == "default":
             ready = lookahead.readiness(pool.timetable, pool.between, pace, _TERMS, self._now)
         demand = functools.partial(lookahead.demand, pool.spec, pool.timetable, ready, self._now)
         missing = pools.spares_wanted(pool.spec, demand(), pool.census()) - pool.census().spares

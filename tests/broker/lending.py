@@ -11,7 +11,7 @@ from nova_gpu.broker.harvest.harvester import Harvester
 from nova_gpu.broker.openstack.nova import Sighting
 from nova_gpu.broker.pools.loop import Loop
 from nova_gpu.compute import survey
-from nova_gpu.errors import NovaGpuError, Refusal, UsageError
+from nova_gpu.errors import CloudError, NovaGpuError, Refusal, UsageError
 from nova_gpu.model.card import Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
 from nova_gpu.model.harvest import Order
@@ -39,6 +39,8 @@ class Nova(fakes.Nova):
         self.shelvers = {}
         self.refused = {}
         self.broken = set()
+        self.off = set()
+        self.stuck = set()
         self.offloads = True
         self.deleted = []
         self._keystone = keystone
@@ -66,13 +68,15 @@ class Nova(fakes.Nova):
             lent = self.held and "gpu:priority" in server.extra_specs
             full = self.holding() + (self.held.amounts["VGPU"] if lent else 0) >= self.slots
             failed, done = server.task in self.broken, {"task": None}
+            if server.id in self.stuck:
+                continue
             if server.task == "delete":
                 self.deleted.append(self.servers.pop(server.id))
                 continue
             if server.task == "scheduling" and (full or failed):
                 done.update(status="ERROR", fault="No valid host was found.")
             elif server.task == "shelve" and failed:
-                done.update(status="SHUTOFF")
+                self.off.add(server.id)  # Nova notices only at its next check of power states.
             elif server.task == "shelve" and not self.offloads:
                 done.update(status="SHELVED")
             elif server.task in ("shelve", "shelve_offload"):
@@ -80,6 +84,12 @@ class Nova(fakes.Nova):
             elif server.task and not (server.task == "unshelve" and (full or failed)):
                 done.update(status="ACTIVE", node="host")
             self.change(server.id, **done)
+
+    def check_power(self):
+        for server_id in self.off:
+            if (self.servers[server_id].status, self.servers[server_id].task) == ("ACTIVE", None):
+                self.change(server_id, status="SHUTOFF")
+        self.off.clear()
 
     def ours(self, installation):
         return [each for each in super().ours(installation) if each.user_id == "broker"]
@@ -116,6 +126,9 @@ class Nova(fakes.Nova):
     def act(self, server_id, action, *arguments, user="broker"):
         self._call(action, server_id)
         server = self.servers.get(server_id)
+        if action == "reset_state":
+            self.stuck.remove(server_id)
+            return self.change(server_id, task=None)
         shelved = server and server.status.startswith("SHELVED")
         for_shelved = action in ("unshelve", "shelve_offload")
         if action != "delete" and (server is None or server.task or shelved != for_shelved):
@@ -124,11 +137,16 @@ class Nova(fakes.Nova):
             raise Refusal(409, self.refused[action], "Nova said: no")
         if action == "shelve":
             self.shelvers[server_id] = user
+        if action == "shelve" and "glance" in self.broken:
+            self.stuck.add(server_id)
+            self.change(server_id, task="shelving")
+            raise CloudError("Nova answered HTTP 500")
         if action.endswith("_meta"):
             kept = {k: v for k, v in server.metadata.items() if k not in arguments[0]}
             self.change(server_id, metadata={**kept, **(arguments[0] if "set" in action else {})})
         elif server:
             self.change(server_id, task=action)
+        return None
 
     def survey(self):
         self._call("survey")

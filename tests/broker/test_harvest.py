@@ -6,6 +6,7 @@ from prometheus_client import generate_latest
 from nova_gpu.broker import metrics
 from nova_gpu.broker.db.tables import Batch, Harvested
 from nova_gpu.cli.usage import as_text
+from nova_gpu.errors import CloudError
 from nova_gpu.model.harvest import DONE_AT_KEY, PARK_AT_KEY
 from nova_gpu.model.times import seconds_of, timestamp
 from tests.broker.fakes import ADMIN, POOL, student
@@ -153,8 +154,74 @@ def test_a_failed_shelve_starts_the_guest_again(world):
     (server,) = world.fill()
     world.nova.broken = {"shelve"}
     world.open_pool(rounds=15, spares=1)
-    assert (world.calls("start"), world.status(server)) == ([server], "ACTIVE")
     assert world.reasons("harvest-failed") == ["Nova did not shelve it"]
+    world.nova.check_power()
+    world.run(2)
+    assert (world.calls("start"), world.status(server)) == ([server], "ACTIVE")
+
+
+def test_a_shelve_that_glance_fails_holds_nobody_up_and_is_undone(world):
+    world.fill()
+    world.nova.broken = {"glance"}
+    world.open_pool(rounds=8, spares=1)
+    (stuck,), world.nova.broken = world.nova.stuck, set()
+    world.run(11)
+    assert len(world.spares()) == 1
+    world.run(1, after_minutes=5)
+    assert (world.calls("reset_state"), world.nova.servers[stuck].task) == ([stuck], None)
+
+
+def test_a_server_that_nova_fails_on_is_passed_over(world, monkeypatch):
+    act, bad = world.nova.act, []
+
+    def faulty(server_id, *arguments):
+        bad[:] = bad or [server_id]
+        if server_id in bad:
+            raise CloudError("Nova answered HTTP 500")
+        act(server_id, *arguments)
+
+    monkeypatch.setattr(world.nova, "act", faulty)
+    assert park_one(world) != bad[0]
+
+
+def test_an_unshelve_that_ends_in_error_is_shown(world):
+    victim = park_one(world)
+    world.nova.change(victim, status="ERROR", fault="the image is gone")
+    world.run(2)
+    assert world.phases() == ["failed", "running"]
+    assert "the image is gone" in world.reasons("harvest-failed")[0]
+
+
+def test_what_its_owner_shelved_is_offloaded_for_a_desktop(world):
+    world.nova.offloads = False
+    first, _ = world.fill()
+    world.nova.act(first, "shelve", user="owner")
+    world.run(3)
+    world.open_pool(spares=1)
+    assert (world.calls("shelve_offload"), len(world.spares())) == ([first], 1)
+    world.change_pool(spares=0)
+    world.run()
+    assert world.phases() == ["running", "shelved"]
+
+
+def test_jobs_that_are_over_quota_do_not_keep_displacing_others(world):
+    world.nova.slots, world.nova.refused = 4, {"create": "over-quota"}
+    world.fill()
+    world.submit(30)
+    for _ in range(3):
+        world.run(14, after_minutes=11)
+    assert len(world.calls("shelve")) == 2 and world.phases().count("running") == 4
+
+
+def test_one_user_who_asks_again_and_again_is_one_login(world):
+    world.nova.slots = 8
+    world.fill()
+    world.open_pool(rounds=0, maximum=8)
+    for _ in range(30):
+        world.request(1)
+        world.release(1)
+    world.run(10)
+    assert len(world.calls("shelve")) == 1
 
 
 def test_a_refusal_to_shelve_moves_on_to_another_server(world):

@@ -141,6 +141,7 @@ def test_whatever_happens_the_invariants_hold(new_world, tmp_path, seed):
         lambda: setattr(nova, "down", dice.random() < 0.3),
         lambda: setattr(nova, "broken", set(dice.sample(["shelve", "unshelve", "", " "], 1))),
         restart,
+        nova.check_power,
         *[lambda: None] * 10,
     ]
     for _ in range(120):
@@ -160,6 +161,7 @@ def test_whatever_happens_the_invariants_hold(new_world, tmp_path, seed):
                 assert nova.shelvers[server] == "broker"
     nova.down, nova.broken, nova.slots = False, set(), 40
     for _ in range(3):
+        nova.check_power()
         world.run(6, after_minutes=15)
     for key, server in nova.servers.items():
         if server.status != "ERROR" and nova.shelvers.get(key) != "owner":

@@ -173,6 +173,8 @@ class Harvested(Base):
 
     `asked_at` is when Nova was last asked to bring about its phase. `park_at` is the time that
     its guest has been told. `spared_at` is when, in this run, it first counted as nearly done.
+    It is `maybe_off` after a shelve that may have failed: Nova powers the guest off first, and
+    shows that only minutes later.
     """
 
     __tablename__ = "harvest_servers"
@@ -192,6 +194,8 @@ class Harvested(Base):
     park_at: Mapped[float | None]
     spared_at: Mapped[float | None]
     was_stopped: Mapped[bool] = mapped_column(default=False)
+    maybe_off: Mapped[bool] = mapped_column(default=False)
+    boots: Mapped[int] = mapped_column(default=0)
     failures: Mapped[int] = mapped_column(default=0)
     retry_at: Mapped[float] = mapped_column(default=0)
 
@@ -202,7 +206,7 @@ class Harvested(Base):
     @property
     def tag(self) -> str:
         """Finds the server that this attempt to boot it made."""
-        return f"{self.id}.{self.failures}"
+        return f"{self.id}.{self.boots}"
 
 
 class Figure(Base):

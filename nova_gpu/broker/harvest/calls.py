@@ -9,10 +9,10 @@ from typing import Callable, Iterator
 
 from nova_gpu.broker.db.tables import Batch, Harvested
 from nova_gpu.broker.harvest.book import Book, opened
-from nova_gpu.broker.harvest.follow import ARRIVAL_S
+from nova_gpu.broker.harvest.follow import STUCK_S
 from nova_gpu.broker.openstack.nova import Sighting
 from nova_gpu.broker.service import Broker
-from nova_gpu.errors import ConfigError, Refusal
+from nova_gpu.errors import CloudError, ConfigError, Refusal
 from nova_gpu.model.harvest import PARK_AT_KEY, Order, Phase, Reason
 from nova_gpu.model.times import timestamp
 
@@ -28,7 +28,9 @@ def next_for(
         if row.phase == Phase.STARTING and row.nova_id is None and row.asked_at is None and batch:
             call = functools.partial(_create, batch)
     elif server.task is not None:
-        pass
+        failed = row.phase == Phase.RUNNING and row.failures and server.task == "shelving"
+        if failed and book.now - (row.asked_at or row.changed_at) >= STUCK_S:
+            call = _unstick
     elif row.phase == Phase.NOTICED and row.park_at is None:
         call = _give_notice
     elif row.phase == Phase.RESUMING and row.asked_at is None:
@@ -38,8 +40,8 @@ def next_for(
         call = functools.partial(_ask, "shelve_offload")
     elif row.phase == Phase.PARKING and row.asked_at is None:
         call = _shelve
-    elif row.phase == Phase.PARKING and book.now - (row.asked_at or 0) >= ARRIVAL_S:
-        call = functools.partial(_ask, "start") if server.status == "SHUTOFF" else None
+    elif row.phase == Phase.RUNNING and server.status == "SHUTOFF" and row.maybe_off:
+        call = _start_again
     elif row.phase == Phase.RUNNING and server.status == "ACTIVE":
         call = _withdraw_notice if PARK_AT_KEY in server.metadata else None
     if call is None:
@@ -54,7 +56,7 @@ def _current(broker: Broker, stale: Harvested) -> Iterator[tuple[Book, Harvested
         yield book, book.unchanged(stale)
 
 
-def _refused(broker: Broker, stale: Harvested, phase: Phase, code: str, error: Refusal) -> None:
+def _failed(broker: Broker, stale: Harvested, phase: Phase, code: str, error: Exception) -> None:
     with _current(broker, stale) as (book, row):
         if row is not None:
             book.fail(row, phase, Reason(code, f"cannot {code} it: {error}"))
@@ -76,7 +78,7 @@ def _create(batch: Batch, broker: Broker, stale: Harvested) -> None:
     except Refusal as error:
         # The project's own servers will end and leave quota; nothing else mends itself.
         phase = Phase.QUEUED if error.code == "over-quota" else Phase.FAILED
-        _refused(broker, stale, phase, "boot", error)
+        _failed(broker, stale, phase, "boot", error)
         return
     with _current(broker, stale) as (_, row):
         if row is not None:
@@ -87,10 +89,10 @@ def _give_notice(broker: Broker, stale: Harvested) -> None:
     park_at = broker.db.clock() + broker.conf.gpu_harvest.notice
     try:
         _ask("set_meta", broker, stale, {PARK_AT_KEY: timestamp(park_at)})
-    except Refusal as error:
+    except (Refusal, CloudError) as error:
         # Filling a server's metadata must not exempt it.
         if error.code != "over-quota":
-            _refused(broker, stale, Phase.RUNNING, "notify", error)
+            _failed(broker, stale, Phase.RUNNING, "notify", error)
             return
     with _current(broker, stale) as (_, row):
         if row is not None:
@@ -105,8 +107,21 @@ def _withdraw_notice(broker: Broker, row: Harvested) -> None:
 def _shelve(broker: Broker, stale: Harvested) -> None:
     try:
         _ask("shelve", broker, stale)
-    except Refusal as error:
-        _refused(broker, stale, Phase.RUNNING, "shelve", error)
+    except (Refusal, CloudError) as error:
+        _failed(broker, stale, Phase.RUNNING, "shelve", error)
+
+
+def _unstick(broker: Broker, row: Harvested) -> None:
+    """If Glance fails it, Nova leaves a server in the task `shelving` for good."""
+    if broker.nova.we_shelved(str(row.nova_id)):
+        _ask("reset_state", broker, row, "active")
+
+
+def _start_again(broker: Broker, stale: Harvested) -> None:
+    _ask("start", broker, stale)
+    with _current(broker, stale) as (_, row):
+        if row is not None:
+            row.maybe_off = False
 
 
 def _resume(broker: Broker, stale: Harvested) -> None:
@@ -116,7 +131,7 @@ def _resume(broker: Broker, stale: Harvested) -> None:
             _ask("unshelve", broker, stale)
             return
     except Refusal as error:
-        _refused(broker, stale, Phase.PARKED, "unshelve", error)
+        _failed(broker, stale, Phase.PARKED, "unshelve", error)
         return
     with _current(broker, stale) as (book, row):
         if row is not None:

@@ -13,10 +13,12 @@ from nova_gpu.model.request import is_harvest
 from nova_gpu.model.times import seconds_of
 
 SHELVED = ("SHELVED", "SHELVED_OFFLOADED")
-# A call that has shown no effect for this long never arrived.
-ARRIVAL_S = 30
-BOOT_ATTEMPTS = 3
+# A guest is given a minute to shut down, unless its image asks for more.
+STUCK_S = 300
 
+# A call that has shown no effect for this long never arrived.
+_ARRIVAL_S = 30
+_BOOTS = 3
 _CREATION_S = 120
 _OUTAGE_S = 120
 _FAILED_KEPT_S = 7 * 86400
@@ -86,7 +88,9 @@ def _adopt(book: Book, server: Sighting) -> Harvested:
         since=book.now,
         failures=0,
         retry_at=0,
+        boots=0,
         was_stopped=False,
+        maybe_off=False,
     )
     book.move(row, Phase.STARTING, "")
     book.session.add(row)
@@ -104,26 +108,27 @@ def _seen(book: Book, row: Harvested, server: Sighting, ours: bool | None) -> No
     phase = Phase(row.phase)
     if server.status == "UNKNOWN":
         return
-    if server.status == "ERROR" and not server.node and phase is Phase.STARTING and row.batch_id:
-        _boot_failed(book, row, server)
+    if server.status == "ERROR" and not server.node and (row.batch_id or phase != Phase.STARTING):
+        _in_error(book, row, server)
         return
     if _never_ran(server) or not is_harvest(server.extra_specs):
         book.session.delete(row)
         return
     row.name, row.flavor = server.name, server.flavor["original_name"]
+    waited_s = book.now - row.changed_at
+    if phase is Phase.PARKING and server.task == "shelving" and waited_s >= STUCK_S:
+        book.fail(row, Phase.RUNNING, Reason("shelve", "Nova has not begun to shelve it"))
     if server.task is not None or server.status == "BUILD":
         return
     if server.status in SHELVED:
         _shelved(book, row, server, ours)
     elif phase is Phase.PARKING:
-        # A shelve that fails has already powered the guest off; that is undone first.
-        ours_to_start = server.status == "SHUTOFF" and not row.was_stopped
-        if book.now - (row.asked_at or 0) >= ARRIVAL_S and not ours_to_start:
+        if waited_s >= _ARRIVAL_S:
             book.fail(row, Phase.RUNNING, Reason("shelve", "Nova did not shelve it"))
     elif phase not in (Phase.RUNNING, Phase.NOTICED):
         book.move(row, Phase.RUNNING, "")
         row.since, row.spared_at, row.batch_id = book.now, None, None
-        row.failures, row.retry_at, row.was_stopped = 0, 0, False
+        row.failures, row.retry_at, row.was_stopped, row.maybe_off = 0, 0, False, False
 
 
 def _shelved(book: Book, row: Harvested, server: Sighting, ours: bool | None) -> None:
@@ -150,11 +155,13 @@ def _shelved(book: Book, row: Harvested, server: Sighting, ours: bool | None) ->
             book.move(row, Phase.PARKED)
 
 
-def _boot_failed(book: Book, row: Harvested, server: Sighting) -> None:
-    again = server.fault.startswith("No valid host") and row.failures + 1 < BOOT_ATTEMPTS
-    text = f"its server {server.id} is in ERROR, and yours to delete: {server.fault}"
-    book.fail(row, Phase.QUEUED if again else Phase.FAILED, Reason("boot", text))
-    row.nova_id = None
+def _in_error(book: Book, row: Harvested, server: Sighting) -> None:
+    booting = row.phase == Phase.STARTING
+    row.nova_id, row.boots = None, row.boots + 1
+    again = booting and server.fault.startswith("No valid host") and row.boots < _BOOTS
+    text = f"its server {server.id} is in ERROR, and is left to you: {server.fault}"
+    reason = Reason("boot" if booting else "unshelve", text)
+    book.fail(row, Phase.QUEUED if again else Phase.FAILED, reason)
 
 
 def _note_nearly_done(book: Book, row: Harvested, server: Sighting, finish_s: float) -> None:

@@ -11,7 +11,7 @@ from nova_gpu.broker.db.tables import Batch, Harvested
 from nova_gpu.broker.harvest import accounts, calls, follow, submissions
 from nova_gpu.broker.harvest.book import Book, opened
 from nova_gpu.broker.harvest.census import Census
-from nova_gpu.broker.harvest.scene import Scene
+from nova_gpu.broker.harvest.scene import Scene, is_stopped
 from nova_gpu.broker.openstack.nova import Sighting
 from nova_gpu.broker.openstack.supply import Supply
 from nova_gpu.broker.service import Broker
@@ -108,6 +108,10 @@ class Harvester:
             self._allocations[server.id] = known
             return known[1]
 
+        # What Nova refused of one queued job, such as for quota, it would refuse of the next.
+        refused: dict[str, float] = {}
+        for row in (row for row in rows if row.phase == Phase.QUEUED and row.failures):
+            refused[row.project_id] = max(refused.get(row.project_id, 0), row.retry_at)
         jobs = []
         for row in rows:
             server = scene.seen.get(row.nova_id or "")
@@ -115,7 +119,9 @@ class Harvester:
                 held = allocations(row, server) if scene.host_of(server) else {}
                 jobs.append(scene.job(row, server, held))
             elif row.phase in (Phase.QUEUED, Phase.STARTING):
-                jobs.append(scene.queued(row, batches.get(row.batch_id or "")))
+                jobs.append(
+                    scene.queued(row, batches.get(row.batch_id or ""), refused.get(row.project_id))
+                )
         return [job for job in jobs if job is not None]
 
     def _publish(
@@ -168,8 +174,9 @@ def _intend(book: Book, row: Harvested, server: Sighting | None, plan: Plan) -> 
         else:
             book.act("unpark", row, Phase.RESUMING, plan.start[row.id])
     elif row.id in plan.park and server is not None:
-        row.was_stopped = server.status == "SHUTOFF"
+        row.was_stopped = is_stopped(row, server)
         if row.was_stopped or (row.park_at is not None and row.park_at <= book.now):
+            row.maybe_off = not row.was_stopped
             book.act("park", row, Phase.PARKING, plan.park[row.id])
         elif row.phase == Phase.RUNNING:
             book.act("give-notice", row, Phase.NOTICED, plan.park[row.id])

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from typing import Any, Mapping
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from nova_gpu.broker.db import figures
@@ -24,7 +24,7 @@ from nova_gpu.policy.capacity import Demand
 from nova_gpu.policy.ground import Ground
 from nova_gpu.policy.lookahead import Pace, Readiness
 
-_CAN_SHELVE = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED")
+_CAN_SHELVE = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED")
 # After these, a slot that should be coming free is no longer counted on.
 _PARK_PATIENCE_S = 900
 _DELETE_PATIENCE_S = 60
@@ -52,6 +52,9 @@ class Scene:
             conf.notice, conf.min_run_minutes * 60, conf.turn_minutes * 60, conf.reserve_percent
         )
         self._broker = broker
+        with broker.db.transaction() as session:
+            self._park_s = figures.get(session, figures.PARK_S) or Pace.park_s
+        self._patience_s = max(_PARK_PATIENCE_S, 3 * self._park_s)
         self._flavors = {flavor.id: flavor for flavor in surveyed.flavors}
 
     def demand_of(self, server: Sighting) -> Demand | None:
@@ -60,21 +63,28 @@ class Scene:
     def host_of(self, server: Sighting | None) -> str | None:
         return self.ground.by_name.get(server.node or "") if server else None
 
-    def queued(self, row: Harvested, batch: Batch | None) -> Job | None:
+    def queued(
+        self, row: Harvested, batch: Batch | None, refused_until: float | None
+    ) -> Job | None:
         footprint = batch and self._footprint(batch.flavor_id, batch.volume_backed)
         if not footprint:
             return None
-        phase = Phase(row.phase)
-        return Job(row.id, row.project_id, phase, row.since, footprint, retry_at=row.retry_at)
+        job = Job(row.id, row.project_id, Phase(row.phase), row.since, footprint)
+        if refused_until is None:
+            return job
+        return dataclasses.replace(job, retry_at=refused_until, in_doubt=True)
 
     def job(self, row: Harvested, server: Sighting, allocations: Mapping[str, Any]) -> Job | None:
         demand, host, phase = self.demand_of(server), self.host_of(server), Phase(row.phase)
         footprint = demand and self.ground.footprint(demand)
-        if not demand or not footprint or phase is Phase.SHELVED:
+        if not demand or not footprint or (phase is Phase.SHELVED and not host):
             return None
+        if phase is Phase.SHELVED:
+            # Nova has not offloaded it, so it keeps its slot as a stopped server does.
+            phase = Phase.PARKING if server.task == "shelving_offloading" else Phase.RUNNING
         if phase is Phase.PARKED and server.task is not None:
             phase = Phase.RESUMING  # By its owner.
-        if phase is Phase.PARKING and self.now - row.changed_at > _PARK_PATIENCE_S:
+        if row.phase == Phase.PARKING and self.now - row.changed_at > self._patience_s:
             return None
         finish_s = self._broker.conf.gpu_harvest.finish_minutes * 60
         # Nobody is parked again and again for a server that Nova cannot place.
@@ -88,12 +98,13 @@ class Scene:
             host=host,
             takes=self.ground.takes(host, demand, allocations) if host else {},
             volume_backed=not server.image_id,
-            stopped=server.status == "SHUTOFF",
+            stopped=is_stopped(row, server),
             can_shelve=server.status in _CAN_SHELVE
             and server.task is None
             and "hw:tpm_version" not in server.extra_specs,
             nearly_done=follow.is_nearly_done(row, server, finish_s, self.now),
             retry_at=row.retry_at,
+            in_doubt=unplaceable,
         )
 
     def needs(self, session: Session, kinds: set[str]) -> tuple[list[Need], dict[str, Readiness]]:
@@ -144,15 +155,21 @@ class Scene:
 
     def _pace(self, session: Session, pool: str) -> Pace:
         return Pace(
-            figures.get(session, figures.PARK_S) or Pace.park_s,
+            self._park_s,
             figures.get(session, figures.BOOT_S, pool) or Pace.boot_s,
             self._broker.conf.gpu_broker.parallel_boots,
         )
 
 
+def is_stopped(row: Harvested, server: Sighting) -> bool:
+    """By its owner's will."""
+    return row.phase == Phase.SHELVED or (server.status == "SHUTOFF" and not row.maybe_off)
+
+
 def _logins(session: Session, pool: str, since: float, until: float) -> list[float]:
-    found = select(Event.at).where(Event.pool == pool, Event.action == "request")
-    return list(session.scalars(found.where(Event.at.between(since, until)).order_by(Event.at)))
+    """Each user counts once, or one who asks again and again would empty the cloud."""
+    asked = Event.pool == pool, Event.action == "request", Event.at.between(since, until)
+    return sorted(session.scalars(select(func.max(Event.at)).where(*asked).group_by(Event.actor)))
 
 
 def _demand(flavor: Mapping[str, Any], from_volume: bool) -> Demand | None:

@@ -41,6 +41,8 @@ def upgrade() -> None:
         since=sa.Double,
         changed_at=sa.Double,
         was_stopped=sa.Boolean,
+        maybe_off=sa.Boolean,
+        boots=sa.Integer,
         failures=sa.Integer,
         retry_at=sa.Double,
     )
