@@ -17,7 +17,6 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import scheduler_servers as servers
 from nova_gpu.cli.base import whole_number
 from nova_gpu.compute import flavors
 from nova_gpu.compute.cloud import Cloud, explained
@@ -27,6 +26,7 @@ from nova_gpu.demo.hosts import SimulatedHost
 from nova_gpu.demo.sysfs import A100, T4, Sysfs
 from nova_gpu.errors import DemoError, NovaGpuError
 from nova_gpu.placement.snapshot import SnapshotReader
+from tests import servers
 
 SLOTS_PER_CARD = {"vgpu": 4, "pci": 1}
 CARDS_PER_HOST = 8

@@ -9,12 +9,12 @@ import pymysql
 import pytest
 from alembic import autogenerate, migration
 
-from benchmarks.scheduler_servers import mariadb
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Base
 from nova_gpu.compute.broker import BrokerClient
 from nova_gpu.demo import displays
 from tests import desktop_cloud
+from tests.servers import mariadb
 from tests.support import missing
 
 SEATS, REQUESTS = 50, 200
