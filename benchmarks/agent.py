@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import gc
 import json
+import logging
 import os
 import socket
 import statistics
@@ -203,6 +204,8 @@ def main():
     if arguments.as_agent:
         return measure(arguments.as_agent, arguments.polls, arguments.whole_every)
 
+    # oslo.db remarks on each Placement after the first.
+    logging.disable(logging.WARNING)
     layouts, results = arguments.layout or LAYOUTS, {}
     print("Median CPU time in ms. A poll is the first three.")
     titles = ("discovery", "readings", "placement", "poll", "scrape", "OTLP", "series", "peak MB")
