@@ -9,6 +9,8 @@ import pytest
 import requests
 import yaml
 
+from nova_gpu.compute.broker import BrokerClient
+from nova_gpu.compute.cloud import connect
 from nova_gpu.demo import monitoring
 from nova_gpu.demo.cloud import free_port
 from nova_gpu.model import reading
@@ -53,6 +55,9 @@ def api(demo, tmp_path_factory):
 
     with started(command):
         until(all_are_up)
+        # The wait at login is a rate, so one has to happen between two scrapes.
+        member = BrokerClient(connect("nova-gpu-demo", str(demo.clouds_file)))
+        member.call("POST", "desktops", body={"pool": "cad-lab"})
         yield get
 
 
@@ -97,8 +102,11 @@ def test_every_query_of_a_dashboard_returns_data(api, path):
         chosen[variable["name"]] = variable.get("allValue") or card[label]
     queries = [filled(t["expr"]) for panel in dashboard["panels"] for t in panel["targets"]]
 
+    def has_data(query):
+        return any(each["value"][1] != "NaN" for each in api("query", query=query)["result"])
+
     def empty():
-        return [query for query in queries if not api("query", query=query)["result"]]
+        return [query for query in queries if not has_data(query)]
 
     assert queries
     until(lambda: not empty(), empty)
