@@ -35,7 +35,8 @@ class SimulateWeek(Command, Lister):
             runs = []
             for seed in parsed_args.seeds:
                 runs.append(week.run(policy, seed))
-                self.note(f"{policy}, seed {seed}: {runs[-1]['useful_pct']:.2f}% useful")
+                result = "{useful_pct:.2f}% useful, {instant_login_pct:.2f}% instant logins"
+                self.note(f"{policy}, seed {seed}: {result.format(**runs[-1])}")
             means = {key: round(statistics.mean(run[key] for run in runs), 2) for key in runs[0]}
             rows.append({"policy": policy, **means, "workload": "synthetic"})
         return tuple(rows[0]), [tuple(row.values()) for row in rows]
