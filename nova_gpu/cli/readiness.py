@@ -65,6 +65,9 @@ def _result(one: Callable[[Machine], Result], machine: Machine) -> Result:
         return Result(Code.FAILURE, str(error))
     except ImportError as error:
         return Result(Code.FAILURE, f"the broker needs nova-gpu's `broker` extra: {error}")
+    except Exception as error:
+        # Left to cliff this would exit 1, which scripts take for a mere warning.
+        return Result(Code.FAILURE, f"the check itself failed: {error!r}")
 
 
 def _nova_release(machine: Machine) -> Result:

@@ -10,6 +10,7 @@ from nova_gpu.broker import setup
 from nova_gpu.broker.db import database
 from nova_gpu.cli import readiness
 from nova_gpu.cli.readiness import Code, Machine
+from nova_gpu.placement import schema
 
 
 @pytest.fixture
@@ -86,3 +87,15 @@ def test_a_broker_without_its_extra_fails(broker_conf, monkeypatch):
     monkeypatch.delitem(sys.modules, "nova_gpu.broker.setup")
     monkeypatch.setitem(sys.modules, "alembic", None)
     assert "`broker` extra" in check(broker=broker_conf)["database"].details
+
+
+def test_an_agent_of_a_newer_schema_fails(placement, tmp_path):
+    conf = tmp_path / "nova.conf"
+    endpoint = placement.service.endpoint
+    conf.write_text(f"[placement]\nauth_type = admin_token\ntoken = admin\nendpoint = {endpoint}\n")
+    assert check(nova_conf=[conf])["agents"].code is Code.SUCCESS
+    numbers = {schema.ANCHOR: 1, schema.SCHEMA: schema.VERSION + 1}
+    placement.add(schema.host_provider_name("gpu-1"), placement.add_node("gpu-1"), **numbers)
+    result = check(nova_conf=[conf])["agents"]
+    assert result.code is Code.FAILURE
+    assert "gpu-1: its agent writes schema" in result.details
