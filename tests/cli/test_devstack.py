@@ -6,6 +6,7 @@ from nova_gpu.demo.sysfs import T4
 from nova_gpu.layout import novaconf
 from tests.devstack import node
 from tests.devstack.node import Node
+from tests.support import ROOT
 
 STOCK = f"[filter_scheduler]\nenabled_filters = {node.FILTERS}\n"
 
@@ -93,3 +94,38 @@ def test_a_missing_sample_driver_stops_the_run_and_says_where_to_get_it(machine)
     done = machine(node.COMPUTE, NOVA_GPU_SAMPLE_MDEV=True).try_phase("stack post-config")
     assert done.returncode == 1
     assert "enable_plugin nova " in done.stderr
+
+
+def join_network(controller, network):
+    """With a client that knows one network, which is not shared, as DevStack's `private` is not."""
+    return controller.shell(
+        f"""
+        function openstack {{
+            _record "${{@:5}}"
+            case "$5 $6 $7" in
+                "network show private") echo 'id="n1" mtu="1442" shared="False"' ;;
+                "network show "*) return 1 ;;
+                "port create "*) echo "port_fixed_ips=\\"[{{'ip_address': '10.0.0.9'}}]\\"" ;;
+                "subnet list "*) echo 10.0.0.0/26 ;;
+            esac
+        }}
+        mkdir "$NOVA_GPU_CONF_DIR"
+        source "{ROOT}/devstack/plugin.sh" none
+        _nova_gpu_join_network
+        """,
+        PRIVATE_NETWORK_NAME=network,
+    )
+
+
+def test_a_projects_network_is_shared_with_the_pools(machine):
+    controller = machine(node.CONTROLLER)
+    assert join_network(controller, "private").returncode == 0
+    assert controller.calls()[1].endswith("access_as_shared --target-project desktops")
+    assert "guacd_cidrs = 10.0.0.9/32" in (controller.etc / "nova-gpu/broker.conf").read_text()
+
+
+def test_a_cloud_without_the_network_still_stacks(machine):
+    controller = machine(node.CONTROLLER)
+    done = join_network(controller, "absent")
+    assert (done.returncode, len(controller.calls())) == (0, 1)
+    assert "no pool can open" in done.stderr

@@ -43,7 +43,7 @@ def _devstacks_own():
         return ""
     text = devstacks_text()
     found = (re.search(rf"(?ms)^function {name} {{.*?^}}", text) for name in _HARMLESS.split())
-    silent = [f"function {name} {{ :; }}" for name in ("time_start", "time_stop", "warn")]
+    silent = [f"function {name} {{ :; }}" for name in ("time_start", "time_stop")]
     return "\n".join([*silent, *(match[0] for match in found if match)])
 
 

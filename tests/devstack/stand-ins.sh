@@ -30,6 +30,8 @@ function get_python_exec_prefix { echo "$DEVSTACK_VENV/bin"; }
 function database_connection_url { echo "sqlite:///$DEST/$1.sqlite"; }
 function recreate_database { rm -f "$DEST/$1.sqlite"; }
 
+function warn { echo "${*:2}" >&2; }
+
 function die {
     echo "${*:2}" >&2
     exit 1
