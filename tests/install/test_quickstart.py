@@ -31,5 +31,5 @@ def test_the_quick_start(tmp_path):
             demo.send_signal(signal.SIGINT)
     print(said, done.stdout)
     assert (done.returncode, demo.returncode) == (0, 0)
-    assert "too-few-gpus" in done.stdout
+    assert re.search(r"nearest_flavor \| gpu.a100-pcie-80gb.x2 ", done.stdout)
     subprocess.run(last.split(), check=True, **terminal)
