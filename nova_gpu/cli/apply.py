@@ -91,7 +91,8 @@ class _ChangeCommand(HostCommand, Lister):
         def look() -> list[CardPlan]:
             nonlocal allocated
             now = dataclasses.replace(read_sysfs(root, where.extra_cards), domains=first.domains)
-            claims = [*now.claims(), *(allocated or ())]
+            lost = state.lost_mdevs(now.host.cards, now.domains or (), root, settings)
+            claims = [*now.claims(), *lost, *(allocated or ())]
             states = reader.read(now.host, now.functions, claims, now.domains is not None)
             offered = {each.card.address: state.offered(each, settings) for each in states}
             plans = plan_cards(layout, states, name, offered)

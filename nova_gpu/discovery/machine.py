@@ -42,9 +42,8 @@ class Machine:
         for domain in self.domains or ():
             held: list[tuple[str, str | None]] = [(address, None) for address in domain.addresses]
             held += [(parents[uuid], uuid) for uuid in domain.mdevs if uuid in parents]
-            holder = f"server {domain.uuid}" if domain.from_nova else f"domain {domain.name}"
             for address, mdev in held:
-                yield Claim(holder, address, mdev, None, domain.running, domain.from_nova)
+                yield Claim(domain.label, address, mdev, None, domain.running, domain.from_nova)
 
 
 def read_machines(driver: str | None, source: Source, note: Callable[[str], None]) -> list[Machine]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from pathlib import Path
 from typing import Callable
 
 from nova_gpu.hardware import slicing
@@ -38,11 +39,16 @@ def perform(tools: Tools, step: Step, sleep: Callable[[float], None] = time.slee
         tools.run([slicing.SMI, "mig", "-i", address, "-cgi", step.value, "-C"])
     elif action is Action.REMOVE_VGPU:
         # nova-compute starts every mdev that is still defined.
-        if (tools.root.resolve().parent / "etc/mdevctl.d" / address / step.value).exists():
+        if any(path.name == step.value for path in defined_mdevs(tools.root)):
             tools.run(["mdevctl", "undefine", "--uuid", step.value])
         tools.write(f"{device}/{step.value}/remove", "1")
     else:
         tools.write(f"{device}/nvidia/current_vgpu_type", step.value.rpartition("-")[2] or "0")
+
+
+def defined_mdevs(root: Path) -> list[Path]:
+    """mdevctl keeps a file for each, named by its UUID, in a folder named by its parent."""
+    return sorted((root.resolve().parent / "etc/mdevctl.d").glob("*/*"))
 
 
 def _bind(tools: Tools, address: str, driver: str) -> None:

@@ -57,21 +57,38 @@ def apply(
     with _alone(tools.root):
         while True:
             plans = [plan for plan in look() if plan.card.address not in failed]
-            plan = next((plan for plan in plans if plan.steps), None)
+            done = _still_done(outcomes)
+            # A driver that is loaded later takes a released card by itself.
+            waiting = [
+                plan
+                for plan in plans
+                if waited_s < wait_s
+                and (plan.early or any(s.action is Action.RELEASE for s in done & {*plan.steps}))
+            ]
+            plan = next((plan for plan in plans if plan.steps and plan not in waiting), None)
             if plan is not None:
-                done = {outcome.step for outcome in outcomes}
                 outcomes += _act(plan, tools, done, sleep)
                 if outcomes[-1].result == "failed":
                     failed.add(plan.card.address)
-            elif waited_s < wait_s and any(plan.early for plan in plans):
+            elif waiting:
                 sleep(1)
                 waited_s += 1
             else:
                 return outcomes + foresee(plans)
 
 
+def _still_done(outcomes: list[Outcome]) -> set[Step]:
+    """VFs are enabled a second time where the driver shows only then that MIG is needed."""
+    done: set[Step] = set()
+    for step in filter(None, (outcome.step for outcome in outcomes)):
+        if step.action is Action.DISABLE_VFS:
+            done.discard(Step(Action.ENABLE_VFS, step.device, "all"))
+        done.add(step)
+    return done
+
+
 def _act(
-    plan: CardPlan, tools: Tools, done: set[Step | None], sleep: Callable[[float], None]
+    plan: CardPlan, tools: Tools, done: set[Step], sleep: Callable[[float], None]
 ) -> Iterator[Outcome]:
     for step in plan.steps:
         if step.foreseen:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
+from pathlib import Path
 from typing import Iterator, Mapping, Sequence
 
-from nova_gpu.hardware import nvidia, processes, slicing, sysfs
+from nova_gpu.hardware import changes, nvidia, processes, slicing, sysfs
 from nova_gpu.hardware.pci import PciFunction
-from nova_gpu.hardware.tools import Tools
+from nova_gpu.hardware.tools import ToolError, Tools
 from nova_gpu.layout import matching
 from nova_gpu.layout.novaconf import ComputeSettings
 from nova_gpu.model.card import Card, Host, Hypervisor, Mode, Profile
 from nova_gpu.model.change import CardState, Offered, VgpuType
-from nova_gpu.model.guest import Claim
+from nova_gpu.model.guest import Claim, Domain
 from nova_gpu.model.layout import Use
 from nova_gpu.model.names import pci_address, routing_id
 from nova_gpu.model.naming import VF_CLASS
+from nova_gpu.policy.layout import is_host_driver
 
 
 class StateReader:
@@ -45,6 +47,11 @@ class StateReader:
             absent = {c.address for c in claims if c.address not in functions}
             own |= {address for address in absent if routing_id(address) in vf_range}
             held = [claim for claim in claims if claim.address in own]
+            try:
+                mig = slicing.mig_state(self._tools, card.address) if on_nvidia else None
+                unreadable = None
+            except ToolError as error:
+                mig, unreadable = None, str(error)
             states.append(
                 CardState(
                     card=card,
@@ -56,9 +63,10 @@ class StateReader:
                     unbound_vfs=sum(functions[vf.address].driver is None for vf in card.vfs),
                     has_vgpu_driver=on_nvidia and (root / "module/nvidia_vgpu_vfio").is_dir(),
                     types=self._types_of(card),
-                    mig=slicing.mig_state(self._tools, card.address) if on_nvidia else None,
+                    mig=mig,
                     claims=(*held, *self._opened(card, own - absent, in_use)),
                     guests_known=guests_known,
+                    unreadable=unreadable,
                 )
             )
         return states
@@ -95,6 +103,30 @@ def _unlisted(card: Card) -> Iterator[Profile]:
         yield Profile(type_id, name, parsed.framebuffer_mb, most, 0, parsed.mig_slices)
 
 
+def lost_mdevs(
+    cards: Sequence[Card], domains: Sequence[Domain], root: Path, settings: ComputeSettings
+) -> Iterator[Claim]:
+    """A reboot removes every mdev, and a domain names no parent.
+
+    mdevctl may remember it. Otherwise it may be any that Nova makes mdevs on.
+    """
+    live = {vgpu.uuid for card in cards for vgpu in card.vgpus}
+    possible = [address for kind in settings.mdev_types for address in kind.addresses]
+    if _default_type(settings):
+        possible += [card.address for card in cards if is_host_driver(card.driver)]
+    for domain in domains:
+        for uuid in sorted(set(domain.mdevs) - live):
+            defined = [
+                path.parent.name for path in changes.defined_mdevs(root) if path.name == uuid
+            ]
+            yield from (Claim(domain.label, each, uuid) for each in _addresses(defined or possible))
+
+
+def _default_type(settings: ComputeSettings) -> str | None:
+    """Nova gives it to every parent that no other type names."""
+    return next((kind.id for kind in settings.mdev_types if not kind.addresses), None)
+
+
 def offered(state: CardState, settings: ComputeSettings) -> Offered:
     named: dict[str, str | None] = {}
     for mdev_type in settings.mdev_types:
@@ -112,6 +144,16 @@ def offered(state: CardState, settings: ComputeSettings) -> Offered:
     use = None if own is None else Use.PASSTHROUGH
     if vfs or for_vfs or any(card.address in kind.addresses for kind in settings.mdev_types):
         use = Use.VGPU
+    elif default := _default_type(settings):
+        kind = next((kind for kind in state.types if kind.profile.id == default), None)
+        if kind and (card.profiles or not own):
+            # The settings give no count, which is no reason to carve a card anew.
+            carved = {each.profile for each in state.mig.instances} if state.mig else set()
+            return Offered(Use.VGPU, profiles={} if carved - {kind.mig_profile} else {default: 0})
+        if own is None and default.startswith("nvidia-") and card.vendor_id == "10de":
+            # Its vGPU driver may have failed to load, which is no reason to pass it through.
+            waits = card.driver is None or is_host_driver(card.driver)
+            use = Use.VGPU if waits and not card.host_console else None
     return Offered(use, frozenset(vfs), Counter(filter(None, vfs.values())))
 
 

@@ -67,6 +67,7 @@ class CardState:
     """`guests_known` says that `claims` include every stopped guest.
 
     `vf_range` holds the routing IDs that its VFs have, or will have. `unbound_vfs` have no driver.
+    `unreadable` says why its MIG instances are not known.
     """
 
     card: Card
@@ -79,13 +80,14 @@ class CardState:
     mig: Mig | None = None
     claims: tuple[Claim, ...] = ()
     guests_known: bool = False
+    unreadable: str | None = None
 
 
 @dataclass(frozen=True)
 class Offered:
     """How Nova's settings hand a card out, which is all that a reboot leaves of its layout.
 
-    `profiles` counts its VFs by profile, where the settings name one.
+    `profiles` counts its VFs by profile, where the settings name one. 0 is as many as fit.
     """
 
     use: Use | None = None

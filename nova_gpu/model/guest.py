@@ -23,6 +23,10 @@ class Domain:
     address_bits: int | None = None
     host_address_bits: bool = False
 
+    @property
+    def label(self) -> str:
+        return f"server {self.uuid}" if self.from_nova else f"domain {self.name}"
+
 
 @dataclass(frozen=True)
 class Claim:

@@ -38,12 +38,12 @@ def plan_host(layout: Layout, cards: Sequence[Card], node_name: str, target: Tar
             notes += _passthrough_notes(card)
         elif use is Use.VGPU:
             if obstacle:
-                raise LayoutError(f"{rule.where}: {_label(card)} cannot be shared: {obstacle}")
+                raise LayoutError(f"{rule.where}: {label(card)} cannot be shared: {obstacle}")
             sliced = _sliced(card, rule)
             assignments += sliced
             notes += [note for assignment in sliced for note in _vgpu_notes(assignment)]
         elif rule.use is None:
-            notes.append(f"{_label(card)} is left out: {obstacle or _why_off(card)}")
+            notes.append(f"{label(card)} is left out: {obstacle or _why_off(card)}")
     if target.hypervisor is Hypervisor.XENSERVER:
         notes += _xenserver_notes(cards, assignments)
     elif not target.reads_mdev_sections:
@@ -64,7 +64,7 @@ def rules_by_card(layout: Layout, cards: Sequence[Card], node_name: str) -> dict
 
 
 def absent_addresses(layout: Layout, cards: Sequence[Card], node_name: str) -> Iterator[str]:
-    present = ", ".join(map(_label, cards)) or "none"
+    present = ", ".join(map(label, cards)) or "none"
     for rule in layout.rules:
         for address in rule.addresses if _is_for_host(rule, node_name) else ():
             if not any(card.address == address and _matches(rule, card) for card in cards):
@@ -96,7 +96,7 @@ def _xenserver_notes(cards: Sequence[Card], assignments: Sequence[Assignment]) -
     for card in cards:
         if types and card.profile(types[0]) and card.address not in sliced:
             yield (
-                f"{_label(card)}: disable {types[0]} on it with `xe pgpu-param-remove`, "
+                f"{label(card)}: disable {types[0]} on it with `xe pgpu-param-remove`, "
                 "or XenServer may still put vGPUs there"
             )
 
@@ -114,10 +114,10 @@ def _one_mdev_type_notes(
     for type_id, name in profiles.items():
         for card in cards:
             if card.profile(type_id) and all(a.card is not card for a in sliced):
-                yield f"{_label(card)}: Nova {target.release} offers {name} on it all the same"
+                yield f"{label(card)}: Nova {target.release} offers {name} on it all the same"
 
 
-def _label(card: Card) -> str:
+def label(card: Card) -> str:
     return f"{card.address} ({card.model})"
 
 
@@ -163,7 +163,7 @@ def default_use(card: Card) -> Use:
 def _whole(card: Card, rule: Rule, target: Target) -> Assignment:
     if card.vgpus:
         raise LayoutError(
-            f"{rule.where}: {_label(card)} holds {len(card.vgpus)} vGPU(s) and cannot also be "
+            f"{rule.where}: {label(card)} holds {len(card.vgpus)} vGPU(s) and cannot also be "
             "passed through; remove them first"
         )
     if target.hypervisor is Hypervisor.XENSERVER:
@@ -171,7 +171,7 @@ def _whole(card: Card, rule: Rule, target: Target) -> Assignment:
         profile = card.profile(naming.XENSERVER_PASSTHROUGH)
         if profile is None:
             raise LayoutError(
-                f"{rule.where}: enable the vGPU type passthrough on {_label(card)} "
+                f"{rule.where}: enable the vGPU type passthrough on {label(card)} "
                 "with `xe pgpu-param-add`"
             )
         return Assignment(card, Mode.XENSERVER_VGPU, profile, (card.address,), 1, "VGPU")
@@ -181,13 +181,13 @@ def _whole(card: Card, rule: Rule, target: Target) -> Assignment:
 
 def _passthrough_notes(card: Card) -> Iterator[str]:
     if card.unusable:
-        yield f"{_label(card)}: {card.unusable}"
+        yield f"{label(card)}: {card.unusable}"
     if card.vfs:
-        yield f"{_label(card)}: disable its VFs before it is passed through, with {_APPLY}"
+        yield f"{label(card)}: disable its VFs before it is passed through, with {_APPLY}"
     for other in card.companions:
         if other.kind != "bridge" and is_host_driver(other.driver):
             yield (
-                f"{_label(card)}: {other.address} ({other.kind}) must leave the host with it; "
+                f"{label(card)}: {other.address} ({other.kind}) must leave the host with it; "
                 f"unbind it from {other.driver} with {_APPLY}"
             )
 
@@ -197,7 +197,7 @@ def _sliced(card: Card, rule: Rule) -> list[Assignment]:
         return [Assignment(card, card.mode, None, (card.address,), 0, naming.REMOTEFX_CLASS)]
     if card.mode is Mode.PASSTHROUGH or not card.profiles:
         raise LayoutError(
-            f"{rule.where}: {_label(card)} offers no vGPU profile; load the vGPU host driver, "
+            f"{rule.where}: {label(card)} offers no vGPU profile; load the vGPU host driver, "
             f"and enable the card's VFs if it has them, with {_APPLY}"
         )
     wanted = [(find_profile(card, name, rule), slots) for name, slots in rule.profiles]
@@ -225,13 +225,13 @@ def _assign(card: Card, profile: Profile, slots: int | None, rule: Rule) -> Assi
         functions = tuple(sorted([*held, *free][: slots or room]))
     if not room:
         raise LayoutError(
-            f"{rule.where}: {_label(card)} has no room for {profile.name}; "
+            f"{rule.where}: {label(card)} has no room for {profile.name}; "
             f"remove the card's other vGPUs first, with {_APPLY}"
         )
     if slots is not None and not least <= slots <= room:
         possible = room if least == room else f"{max(least, 1)} to {room}"
         raise LayoutError(
-            f"{rule.where}: {_label(card)} can offer {possible} slot(s) of {profile.name} now, "
+            f"{rule.where}: {label(card)} can offer {possible} slot(s) of {profile.name} now, "
             f"not {slots}"
         )
     resource_class = rule.resource_class or naming.resource_class(card, profile)
@@ -254,7 +254,7 @@ def find_profile(card: Card, wanted: str, rule: Rule) -> Profile:
         trouble = "several profiles named" if found else "no profile"
         choices = ", ".join(slug(profile.name) for profile in found or card.profiles)
         raise LayoutError(
-            f"{rule.where}: {_label(card)} has {trouble} {wanted!r}; choose one of {choices}"
+            f"{rule.where}: {label(card)} has {trouble} {wanted!r}; choose one of {choices}"
         )
     return found[0]
 
@@ -276,7 +276,7 @@ def default_profile(card: Card) -> Profile:
 
 def check_mix(card: Card, wanted: Sequence[tuple[Profile, int | None]], rule: Rule) -> None:
     if card.mode is not Mode.SRIOV_MDEV:
-        raise LayoutError(f"{rule.where}: Nova can offer only one profile of {_label(card)}")
+        raise LayoutError(f"{rule.where}: Nova can offer only one profile of {label(card)}")
     ids = {profile.id for profile, _ in wanted}
     if len(ids) < len(wanted):
         raise LayoutError(f"{rule.where}: one profile is named twice")
@@ -285,7 +285,7 @@ def check_mix(card: Card, wanted: Sequence[tuple[Profile, int | None]], rule: Ru
     memory_mb = sum(profile.framebuffer_mb or 0 for profile in slices)
     mig_slices = sum(profile.mig_slices or 0 for profile in slices)
     if memory_mb > (card.memory_mb or memory_mb) or mig_slices > 7:
-        raise LayoutError(f"{rule.where}: together these profiles do not fit on {_label(card)}")
+        raise LayoutError(f"{rule.where}: together these profiles do not fit on {label(card)}")
 
 
 def _vgpu_notes(assignment: Assignment) -> Iterator[str]:
@@ -296,12 +296,12 @@ def _vgpu_notes(assignment: Assignment) -> Iterator[str]:
         unset = sorted(set(assignment.functions) - {vgpu.parent for vgpu in card.vgpus})
         if unset:
             yield (
-                f"{_label(card)}: before nova-compute starts, write {profile.id.split('-')[-1]} "
+                f"{label(card)}: before nova-compute starts, write {profile.id.split('-')[-1]} "
                 f"to nvidia/current_vgpu_type of {', '.join(unset)}, with {_APPLY}"
             )
     others = len(card.vgpus) - len(card.live(profile.id))
     if others and assignment.slots < profile.max_instances:
         yield (
-            f"{_label(card)}: {assignment.slots} of {profile.max_instances} slots of "
+            f"{label(card)}: {assignment.slots} of {profile.max_instances} slots of "
             f"{profile.name} are offered, because {others} vGPU(s) of other profiles exist"
         )

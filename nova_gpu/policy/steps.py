@@ -43,20 +43,22 @@ def plan_cards(
     declared = rules.rules_by_card(layout, [state.card for state in states], node_name)
     uses = {
         state.card.address: declared[state.card.address].use
-        or _default_use(state, offered.get(state.card.address, Offered()))
+        or _default_use(state, offered[state.card.address])
         for state in states
     }
     plans = []
     for state in states:
         card = state.card
         try:
+            if state.unreadable and uses[card.address] is not Use.OFF:
+                raise _Early(state.unreadable)
             if uses[card.address] is Use.PASSTHROUGH:
                 steps = list(_whole(state, uses))
             elif uses[card.address] is Use.VGPU:
-                steps = _sliced(state, declared[card.address], offered.get(card.address, Offered()))
+                steps = _sliced(state, declared[card.address], offered[card.address])
             else:
                 steps = []
-            _check_harmless(state, steps)
+            _check_harmless(state, steps, offered[card.address])
         except LayoutError as error:
             plans.append(CardPlan(card, refusal=str(error), early=isinstance(error, _Early)))
         else:
@@ -67,10 +69,12 @@ def plan_cards(
 def _default_use(state: CardState, offered: Offered) -> Use:
     """After a reboot a card that served vGPUs has no VFs, and looks like any other."""
     card = state.card
-    if card.mode is not Mode.PASSTHROUGH:
+    if card.vfs or card.vgpus or card.driver == _PF_STUB:
         return Use.VGPU
     if offered.use is not None:
         return offered.use
+    if card.mode is not Mode.PASSTHROUGH:
+        return Use.VGPU
     if rules.default_use(card) is Use.OFF or (card.driver in _SRIOV_DRIVERS and state.max_vfs):
         return Use.OFF
     return Use.VGPU if state.has_vgpu_driver else Use.PASSTHROUGH
@@ -82,7 +86,9 @@ def _whole(state: CardState, uses: Mapping[str, Use]) -> Iterator[Step]:
     for other in card.companions:
         if other.kind == "bridge" or uses.get(other.address) is Use.PASSTHROUGH:
             continue
-        if other.address[:-1] == card.address[:-1]:
+        # An integrated GPU shares its slot with the host's disk controller.
+        is_part = other.address[:-1] == card.address[:-1] and other.kind != "other"
+        if is_part and other.address not in uses:
             moving += [] if _is_on(other.driver, driver) else [other.address]
         elif rules.is_host_driver(other.driver):
             raise LayoutError(
@@ -195,7 +201,11 @@ def _wanted(state: CardState, rule: Rule, offered: Offered) -> Wanted:
         if len(found := rules.profiles_named(possible, name)) == 1
     ]
     dropped = {p.id for p, _ in present} - {p.id for p, _ in named}
-    if named and dropped and card.mode is Mode.VENDOR_VFIO:
+    # Mdevs of the old profile can stay beside the new one, unless MIG takes their room first.
+    evicts = card.mode is Mode.VENDOR_VFIO or (
+        not card.vgpus and any(kinds[p.id].mig_profile is not None for p, _ in named)
+    )
+    if named and dropped and evicts:
         for claim in (claim for claim in state.claims if not claim.on_host):
             raise LayoutError(_in_use(claim.holder))
     if not named:
@@ -286,23 +296,31 @@ def _check_room(card: Card, wanted: Wanted) -> None:
             raise _Early(f"it has no room for {kind.profile.name} now; {cause}")
 
 
-def _check_harmless(state: CardState, steps: Sequence[Step]) -> None:
+def _check_harmless(state: CardState, steps: Sequence[Step], offered: Offered) -> None:
     card = state.card
     if steps and card.host_console:
         raise LayoutError(
             "it is the host's own console; give it `mode: off`, or make another adapter the "
             "primary one in the firmware"
         )
+    enables_mig = any(step.action is Action.ENABLE_MIG for step in steps)
     for step in steps:
+        if step.action is Action.DISABLE_VFS and enables_mig and not card.vgpus:
+            continue  # These VFs are empty, and come back once the mode is set.
         for holder in _holders(state, step):
             raise LayoutError(_in_use(holder))
         takes_slices = step.action in _ON_ONE_VGPU or (
             step.action is Action.DISABLE_VFS and card.mode is Mode.SRIOV and bool(card.profiles)
         )
-        if takes_slices and not state.guests_known:
+        # No process has the card of a Xen guest open, even while that runs.
+        takes_card = step.action is Action.RELEASE and (
+            card.driver == "pciback" or (offered.use is Use.PASSTHROUGH and card.driver != _PF_STUB)
+        )
+        takes_slices |= step.action is Action.BIND and offered.use is Use.VGPU
+        if (takes_slices or takes_card) and not state.guests_known:
             raise LayoutError(
-                "its vGPUs may be in use by stopped servers, and only libvirt can tell; "
-                "name it with --uri"
+                f"{'it' if takes_card else 'its vGPUs'} may be in use by a server, and only "
+                "libvirt can tell; name it with --uri"
             )
 
 

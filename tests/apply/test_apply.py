@@ -6,11 +6,12 @@ import pytest
 
 from nova_gpu.demo.sysfs import A10, A100, L40S, M60, T4, Sysfs, write
 from nova_gpu.errors import LayoutError, UsageError
-from nova_gpu.hardware import changes
+from nova_gpu.hardware import changes, slicing
 from nova_gpu.hardware.tools import ToolError, Tools
 from nova_gpu.layout import apply
 from nova_gpu.model.change import Action, CardPlan, Step
 from tests.apply.kernel import A100_TYPES, L40S_TYPES, Crash, Kernel
+from tests.doctor.rig import mdevs, pci, spec
 from tests.fakes.domains import add_mdev, domain, uri, uuid_of
 from tests.support import cards_in
 
@@ -97,6 +98,18 @@ def test_hosts_disk_controller_is_not_taken_along(kernel, sysfs):
     sysfs.passthrough(CARD, A100, driver="nouveau")
     sysfs.function("0000:18:00.0", "144d:a808", 0x010802, "nvme", group=1)
     assert "0000:18:00.0" in refusal(kernel, WHOLE)
+
+
+def test_hosts_own_function_in_the_cards_slot_is_not_taken_along(kernel, sysfs):
+    sysfs.passthrough(CARD, A100, driver="nouveau")
+    sysfs.function("0000:17:00.6", "1022:7901", 0x010601, "ahci", group=1)
+    assert "0000:17:00.6" in refusal(kernel, WHOLE)
+
+
+def test_console_in_the_same_slot_is_not_taken_along(kernel, sysfs):
+    write(sysfs.function(CARD, A10.ids, driver="nouveau", group=1), boot_vga=1)
+    sysfs.function(AUDIO, A10.ids, driver="nouveau", group=1)
+    assert CARD in refusal(kernel, "")
 
 
 def test_card_is_not_unbound_while_the_iommu_is_off(kernel, sysfs):
@@ -198,6 +211,120 @@ def test_card_with_no_rule_keeps_the_mode_in_which_nova_offers_it(kernel, sysfs,
     layout = "cards: [{model: T4, mode: off}]"
     assert actions(kernel.layout("plan", layout)[1]) == ["enable-vfs"]
     assert applied(kernel, layout, "--nova-conf", conf) == ["bind"]
+
+
+def nova_conf(kernel, text):
+    path = kernel.root.parent / "nova.conf"
+    path.write_text(text)
+    return "--nova-conf", path
+
+
+def test_type_without_addresses_is_restored_too(kernel):
+    card = kernel.nvidia(CARD, A100.ids, A100_TYPES)
+    applied(kernel, "", *nova_conf(kernel, mdevs("nvidia-700", max_instances=3)))
+    assert sorted(card.instances) == [(14, 0), (14, 2), (14, 4)]
+    applied(kernel, MIXED)
+    assert applied(kernel, "", *nova_conf(kernel, mdevs("nvidia-700"))) == []
+
+
+def test_vgpu_host_whose_driver_did_not_load_is_not_passed_through(kernel, sysfs):
+    sysfs.function(CARD, T4.ids, driver="nouveau")
+    conf = nova_conf(kernel, mdevs("nvidia-232"))
+    assert "offers no vGPU profile" in refusal(kernel, "", *conf)
+
+
+def test_card_that_nova_offers_whole_is_taken_from_the_vgpu_driver(kernel, sysfs):
+    sysfs.mdev(CARD, T4)
+    whole = pci(spec(address=CARD))
+    assert kernel.layout("plan", "", *nova_conf(kernel, whole + mdevs("nvidia-232"))) == (0, [])
+    assert actions(kernel.layout("plan", "", *nova_conf(kernel, whole))[1]) == ["bind"]
+
+
+def test_whole_card_is_not_released_unless_libvirt_can_say_that_it_is_idle(kernel):
+    kernel.nvidia(CARD, L40S.ids, L40S_TYPES)
+    applied(kernel, WHOLE)
+    options = nova_conf(kernel, pci(spec(address=CARD)))
+    assert "only libvirt can tell" in refusal(kernel, profile("12Q"), *options)
+    assert applied(kernel, profile("12Q"), *options, *no_guests(kernel))[0] == "release"
+
+
+def test_card_that_nova_slices_is_not_bound_unless_libvirt_can_say_that_it_is_idle(kernel):
+    kernel.nvidia(CARD, A100.ids, A100_TYPES)
+    options = nova_conf(kernel, mdevs("nvidia-692", FIRST_VF))
+    assert "only libvirt can tell" in refusal(kernel, WHOLE, *options)
+    assert applied(kernel, WHOLE, *options, *no_guests(kernel)) == ["bind"]
+
+
+def test_xen_guest_shows_in_no_process_so_its_card_is_not_released(kernel, sysfs):
+    write(sysfs.root / "hypervisor", type="xen")
+    sysfs.passthrough(CARD, M60, driver="pciback")
+    assert "only libvirt can tell" in refusal(kernel, profile("2Q"))
+
+
+@pytest.mark.parametrize("defined", [True, False])
+def test_stopped_server_keeps_the_card_of_an_mdev_that_a_reboot_removed(kernel, tmp_path, defined):
+    kernel.nvidia(CARD, A100.ids, A100_TYPES)
+    kernel.nvidia(OTHER, A100.ids, A100_TYPES)
+    mdev = uuid_of("mdev")
+    options = ["--uri", uri(tmp_path, domain("a", mdev, running=False))]
+    if defined:
+        write(tmp_path / "etc/mdevctl.d" / FIRST_VF, **{mdev: "{}"})
+    else:
+        options += nova_conf(kernel, mdevs("nvidia-692", FIRST_VF))
+    assert kernel.layout("apply", WHOLE, *options)[0] == 1
+    assert [kernel.driver(CARD), kernel.driver(OTHER)] == ["nvidia", "vfio-pci"]
+    layout = f"cards: [{{address: '{OTHER}', mode: off}}]"
+    assert applied(kernel, layout, *options) == ["enable-vfs"]
+
+
+@pytest.mark.parametrize("vendor_vfio", [True, False])
+def test_boot_does_not_put_a_stopped_servers_card_into_mig_mode(kernel, tmp_path, vendor_vfio):
+    kernel.nvidia(CARD, A100.ids, A100_TYPES, vendor_vfio)
+    conf, held = mdevs("nvidia-692", FIRST_VF), uuid_of("mdev")
+    if vendor_vfio:
+        conf, held = pci(spec(address=FIRST_VF, resource_class="CUSTOM_VF_A100D_10C")), FIRST_VF
+    options = *nova_conf(kernel, conf), "--uri", uri(tmp_path, domain("a", held, running=False))
+    assert "in use" in refusal(kernel, profile("2-20C"), *options)
+
+
+def test_mig_is_restored_when_the_driver_lists_its_types_late(kernel, tmp_path, monkeypatch):
+    card = kernel.nvidia(CARD, A100.ids, A100_TYPES, vendor_vfio=True)
+    listed = slicing.vgpu_types
+    monkeypatch.setattr(slicing, "vgpu_types", lambda *a: listed(*a) if kernel.log else [])
+    stopped = uri(tmp_path, domain("a", FIRST_VF, running=False))
+    conf = nova_conf(kernel, pci(spec(address=FIRST_VF, resource_class="CUSTOM_VF_A100D_2_20C")))
+    applied(kernel, "", "--uri", stopped, *conf)
+    assert card.mig and kernel.types(CARD)[0] == 700
+
+
+def test_card_that_a_killed_sriov_manage_left_goes_back_to_its_driver(kernel):
+    kernel.nvidia(CARD, L40S.ids, L40S_TYPES)
+    (kernel.devices / CARD / "driver").unlink()
+    (kernel.devices / CARD / "driver").symlink_to("../../drivers/pci-pf-stub")
+    assert applied(kernel, "") == ["release", "enable-vfs"]
+
+
+def test_card_that_nvidia_smi_cannot_read_holds_up_no_other(kernel, sysfs, monkeypatch):
+    kernel.nvidia(CARD, A100.ids, A100_TYPES).mig = True
+    sysfs.passthrough(OTHER, T4, driver="nouveau")
+
+    def lost(*_):
+        raise ToolError("GPU is lost", 15)
+
+    monkeypatch.setattr(slicing, "mig_command", lost)
+    status, rows = kernel.layout("apply", "")
+    assert (status, kernel.driver(OTHER), kernel.vfs(CARD)) == (1, "vfio-pci", [])
+    assert "GPU is lost" in rows[-1]["reason"]
+
+
+def test_driver_that_is_not_loaded_yet_is_waited_for(kernel, sysfs):
+    sysfs.function(CARD, T4.ids)
+    (card,) = cards_in(sysfs.root)
+    driverless, naps = [CardPlan(card, (Step(Action.RELEASE, CARD),))], []
+    looks = iter([driverless] * 3 + [[CardPlan(card)]])
+    assert [o.result for o in apply.apply(lambda: next(looks), kernel, 5, naps.append)] == ["done"]
+    assert apply.apply(lambda: driverless, kernel, 5, naps.append)[-1].result == "failed"
+    assert len(naps) == 2 + 5
 
 
 @pytest.mark.parametrize("running", [True, False])
