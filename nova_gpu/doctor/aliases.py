@@ -23,7 +23,13 @@ def reaches(alias: Entry, device: Device, settings: Settings) -> bool:
         matching.ids_match(alias.fields, device.vendor_id, device.product_id)
         and matching.type_matches(alias.fields, device.device_type)
         and _placement_allows(alias, device, settings)
+        and _migratable(alias) in (None, _migratable(device.spec))
     )
+
+
+def _migratable(entry: Entry) -> bool | None:
+    answer = entry.fields.get("live_migratable")
+    return None if answer is None else matching.is_true(answer)
 
 
 def _placement_allows(alias: Entry, device: Device, settings: Settings) -> bool:
@@ -88,26 +94,47 @@ def _values(entries: Sequence[Entry], key: str) -> str:
     return "/".join(sorted({each.fields.get(key, "unset") for each in entries}))
 
 
-def _repeats(name: str, entries: Sequence[Entry], settings: Settings) -> Iterator[Finding]:
+def _service(path: Path) -> Path:
     """Other files may be other services', but one file and its drop-ins are read together."""
+    path = path.resolve()
+    return path.parent.with_suffix("") if path.parent.suffix == ".d" else path
+
+
+def _computes(settings: Settings) -> set[Path]:
+    offers = [each.setting for each in settings.specs] + [k.setting for k in settings.mdev_types]
+    return {setting.path for setting in offers}
+
+
+def only_on_compute(settings: Settings, schedulers: Collection[Path]) -> Iterator[Finding]:
+    """A scheduler's file needs no alias, but one that has others is nova-api's."""
+    computes = set(map(_service, _computes(settings)))
+    controllers = [path for path in schedulers if _service(path) not in computes]
+    known = {a.name for a in settings.aliases if _service(a.setting.path) not in computes}
+    for alias in settings.aliases if controllers else ():
+        if alias.name not in known and any(_could_match(alias, s, False) for s in settings.specs):
+            yield Finding(
+                Code.ALIAS_DIFFERS,
+                Severity.ERROR if known else Severity.INFO,
+                f"alias {alias.name} is at {alias.setting.where} and not in {controllers[0]}, and "
+                "nova-api refuses a flavor whose alias it lacks",
+                _ONE_SOURCE,
+            )
+
+
+def _repeats(name: str, entries: Sequence[Entry], settings: Settings) -> Iterator[Finding]:
     by_service = defaultdict(list)
     for entry in entries:
-        path = entry.setting.path.resolve()
-        main = path.parent.with_suffix("") if path.parent.suffix == ".d" else path
-        by_service[main].append(entry)
-    for group in by_service.values():
-        if len(group) > 1 and settings.pci_in_placement:
+        by_service[_service(entry.setting.path)].append(entry)
+    for group in (group for group in by_service.values() if len(group) > 1):
+        kinds = {
+            (e.fields.get("device_type"), e.fields.get("numa_policy", "legacy")) for e in group
+        }
+        if settings.pci_in_placement:
             problem = "which Nova refuses with pci_in_placement"
-        elif (
-            len(
-                {
-                    (e.fields.get("device_type"), e.fields.get("numa_policy", "legacy"))
-                    for e in group
-                }
-            )
-            > 1
-        ):
+        elif len(kinds) > 1:
             problem = "with another device_type or numa_policy, which Nova refuses"
+        elif "device_type" not in group[0].fields:
+            problem = "without a device_type, which Nova refuses"
         else:
             continue
         yield error(
@@ -118,7 +145,10 @@ def _repeats(name: str, entries: Sequence[Entry], settings: Settings) -> Iterato
 
 
 def against_host(
-    settings: Settings, machine: Machine | None, elsewhere: Collection[str]
+    settings: Settings,
+    machine: Machine | None,
+    elsewhere: Collection[str],
+    schedulers: Collection[Path],
 ) -> Iterator[Finding]:
     """`elsewhere` names the aliases that other hosts are known to serve."""
     devices = list(offered(machine, settings).values()) if machine else []
@@ -131,7 +161,7 @@ def against_host(
     for alias in idle:
         finding = _wrong_type(alias, machine, devices, settings) if machine else None
         if finding is None and alias.name not in working:
-            finding = _unmatched(alias, machine, unreached, settings)
+            finding = _unmatched(alias, machine, unreached, settings, schedulers)
         found += [finding] if finding else []
     yield from found
     if unreached and not any(finding.severity is Severity.ERROR for finding in found):
@@ -190,7 +220,11 @@ def _wrong_type(
 
 
 def _unmatched(
-    alias: Entry, machine: Machine | None, unreached: Sequence[Device], settings: Settings
+    alias: Entry,
+    machine: Machine | None,
+    unreached: Sequence[Device],
+    settings: Settings,
+    schedulers: Collection[Path],
 ) -> Finding | None:
     """A controller's aliases are for the whole cloud, so most match nothing on any one host."""
     if not settings.is_compute:
@@ -199,20 +233,22 @@ def _unmatched(
     alike = [d for d in unreached if matching.ids_match(alias.fields, d.vendor_id, d.product_id)]
     lines = [each for each in settings.aliases if each.name == alias.name]
     has_spec = any(_could_match(a, s, machine is not None) for a in lines for s in settings.specs)
-    computes = {each.setting.path for each in settings.specs}
-    computes |= {each.setting.path for each in settings.mdev_types}
-    local = alias.setting.path in computes
+    local = alias.setting.path in _computes(settings)
     message = f"alias {alias.name} at {alias.setting.where} matches no device that is offered"
     if alike and (all(ids) or local):
         severity = Severity.ERROR
-        message += f": {alike[0].address} has class {alike[0].resource_class}, or other traits"
+        message += (
+            f": {alike[0].address} has class {alike[0].resource_class}, or differs in traits or "
+            "live_migratable"
+        )
     elif has_spec:
         return None
     elif unreached and (local or len({each.name for each in settings.aliases}) == 1):
         severity = Severity.ERROR if local else Severity.WARNING
         message += f", and none matches {unreached[0].vendor_id}:{unreached[0].product_id}"
     else:
-        severity = Severity.WARNING if local and not _is_other_device(alias) else Severity.INFO
+        doubted = local and not _is_for_others(alias, settings, schedulers)
+        severity = Severity.WARNING if doubted else Severity.INFO
     return Finding(
         Code.ALIAS_MATCHES_NOTHING,
         severity,
@@ -221,10 +257,19 @@ def _unmatched(
     )
 
 
-def _is_other_device(alias: Entry) -> bool:
+def _is_for_others(alias: Entry, settings: Settings, schedulers: Collection[Path]) -> bool:
+    """Nova's guide has the cloud's aliases copied to each compute host. A typo names no product."""
     vendor_id, product_id = matching.ids_of(alias.fields)
-    known = vendor_id and product_id and catalog.pci_ids_name(vendor_id, product_id)
-    return bool(known) and not alias.may_be_gpu
+    if vendor_id and product_id and catalog.describe(vendor_id, product_id)[0] is None:
+        return False
+    return not alias.may_be_gpu or (
+        alias.setting.path not in schedulers
+        and all(
+            any(_could_match(each, spec, False) for each in settings.aliases)
+            for spec in settings.specs
+            if spec.may_be_gpu
+        )
+    )
 
 
 def _could_match(alias: Entry, spec: Entry, host_is_known: bool) -> bool:

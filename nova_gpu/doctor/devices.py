@@ -59,7 +59,3 @@ def is_offered(card: Card, machine: Machine, settings: Settings) -> bool:
         if matching.spec_for(specs, *ids, function.address, function.physfn) is not None:
             return True
     return False
-
-
-def label(card: Card) -> str:
-    return f"{card.address} ({card.model})"

@@ -64,14 +64,17 @@ def _findings(evidence: Evidence) -> Iterator[Finding]:
     for conf in (nova, placement):
         yield from files.unreadable(conf.files, evidence.in_service)
         yield from files.overridden(conf.files, evidence.commands)
+    yield from files.misplaced(nova.files)
     settings, found = gpu_settings.read(nova)
     yield from found
     is_schedulers = scheduler.is_schedulers(nova)
     yield from scheduler.check(nova, settings)
     yield from aliases.consistency(settings)
+    controllers = [file.path for file in nova.files if scheduler.is_schedulers(Conf([file]))]
+    yield from aliases.only_on_compute(settings, controllers)
     hosts = audit.snapshot.hosts.values() if audit else ()
     served = {o.alias or "" for host in hosts for card in host.cards.values() for o in card.offers}
-    yield from aliases.against_host(settings, machine, served)
+    yield from aliases.against_host(settings, machine, served, controllers)
 
     breadths = [limits.Breadth()]
     windows = {}

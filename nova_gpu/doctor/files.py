@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Iterator, Sequence
 
 from nova_gpu.doctor.conf import Conf, File, Setting
-from nova_gpu.doctor.finding import Code, Finding, error, info, some
+from nova_gpu.doctor.finding import Code, Finding, error, info, some, warning
 
 # These add up over the files, so that their order does not matter.
 _REPEATED = ("available_filters", "alias", "device_spec", "passthrough_whitelist")
@@ -19,6 +19,16 @@ _READERS = {
     "devices": "nova-compute",
     "placement": "placement-api",
     "workarounds": "placement-api",
+}
+# Where Nova looks for each option. Elsewhere it is passed over without a word.
+_HOMES = {
+    **dict.fromkeys(("alias", "device_spec", "passthrough_whitelist"), "pci"),
+    **dict.fromkeys(("available_filters", "enabled_filters"), "filter_scheduler"),
+    **dict.fromkeys(("weight_classes", "pci_in_placement"), "filter_scheduler"),
+    **dict.fromkeys(("enabled_mdev_types", "enabled_vgpu_types"), "devices"),
+    **dict.fromkeys(("device_addresses", "mdev_class"), "mdev_TYPE"),
+    "report_in_placement": "pci",
+    "max_placement_results": "scheduler",
 }
 _OPTION = re.compile(r"--config-(file|dir)[= ](\S+)")
 
@@ -38,6 +48,15 @@ def unreadable(files: Sequence[File], in_service: Sequence[File]) -> Iterator[Fi
 def invalid(conf: Conf) -> Iterator[Finding]:
     for setting, problem in conf.invalid.items():
         yield error(Code.OPTION_INVALID, f"{setting}: {problem}", "correct it")
+
+
+def misplaced(files: Sequence[File]) -> Iterator[Finding]:
+    for setting in (setting for file in files for setting in file.settings):
+        home = _HOMES.get(setting.key)
+        if home and home != re.sub("^(mdev|vgpu)_.*", "mdev_TYPE", setting.section):
+            yield warning(
+                Code.OPTION_IGNORED, f"{setting} is in the wrong section", f"move it to [{home}]"
+            )
 
 
 def overridden(files: Sequence[File], commands: Sequence[Sequence[str]]) -> Iterator[Finding]:

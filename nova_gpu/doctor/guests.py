@@ -33,7 +33,7 @@ def check(machine: Machine, settings: Settings | None) -> Iterator[Finding]:
             yield Finding(
                 Code.GUEST_DEVICE_MISSING,
                 Severity.ERROR if domain.running else Severity.WARNING,
-                f"{_name(domain)} is defined with {some(absent)}, which this host lacks",
+                f"{domain.label} is defined with {some(absent)}, which this host lacks",
                 _REATTACH,
             )
         if settings is not None and domain.from_nova:
@@ -45,7 +45,7 @@ def check(machine: Machine, settings: Settings | None) -> Iterator[Finding]:
             if lost:
                 yield error(
                     Code.GUEST_DEVICE_NOT_OFFERED,
-                    f"{_name(domain)} has {some(lost)}, which the settings no longer offer; Nova "
+                    f"{domain.label} has {some(lost)}, which the settings no longer offer; Nova "
                     "may then fail to delete it",
                     "restore the settings until the server is shelved, migrated or deleted",
                 )
@@ -56,7 +56,7 @@ def check(machine: Machine, settings: Settings | None) -> Iterator[Finding]:
             if any(windows) and needed > width:
                 yield warning(
                     Code.BARS_TOO_LARGE,
-                    f"{_name(domain)} needs {needed} address bits for its RAM and its cards' BARs, "
+                    f"{domain.label} needs {needed} address bits for its RAM and its cards' BARs, "
                     f"and has {width}; it will miss some cards",
                     addressing.REMEDY,
                 )
@@ -124,7 +124,7 @@ def against_cloud(
         if unaccounted:
             yield error(
                 Code.DEVICE_WITHOUT_ALLOCATION,
-                f"{_name(domain)} has {some(unaccounted)} on {node} without an allocation, so "
+                f"{domain.label} has {some(unaccounted)} on {node} without an allocation, so "
                 "Nova may hand it out again",
                 "run `nova-manage placement heal_allocations`, or shelve and unshelve the server"
                 if owner
@@ -144,7 +144,3 @@ def _providers(domain: Domain | None, machine: Machine) -> dict[str, set[str]]:
     for card in machine.host.cards:
         found.update((v.parent, {v.parent}) for v in card.vgpus if v.uuid in domain.mdevs)
     return found
-
-
-def _name(domain: Domain) -> str:
-    return f"server {domain.uuid}" if domain.from_nova else f"domain {domain.name}"

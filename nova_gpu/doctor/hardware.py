@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Iterator
 
 from nova_gpu.discovery.machine import Machine
-from nova_gpu.doctor.devices import is_offered, label, offered
+from nova_gpu.doctor.devices import is_offered, offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
 from nova_gpu.doctor.settings import Settings
 from nova_gpu.hardware import sysfs
 from nova_gpu.model.card import Hypervisor, Mode
 from nova_gpu.policy import addressing
-from nova_gpu.policy.layout import is_host_driver
+from nova_gpu.policy.layout import is_host_driver, label
 
 
 def check(machine: Machine, settings: Settings | None) -> Iterator[Finding]:

@@ -117,16 +117,16 @@ def in_nova(conf: Conf, breadth: Breadth, is_schedulers: bool) -> Iterator[Findi
 
 def in_placement(conf: Conf, breadth: Breadth) -> Iterator[Finding]:
     retries = conf.value("placement", _RETRIES)
-    if retries != 1:
-        yield error(
+    where = conf.setting("placement", _RETRIES) or f"the default {_RETRIES.name}"
+    remedy = f"set [placement] {_RETRIES.name} = 1; {_RENDER}"
+    if retries == 0:
+        yield error(Code.OPTION_INVALID, f"{where} is 0, so Placement never tries a claim", remedy)
+    elif retries != 1:
+        yield warning(
             Code.PLACEMENT_RETRIES,
-            f"{conf.setting('placement', _RETRIES) or f'the default {_RETRIES.name}'} is {retries}"
-            + (
-                "; on MySQL and MariaDB a retried claim sees the old usage, and overfills a card"
-                if retries > 1
-                else ", so Placement never tries a claim at all"
-            ),
-            f"set [placement] {_RETRIES.name} = 1; {_RENDER}",
+            f"{where} is {retries}; on MySQL and MariaDB a retried claim sees the old usage, and "
+            "overfills a card",
+            remedy,
         )
     limit = conf.value("placement", _MAX_CANDIDATES)
     lacking = []

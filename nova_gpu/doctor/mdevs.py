@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from typing import Iterator, Sequence
 
 from nova_gpu.discovery.machine import Machine
-from nova_gpu.doctor.devices import is_offered, label
+from nova_gpu.doctor.devices import is_offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
 from nova_gpu.doctor.settings import MdevType, Settings
 from nova_gpu.hardware import nvidia
 from nova_gpu.hardware.pci import PciFunction
 from nova_gpu.model import naming
 from nova_gpu.model.card import Card, Hypervisor, Mode, Profile
+from nova_gpu.policy.layout import label
 
 _LIST_FEWER = "list only as many VFs as fit in device_addresses, as `nova-gpu layout render` does"
 
@@ -42,8 +44,8 @@ def _existence(kind: MdevType, machine: Machine, settings: Settings) -> Iterator
     functions, cards = machine.functions, machine.host.cards
     if not kind.addresses and not any(_supports(f, kind.id) for f in functions.values()):
         virtual = machine.root and any(
-            (parent / "mdev_supported_types" / kind.id).exists()
-            for parent in machine.root.glob("devices/virtual/*/*")
+            path.name == kind.id
+            for path in machine.root.glob("devices/virtual/*/*/mdev_supported_types/*")
         )
         if not virtual:
             # One file may serve hosts whose cards are all passed through.
@@ -73,7 +75,7 @@ def _exists(address: str, machine: Machine) -> bool:
     if ":" in address:
         return address == naming.MTTY_ADDRESS and machine.root is None
     virtual = f"devices/virtual/{address.replace('_', '/')}"
-    return machine.root is None or (machine.root / virtual).exists()
+    return machine.root is None or os.path.exists(machine.root / virtual)
 
 
 def _no_such_profile(
@@ -119,6 +121,17 @@ def _slots(kind: MdevType, machine: Machine, settings: Settings) -> Iterator[tup
     ]
     limit = kind.max_instances
     spread = len(cards) > 1 and limit and limit <= sum(c.room_for(p) for c, p, _ in cards)
+    if limit and cards and all(c.mode is Mode.MDEV and c.room_for(p) > limit for c, p, _ in cards):
+        card, profile, _ = cards[0]
+        yield (
+            card.address,
+            error(
+                Code.OPTION_INVALID,
+                f"max_instances of {kind.id} is {limit}, so Nova offers nothing of {label(card)}, "
+                f"which holds {card.room_for(profile)}",
+                "remove max_instances; Nova takes a card without VFs whole or not at all",
+            ),
+        )
     for card, profile, parents in cards:
         room = card.room_for(profile)
         if not room:

@@ -6,14 +6,14 @@ from typing import Iterator
 
 from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor import aliases
-from nova_gpu.doctor.devices import Device, label, offered
+from nova_gpu.doctor.devices import Device, is_offered, offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, some, warning
 from nova_gpu.doctor.settings import Settings
 from nova_gpu.hardware import nvidia
 from nova_gpu.layout import matching
 from nova_gpu.model import naming
 from nova_gpu.model.card import Card, Hypervisor, Mode
-from nova_gpu.policy.layout import is_host_driver
+from nova_gpu.policy.layout import is_host_driver, label
 
 _APPLY = "run `nova-gpu layout apply`"
 
@@ -68,6 +68,8 @@ def _unmatched(machine: Machine, settings: Settings) -> Iterator[Finding]:
             f"{absent[0][1].setting} names {some(a for a, _ in absent)}, which this host lacks",
             f"correct the address; for VFs that a reboot has removed, {_APPLY}",
         )
+    spare = [card for card in machine.host.cards if not card.host_console]
+    any_match |= bool(spare) and all(is_offered(card, machine, settings) for card in spare)
     for spec in idle:
         ids = ":".join(each or "*" for each in matching.ids_of(spec.fields))
         # One file often lists every model in the cloud.

@@ -9,6 +9,7 @@ from oslo_config import cfg
 from nova_gpu.doctor.conf import Conf
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
 from nova_gpu.doctor.settings import Settings, renamed
+from nova_gpu.layout import matching
 from nova_gpu.layout.novaconf import SchedulerSettings
 from nova_gpu.layout.settings import CANDIDATE_FILTERS
 
@@ -38,12 +39,26 @@ _WEIGHERS = cfg.ListOpt(
 
 def is_schedulers(conf: Conf) -> bool:
     """nova-api and nova-compute read `pci_in_placement` too, so that says nothing."""
-    return any(conf.every(_SECTION, option) for option in (_AVAILABLE, _ENABLED, _WEIGHERS))
+    options = (_AVAILABLE, _ENABLED, _WEIGHERS)
+    astray = any(s.key == _ENABLED.name for file in conf.files for s in file.settings)
+    return astray or any(conf.every(_SECTION, option) for option in options)
 
 
 def check(conf: Conf, settings: Settings) -> Iterator[Finding]:
     gpu_specs = [spec for spec in settings.specs if spec.may_be_gpu]
-    if settings.pci_in_placement and gpu_specs and not settings.report_in_placement:
+    by_class = [alias for alias in settings.aliases if not all(matching.ids_of(alias.fields))]
+    in_placement = settings.pci_in_placement
+    if by_class and not in_placement:
+        is_off = in_placement is not None or is_schedulers(conf)
+        yield Finding(
+            Code.OPTION_INVALID,
+            Severity.ERROR if is_off else Severity.INFO,
+            f"alias {by_class[0].name} at {by_class[0].setting.where} names only a class, and a "
+            "recent nova-api or nova-compute does not start with that unless PCI is in Placement",
+            "set [filter_scheduler] pci_in_placement = true for every service, or add both ids",
+        )
+        in_placement = not is_off
+    if in_placement and gpu_specs and not settings.report_in_placement:
         yield error(
             Code.PCI_NOT_REPORTED,
             f"the scheduler looks for PCI devices in Placement, where those of "

@@ -37,6 +37,7 @@ _ALIAS_KEYS = {
 }
 _MOST = {"device_spec": 2048, "alias": 256, "enabled_mdev_types": 256}
 _SPEC_KEYS = ("vendor_id", "product_id", "address")
+_NO = ("0", "f", "false", "off", "n", "no")
 _RESTART = "correct it; Nova fails on it at its next start or request"
 
 
@@ -55,7 +56,7 @@ class Entry:
     def may_be_gpu(self) -> bool:
         """Intel also makes the NICs and accelerators that are passed through."""
         vendor_id, product_id = matching.ids_of(self.fields)
-        if self.fields.get("physical_network") or "devname" in self.fields:
+        if "physical_network" in self.fields or "devname" in self.fields:
             return False
         if vendor_id and product_id and catalog.is_listed(vendor_id, product_id):
             return True
@@ -133,6 +134,8 @@ def _entries(
 ) -> Iterator[Entry]:
     for setting in conf.every("pci", option):
         text = conf.text(setting)
+        if not text:
+            found.append(error(Code.OPTION_INVALID, f"{setting} is empty", "remove the line"))
         try:
             objects = novaconf.json_objects(option.name, [text])
         except ConfigError as problem:
@@ -159,11 +162,21 @@ def _check_spec(spec: Mapping[str, Any]) -> None:
     for key in ("vendor_id", "product_id"):
         if not isinstance(spec.get(key, ""), str):
             raise ConfigError(f"{key} must be in quotes")
-    if not all(re.fullmatch("[0-9a-f]{4}", each or "0000") for each in matching.ids_of(spec)):
+    if "" in (spec.get("vendor_id"), spec.get("product_id")) or not all(
+        re.fullmatch("[0-9a-f]{4}", each or "0000") for each in matching.ids_of(spec)
+    ):
         raise ConfigError("vendor_id and product_id have four hex digits")
     if spec.get("address") and spec.get("devname"):
         raise ConfigError("it has both address and devname")
     matching.check_address(spec)
+    _check_answers(spec)
+
+
+def _check_answers(entry: Mapping[str, Any]) -> None:
+    for key in ("managed", "live_migratable", "one_time_use"):
+        answer = entry.get(key)
+        if not (answer is None or matching.is_true(answer) or str(answer).strip().lower() in _NO):
+            raise ConfigError(f"{key} is {str(answer)[:40]!r}, and must be yes or no")
 
 
 def _check_alias(alias: Mapping[str, Any]) -> None:
@@ -175,6 +188,9 @@ def _check_alias(alias: Mapping[str, Any]) -> None:
         if not isinstance(value, str) or not re.fullmatch(_ALIAS_KEYS[key], value):
             shown = repr(value[:40]) if isinstance(value, str) else "not in quotes"
             raise ConfigError(f"{key} is {shown}, and must match {_ALIAS_KEYS[key]}")
+    _check_answers(alias)
+    if not (all(matching.ids_of(alias)) or "resource_class" in alias):
+        raise ConfigError("it has neither both ids nor a resource_class, which recent Nova needs")
 
 
 def _unusable_tags(spec: Entry, reported: bool) -> Iterator[Finding]:

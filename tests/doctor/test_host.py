@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from nova_gpu.demo import hosts
-from nova_gpu.demo.sysfs import A10, A100, L40S, T4, write
+from nova_gpu.demo.sysfs import A10, A100, L40S, T4, Sysfs, write
 from nova_gpu.layout import dropins, settings
 from nova_gpu.layout.novaconf import SchedulerSettings
 from nova_gpu.model.layout import Layout
@@ -94,6 +94,30 @@ def test_operators_own_files(doctor, sysfs, tmp_path):
     assert set(doctor(mig, sysfs=sysfs.root)) == {"error address-missing"}
     assert kernel.layout("apply", "", "--nova-conf", mig)[0] == 0
     assert doctor(mig, sysfs=sysfs.root) == []
+
+
+def test_one_file_serves_a_vgpu_host_and_a_passthrough_host(doctor, tmp_path):
+    sliced, whole = Sysfs(tmp_path / "a"), Sysfs(tmp_path / "b")
+    sliced.mdev(OTHER, T4)
+    whole.passthrough(CARD, A100)
+    text = WHOLE + spec(address="0000:5e:00.*", physical_network=None) + "\n" + mdevs("nvidia-232")
+    assert doctor(text, sysfs=sliced.root) == doctor(text, sysfs=whole.root) == []
+    assert doctor(pci(alias(A100.ids)) + mdevs("nvidia-232"), sysfs=sliced.root) == []
+
+
+def test_limit_below_a_card_without_vfs_withdraws_it(doctor, sysfs):
+    sysfs.mdev(OTHER, T4)
+    assert doctor(mdevs("nvidia-232", max_instances=4), sysfs=sysfs.root) == []
+    assert doctor(mdevs("nvidia-232", max_instances=3), sysfs=sysfs.root) == [
+        "error option-invalid"
+    ]
+
+
+def test_type_whose_name_is_too_long_for_a_file(doctor, sysfs):
+    sysfs.mdev(OTHER, T4)
+    write(sysfs.root / "devices/virtual/mtty/mtty/mdev_supported_types")
+    assert doctor(mdevs("x" * 300), sysfs=sysfs.root) == ["error profile-missing"]
+    assert doctor(mdevs("x", "a_" + "b" * 300), sysfs=sysfs.root) == ["error address-missing"]
 
 
 def test_iommu_off(doctor, sysfs):

@@ -53,6 +53,9 @@ def host(sysfs):
         [pci(spec(A100.ids, resource_class="big"), alias(resource_class="BIG")) + IN_PLACEMENT],
         [pci(spec(A100.ids), GOOD, alias(T4.ids, device_type="type-PCI"))],
         [pci(alias(A100.ids.upper(), numa_policy="legacy")), COMPUTE],
+        [COMPUTE + alias(T4.ids, "t4")],
+        [STOCK, COMPUTE],
+        [pci(spec(A100.ids, live_migratable=True), alias(A100.ids, live_migratable="yes"))],
     ],
 )
 def test_correct_files_are_clean_with_and_without_hardware(doctor, host, files):
@@ -64,11 +67,38 @@ def test_alias_that_matches_nothing(doctor, host):
     assert doctor(wrong, sysfs=host) == ["error alias-matches-nothing"]
     assert A100.ids in doctor.said
     assert doctor(wrong) == ["warning alias-matches-nothing"]
-    assert doctor(COMPUTE + alias(T4.ids, "t4"), sysfs=host) == ["warning alias-matches-nothing"]
+    for extra in (alias("10de:ffff", "typo"), f"{alias(T4.ids, 't4')}\n{STOCK}"):
+        assert doctor(COMPUTE + extra, sysfs=host) == ["warning alias-matches-nothing"]
     for tags in ({"resource_class": "big"}, {"traits": "fast"}):
         for in_spec, in_alias in ((tags, {}), ({}, tags))[-1 if "traits" in tags else 0 :]:
             text = pci(spec(A100.ids, **in_spec), alias(A100.ids, **in_alias)) + IN_PLACEMENT
             assert doctor(text, sysfs=host) == ["error alias-matches-nothing"]
+
+
+@pytest.mark.parametrize("answer", ["yes", "no"])
+def test_alias_that_asks_about_live_migration_needs_a_spec_that_answers(doctor, host, answer):
+    text = pci(spec(A100.ids), alias(A100.ids, live_migratable=answer))
+    assert doctor(text, sysfs=host) == ["error alias-matches-nothing"]
+    assert "live_migratable" in doctor.said
+
+
+def test_alias_by_class_alone_needs_pci_in_placement(doctor, host):
+    text = pci(spec(A100.ids, resource_class="big"), alias(resource_class="big"))
+    assert doctor(text, sysfs=host) == ["error pci-not-reported"]
+    text += "report_in_placement = true\n"
+    assert doctor(text, sysfs=host) == [] and doctor.infos == ["option-invalid"]
+    assert doctor(text + STOCK, sysfs=host) == ["error option-invalid"]
+
+
+def test_alias_that_only_the_compute_host_has(doctor):
+    assert doctor(pci(alias(T4.ids, "t4")) + STOCK, COMPUTE) == ["error alias-differs"]
+    assert "service0.conf" in doctor.said
+    assert doctor(STOCK, COMPUTE) == [] and "alias-differs" in doctor.infos
+
+
+def test_filters_in_the_wrong_section_are_missing(doctor):
+    text = COMPUTE + STOCK.replace("filter_scheduler", "scheduler")
+    assert doctor(text) == ["error filter-missing", "warning option-ignored"]
 
 
 @pytest.mark.parametrize("fields", [{"device_type": "type-PCI"}, {}])
@@ -97,6 +127,14 @@ def test_alias_that_differs_between_services(doctor):
         (pci(alias("0x10de:20b5")), "vendor_id"),
         (pci(GOOD, GOOD) + IN_PLACEMENT, "repeated"),
         (pci(GOOD, alias(T4.ids, device_type="type-PF")), "another device_type"),
+        (pci(alias(A100.ids), alias(T4.ids)), "without a device_type"),
+        (pci(alias(vendor_id="10de")), "neither both ids"),
+        (pci(alias(A100.ids, live_migratable="maybe")), "live_migratable"),
+        (pci(spec(A100.ids, managed="maybe")), "managed"),
+        (pci("alias ="), "empty"),
+        (pci("device_spec ="), "empty"),
+        (pci(spec("10de:")), "hex digits"),
+        ("[placement]\nallocation_conflict_retry_count = 0", "never tries"),
         (pci(spec("nvidia:20b5")), "hex digits"),
         (pci(spec(vendor_id=4318)), "in quotes"),
         (pci(spec(address="0000:17:20.0")), "out of range"),
@@ -125,6 +163,10 @@ def test_value_that_nova_refuses(doctor, text, words):
         "[devices]\nenabled_mdev_types = nvidia-232,nvidia-233",
         mdevs("nvidia-232", mdev_class="CUSTOM_T4"),
         pci(spec(vendor="10de")),
+        f"[DEFAULT]\n{spec(A100.ids)}",
+        "[filter_scheduler]\nmax_placement_results = 5000",
+        pci("pci_in_placement = true"),
+        "[devices]\nenabled_mdev_types = nvidia-232\ndevice_addresses = 0000:17:00.0",
     ],
 )
 def test_option_that_nova_ignores(doctor, text):
@@ -143,8 +185,8 @@ def test_option_that_nova_ignores(doctor, text):
         (OURS.replace("\navailable_filters = nova_gpu", ",nova_gpu"), "error filter-unavailable"),
         (OURS.replace("weight_classes", "#"), "warning weigher-missing"),
         (COMPUTE + STOCK + "pci_in_placement = true", "error pci-not-reported"),
-        (PLACEMENT.replace("count = 1", "count = 10"), "error placement-retries"),
-        ("[placement_database]\nconnection = sqlite://", "error placement-retries"),
+        (PLACEMENT.replace("count = 1", "count = 10"), "warning placement-retries"),
+        ("[placement_database]\nconnection = sqlite://", "warning placement-retries"),
     ],
 )
 def test_scheduler_and_placement(doctor, text, found):
