@@ -62,6 +62,10 @@ class Tour:
         for desktop in _DESKTOPS:
             self._launch(*desktop)
         self._say(self._command("card", "list"))
+        findings = json.loads(self._command("doctor", unseen=("-f", "json")))
+        for finding in (each for each in findings if each["severity"] != "info"):
+            raise DemoError(f"the doctor found: {finding['message']}")
+        self._say(f"  no error and no warning; {len(findings)} note(s)")
 
     def open_pools(self) -> None:
         """Then take a desktop as a user would, and see a picture of it through the gateway."""

@@ -29,11 +29,8 @@ from nova_gpu.scheduler.request import GpuRequest, read_request
 LOG = logging.getLogger(__name__)
 
 # A request gets this many tries at a claim; where there are fewer hosts, spare cards make it up.
-TRIES = 64
-# In a burst, other requests can take that many cards while one is still working down its list.
-TRIES_IN_A_BURST = 256
-# The first wave of a burst is filtered before any of it has been placed.
-_BURST_GAP_S = 5
+# In a burst, which no worker can foresee, others take scores of cards while it works down its list.
+TRIES = 256
 
 _HYPERVISORS = {"qemu": Hypervisor.KVM, **{kind.value: kind for kind in Hypervisor}}
 _AS_STOCK = "scheduling as stock Nova does, except that cards last known to be sick stay out"
@@ -48,7 +45,6 @@ class GpuFilter(filters.BaseHostFilter):
         options.check(settings.CONF, options.SCHEDULER_GROUP)
         self._notices = Notices()
         self._video_memory = VideoMemory()
-        self._asked_at = float("-inf")
         self._market = market = Market(Policy(settings.current().policy))
         source = read or _PlacementSource().read
         interval_s = settings.current().snapshot_interval
@@ -88,19 +84,16 @@ class GpuFilter(filters.BaseHostFilter):
             return states
         if not request.wants_device:
             return self._lend(states, request)
-        follows_another = time.monotonic() - self._asked_at < _BURST_GAP_S
-        self._asked_at = time.monotonic()
         plans = self._plans(states, spec, request)
         passed = [(plan, choice) for plan in plans if (choice := plan.best()) is not None]
         self._report(plans, passed)
         if not passed:
             plans[0].abandon(spec.num_instances if "num_instances" in spec else 1)
         choices = [choice for _, choice in passed]
-        tries = TRIES_IN_A_BURST if follows_another or plans[0].is_in_a_burst else TRIES
-        if len(choices) < tries:
+        if len(choices) < TRIES:
             for plan, best in sorted(passed, key=lambda pair: pair[1].rank):
-                if len(choices) < tries:
-                    choices += plan.spares(best, tries - len(choices))
+                if len(choices) < TRIES:
+                    choices += plan.spares(best, TRIES - len(choices))
         return choices
 
     def _lend(self, states: list[Any], request: GpuRequest) -> list[Any]:

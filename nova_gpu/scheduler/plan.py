@@ -55,11 +55,6 @@ class HostPlan:
     def refusals(self) -> Mapping[str, str]:
         return self._verdict.refusals or (self._picker.refusals() if self._picker else {})
 
-    @property
-    def is_in_a_burst(self) -> bool:
-        """Whether this worker has placed other servers since the snapshot."""
-        return bool(self._ledger.claimed)
-
     def best(self) -> Choice | None:
         """Decide afresh for the next server of the request."""
         self._options = ()

@@ -219,11 +219,6 @@ class TestFailure:
         assert "ZeroDivisionError" in caplog.text
 
 
-@pytest.mark.parametrize("placed", [0, 1])
-def test_a_burst_gets_more_cards_to_try(configure, monkeypatch, placed):
-    monkeypatch.setattr("nova_gpu.scheduler.filter._BURST_GAP_S", 0 if placed else 3600)
-    configure(snapshot_interval=3600)
-    scheduler = Scheduler(gpu_host("a", card(slots=100, vfs=100)))
-    assert len(scheduler.tries()) == 64
-    scheduler.create(placed)
-    assert len(scheduler.tries()) == 100
+@pytest.mark.parametrize(("slots", "tries"), [(200, 200), (300, 256)])
+def test_a_request_has_enough_tries_to_outlast_a_burst(slots, tries):
+    assert len(Scheduler(gpu_host("a", card(slots=slots, vfs=slots))).tries()) == tries
