@@ -125,7 +125,11 @@ def judge(node: Node, demand: Demand, gpu_handles: frozenset[str]) -> Fit:
         limits.reverse()
     elif cards.count:
         limits.insert(0, limits.pop())
-    return Fit(*min(limits, key=lambda limit: limit[0]), cards.gpus, cards.free, cards.unfit)
+    count, limit, detail = min(limits, key=lambda limit: limit[0])
+    if (cards.count, cards.limit) == (0, TOO_FEW_GPUS) and limit in LIMIT_OF_CLASS.values():
+        # The server on the missing GPU has the missing RAM, so more RAM alone would not help.
+        limit, detail = cards.limit, f"{cards.detail}; {detail}"
+    return Fit(count, limit, detail, cards.gpus, cards.free, cards.unfit)
 
 
 def handles_of(hosts: Sequence[GpuHost]) -> frozenset[str]:

@@ -98,3 +98,8 @@ def test_the_nearest_flavor_is_on_the_same_cards_and_the_most_alike():
     sizes = [prospect(nodes, name=str(cpus), cpus=cpus) for cpus in (2, 8, 14)]
     assert outlook.nearest(wanted, [elsewhere, *sizes]).demand.name == "8"
     assert outlook.nearest(wanted, [elsewhere, sizes[2]]) is elsewhere
+
+
+def test_a_missing_gpu_is_named_before_the_cpus_that_went_with_it():
+    (fit,) = prospect([node(card(4), card(3), cpus=7)], TWO, cpus=8).fits.values()
+    assert fit.limit == "too-few-gpus" and "VCPU" in fit.detail
