@@ -176,3 +176,71 @@ def test_an_absent_tool_and_an_unknown_source(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "no nvidia-smi on the PATH" in run("metrics", *SOURCE)[2]
     assert "choose one of kernel-log, nvidia-smi" in run("metrics", "--source", "dcgm")[2]
+
+
+def with_process(name):
+    process = f"<process_info><pid>7</pid><process_name>{name}</process_name></process_info>"
+    return f"<fan_speed>30 %</fan_speed><processes>{process}</processes>"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        f"a\nUnable to determine the device handle for GPU{CARD}: GPU is lost\n",
+        "sh -c a && b < c \x1b[0m &#0;",
+        "<supported_clocks>",
+    ],
+)
+def test_the_name_of_a_process_neither_withdraws_its_card_nor_hides_it(nvidia_smi, name):
+    nvidia_smi(card(with_process(name)))
+    series = metrics(*SOURCE)
+    assert (series.value("sick"), series.value("fan_speed_ratio")) == (0, 0.3)
+
+
+def test_nor_does_it_in_output_that_is_cut_short(nvidia_smi):
+    complaint = f"\nUnable to determine the device handle for GPU{CARD}: GPU is lost\n"
+    nvidia_smi(card(with_process(complaint))[:-5])
+    assert run("metrics", *SOURCE)[:2] == (1, "")
+
+
+@pytest.mark.parametrize("excuse", ["GPU requires reset", "Timeout", "GPU-00000000-0000-0000"])
+def test_an_excuse_for_a_uuid_is_not_another_card(nvidia_smi, excuse):
+    monitor = monitor_of(NvidiaSmiSource(Settings()))
+    failed = "<remapped_rows><remapped_row_failure>Yes</remapped_row_failure></remapped_rows>"
+    for body in (f"<uuid>GPU-37cc94d5-e63d</uuid>{failed}", f"<uuid>{excuse}</uuid>"):
+        nvidia_smi(card(body))
+        monitor.poll()
+    assert "row-remap-failed" in monitor.faults("", CARD)
+
+
+def test_a_card_that_answers_with_a_call_for_a_reset_is_sick(nvidia_smi):
+    nvidia_smi(card("<fan_speed>GPU requires reset</fan_speed>"))
+    assert metrics(*SOURCE).value("fault", fault="reset-required") == 1
+
+
+def test_the_first_drivers_addresses_and_memory(nvidia_smi):
+    body = "<memory_usage><total>511 MB</total></memory_usage>"
+    nvidia_smi(card(body + "<bar1_memory_usage><used>2 MiB</used></bar1_memory_usage>", "0:A:0"))
+    series = metrics(*SOURCE)
+    assert series.value("memory_total_bytes", address="0000:0a:00.0") == 511 * MIB
+    assert series.value("memory_used_bytes") is None
+
+
+def test_a_card_without_an_address_is_named_and_not_dropped_in_silence(nvidia_smi):
+    nvidia_smi(card("<product_name>T4</product_name>", "N/A"))
+    assert "1 card(s) have no PCI address" in run("metrics", *SOURCE)[2]
+
+
+def test_mig_devices_without_ids_stay_apart(nvidia_smi):
+    memory = "<fb_memory_usage><total>1 MiB</total></fb_memory_usage>"
+    device = f"<mig_device><gpu_instance_id>N/A</gpu_instance_id>{memory}</mig_device>"
+    nvidia_smi(card(f"<mig_devices>{device * 2}</mig_devices>"))
+    assert len({s.labels["mig"] for s in metrics(*SOURCE).all("mig_memory_total_bytes")}) == 2
+
+
+def test_the_zeros_of_a_guest_that_has_no_sensors_are_absent(nvidia_smi):
+    mode = "<mode><virtualization_mode>VGPU</virtualization_mode></mode>"
+    sensors = "<temperature><gpu_temp>0 C</gpu_temp></temperature><clocks><sm>0 MHz</sm></clocks>"
+    nvidia_smi(card(f"{mode}{sensors}<utilization><gpu_util>0 %</gpu_util></utilization>"))
+    names = ("temperature_celsius", "sm_clock_hertz", "utilization_ratio")
+    assert list(map(metrics(*SOURCE).value, names)) == [None, None, 0]

@@ -45,12 +45,13 @@ class NvidiaSmiSource(Source):
         if shutil.which("nvidia-smi") is None:
             raise missing_for_nvidia("there is no nvidia-smi on the PATH", cards)
         status, output = _run(["-q", "-x"], deadline)
-        silent = {pci_address(address): why for address, why in _NO_HANDLE.findall(output)}
+        complaints = _NO_HANDLE.findall(nvidia_xml.around(output))
+        silent = {pci_address(address): why for address, why in complaints}
         # "Unknown Error" is also what a broken installation says, and so proves nothing.
         lost = [Reading(address, {q.LOST: 1}) for address, why in silent.items() if "lost" in why]
         problems = [f"{address} does not answer: {why[:80]}" for address, why in silent.items()]
         try:
-            readings, hosts_vgpus = nvidia_xml.parse(output)
+            document = nvidia_xml.parse(output)
         except TelemetryError:
             if lost:
                 return Sample(lost, problems=problems)
@@ -59,7 +60,10 @@ class NvidiaSmiSource(Source):
             if status:
                 raise TelemetryError(_failure(status, output)) from None
             raise
-        if hosts_vgpus:
+        readings = document.readings
+        if document.nameless:
+            problems.append(f"{document.nameless} card(s) have no PCI address, and are left out")
+        if document.hosts_vgpus:
             try:
                 status, output = _run(["vgpu", "-q"], deadline)
                 if status:

@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 
 _NUMBER = re.compile(r"(-?\d{1,20}(?:\.\d{1,20})?) *([A-Za-z%]*)")
+_EXCUSE = re.compile(
+    r"\[?(N/A|Unknown Error|Not Supported|GPU is lost|GPU requires reset|Insufficient Perm)"
+)
 _UNITS = {
     **dict.fromkeys(["", "b", "w", "c", "hz", "s"], 1.0),
     "kib": 2.0**10,
@@ -42,8 +45,7 @@ def seconds(microseconds: float | None) -> float | None:
 
 def word(text: str | None) -> str | None:
     text = " ".join((text or "").split())
-    excuse = re.match(r"\[?(N/A|Unknown Error|Not Supported|GPU is lost|Insufficient Perm)", text)
-    return None if excuse or not text else text
+    return None if _EXCUSE.match(text) or not text else text
 
 
 def licensed(status: str | None) -> float | None:

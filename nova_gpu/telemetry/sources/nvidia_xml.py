@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from typing import Iterator
 from xml.etree.ElementTree import Element, ParseError
 
@@ -15,12 +16,17 @@ from nova_gpu.telemetry.source import TelemetryError
 from nova_gpu.telemetry.sources.nvidia_text import licensed, number, seconds, word
 
 _DEPTH = 4
-_LISTS = ("mig_devices", "processes", "accounted_processes", "vgpus")
+_LISTS = ("mig_devices", "processes", "compute_processes", "accounted_processes", "vgpus")
+_START, _END = "<nvidia_smi_log", "</nvidia_smi_log>"
+_SHORT_ADDRESS = re.compile(r"([0-9a-f]{1,4}):([0-9a-f]{1,2}):([01]?[0-9a-f])", re.IGNORECASE)
+_UUID = re.compile(r"GPU-(?![0-]*$)[0-9a-f-]+", re.IGNORECASE)
+_NOT_PLAIN = re.compile(r"[<>&\x00-\x1f\ufffe\uffff]")
+_SENSORS = (q.TEMPERATURE, q.GRAPHICS_CLOCK, q.SM_CLOCK, q.MEMORY_CLOCK, q.VIDEO_CLOCK)
 # The module's and the memory's power have sections of the same shape.
 _POWER = r"(?:gpu_)?power\w*/"
 _TEMPERATURE = r"(?:gpu_)?temp\w*/"
 _USE = r"(?:gpu_)?utili[sz]ation/"
-_MEMORY = r"(?:fb|frame_?buffer)_\w+/"
+_MEMORY = r"(?:(?:gpu_)?(?:fb|frame_?buffer)_\w+|(?:gpu_)?memory_usage)/"
 _CLOCK = r"(?:current_|gpu_)?clocks/"
 _REASON = r"clocks?_\w+_reasons/\w*"
 
@@ -83,43 +89,78 @@ class _Tags:
         return q.total(*map(number, self.texts(path)))
 
 
-def parse(output: str) -> tuple[list[Reading], bool]:
-    """The cards, and whether any of them hosts vGPUs."""
-    start, end = output.find("<nvidia_smi_log"), output.rfind("</nvidia_smi_log>")
+@dataclass(frozen=True)
+class Document:
+    """`nameless` counts the cards that were left out for want of an address."""
+
+    readings: list[Reading]
+    hosts_vgpus: bool
+    nameless: int
+
+
+def around(output: str) -> str:
+    """What the tool says outside its XML, which quotes whatever users call their processes."""
+    before, _, rest = output.partition(_START)
+    _, ended, after = rest.rpartition(_END)
+    return f"{before}\n{after}" if ended else before
+
+
+def parse(output: str) -> Document:
+    start, end = output.find(_START), output.rfind(_END)
     if start < 0:
         raise TelemetryError("nvidia-smi printed no XML")
     try:
-        body = _without(output[start:end], "supported_clocks")
-        root = ElementTree.fromstring(body + "</nvidia_smi_log>" if end > 0 else "")
+        body = _without(_with_plain_names(output[start:end]), "supported_clocks")
+        root = ElementTree.fromstring(body + _END if end > 0 else "")
     except (ParseError, DefusedXmlException) as error:
         raise TelemetryError(f"nvidia-smi's XML is broken or cut short: {error}") from error
     versions = (child.text for child in root if child.tag in ("driver_version", "kmd_version"))
     version = next(filter(None, map(_version, versions)), None)
-    readings, hosts_vgpus = [], False
+    readings, hosts_vgpus, nameless = [], False, 0
     for gpu in root.iter("gpu"):
         tags = _Tags(gpu)
         address = _address(gpu.get("id"), tags.word("pci/pci_bus_id"))
         if address is None:
+            nameless += 1
             continue
-        is_host = "host vgpu" in (tags.word(r"\w*/virtualization_mode") or "").lower()
+        mode = (tags.word(r"\w*/virtualization_mode") or "").lower()
+        is_host = "host vgpu" in mode
         hosts_vgpus |= is_host
+        values = _values(tags)
+        if mode == "vgpu":  # A guest has no sensors, and some of its drivers print 0 for them.
+            values = {
+                each: value for each, value in values.items() if value or each not in _SENSORS
+            }
+        devices = gpu.iterfind("mig_devices/mig_device")
         readings.append(
             Reading(
                 address,
-                _values(tags),
+                values,
                 model=tags.word("product_name"),
-                uuid=tags.word("uuid"),
+                # Any other text is an excuse, and would pass for another card.
+                uuid=next(filter(_UUID.fullmatch, tags.texts("uuid")), None),
                 driver_version=version,
                 vgpus=tuple(_processes(gpu)) if is_host else (),
-                mig_devices=tuple(map(_mig_device, gpu.iterfind("mig_devices/mig_device"))),
+                mig_devices=tuple(_mig_device(*each) for each in enumerate(devices)),
             )
         )
-    return readings, hosts_vgpus
+    return Document(readings, hosts_vgpus, nameless)
 
 
 def _version(text: str | None) -> str | None:
     match = re.match(r"\s*(\d[\d.]*)", text or "")
     return match[1] if match else None
+
+
+def _with_plain_names(text: str) -> str:
+    """The name of a process can be any bytes, and one of them would spoil the whole document."""
+    first, *rest = text.split("<process_name>")
+    parts = (part.rpartition("</process_name>") for part in rest)
+    return first + "".join(
+        f"<process_name>{_NOT_PLAIN.sub('?', name)}{end}{after}"
+        for name, end, after in parts
+        if end
+    )
 
 
 def _without(text: str, tag: str) -> str:
@@ -138,6 +179,8 @@ def _leaves(element: Element, prefix: str, depth: int) -> Iterator[str]:
 
 def _address(*candidates: str | None) -> str | None:
     for text in filter(None, candidates):
+        if short := _SHORT_ADDRESS.fullmatch(text):  # The first drivers write 0:1:0.
+            text = "{:0>4}:{:0>2}:{:0>2}.0".format(*short.groups())
         try:
             return pci_address(text)
         except ValueError:
@@ -166,8 +209,11 @@ def _values(tags: _Tags) -> dict[Quantity, float]:
     values[q.REMAPPED_ROWS] = tags.sum(r"remapped_rows/remapped_rows?_(?:corr|unc)[a-z]*")
     values[q.LICENSED] = licensed(tags.word(r"\w*licensed_product/license_status"))
     values[q.RESET_REQUIRED] = _reset_required(tags)
-    if "GPU is lost" in "".join(tags.texts(r"[\w/]+")):
+    excuses = "".join(tags.texts(r"[\w/]+"))
+    if "GPU is lost" in excuses:
         values[q.LOST] = 1
+    if "GPU requires reset" in excuses:
+        values[q.RESET_REQUIRED] = 1
     return q.known(values)
 
 
@@ -193,12 +239,12 @@ def _reset_required(tags: _Tags) -> float | None:
     return 0 if action == "none" else tags.number(r"[\w/]*reset_required")
 
 
-def _mig_device(device: Element) -> Slice:
+def _mig_device(index: int, device: Element) -> Slice:
     tags = _Tags(device)
-    ids = (tags.word(f"{kind}_instance_id") or "0" for kind in ("gpu", "compute"))
+    gpu, compute = (tags.word(f"{kind}_instance_id") for kind in ("gpu", "compute"))
     values = {memory: tags.number(*_PATHS[memory]) for memory in (q.MEMORY_USED, q.MEMORY_TOTAL)}
     values[q.UNCORRECTED] = tags.sum(r"ecc\w*/volatile\w*/\w*uncorrectable\w*")
-    return Slice("/".join(ids), q.known(values))
+    return Slice(f"{gpu}/{compute}" if gpu and compute else str(index), q.known(values))
 
 
 def _processes(gpu: Element) -> Iterator[Slice]:
