@@ -13,6 +13,7 @@ from typing import Callable, Iterator, Sequence
 from oslo_config import cfg
 
 from nova_gpu import discovery
+from nova_gpu.errors import ConfigError
 from nova_gpu.model.health import Server
 from nova_gpu.model.reading import Block
 from nova_gpu.policy import xids
@@ -68,7 +69,13 @@ def exporters(conf: cfg.ConfigOpts, monitors: Sequence[Monitor]) -> Iterator[lis
             loops.append(otlp.Sender(options.otlp_url, monitors, options.timeout).run)
         if options.prometheus_port:
             address = (options.prometheus_host or "127.0.0.1", options.prometheus_port)
-            stack.enter_context(prometheus.serving(address, monitors))
+            try:
+                stack.enter_context(prometheus.serving(address, monitors))
+            except ConfigError as error:
+                if conf.standalone:
+                    raise
+                # Any user can take a port, and the scheduler needs the cards and the heartbeat.
+                LOG.error("Going on without Prometheus until a restart: %s", error)
         if options.socket:
             try:
                 stack.enter_context(local.serving(Path(options.socket), monitors))

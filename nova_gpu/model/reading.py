@@ -142,8 +142,12 @@ class Reading:
 
 @dataclass(frozen=True)
 class Xid:
-    """A report of NVIDIA's driver. `nonfatal` is its own word on an error of NVLink."""
+    """A report of NVIDIA's driver. `nonfatal` is its own word on an error of NVLink.
+
+    One that is `old` was in the log before any agent had read it.
+    """
 
     address: str
     number: int
     nonfatal: bool = False
+    old: bool = field(default=False, compare=False)

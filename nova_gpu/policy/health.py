@@ -29,8 +29,6 @@ _DESCRIPTIONS = {
     OVERHEATING: ("the card stayed at its temperature limit", "check the fans and the airflow"),
 }
 _FLAGS = {REMAP: q.REMAP_FAILED, LOST: q.LOST, RESET: q.RESET_REQUIRED}
-# The end of these can be seen. Of the others, only that they have not come again.
-_PASSING = frozenset({OVERHEATING, RESET})
 _LIMITS = {
     q.TEMPERATURE: q.TEMPERATURE_LIMIT,
     q.HOTSPOT: q.HOTSPOT_LIMIT,
@@ -57,32 +55,40 @@ def describe(code: str) -> tuple[str, str]:
     return _DESCRIPTIONS.get(code, ("another release of the agent found it", "see its manual"))
 
 
-def after_xid(health: Health, xid: Xid, rules: Rules, now: float, boot: str) -> Health:
+def after_xid(
+    health: Health, xid: Xid, values: Values, rules: Rules, now: float, boot: str
+) -> Health:
     if xid.nonfatal or xid.number not in rules.fatal_xids:
         return health
+    if xid.old and q.TEMPERATURE in values:
+        return health  # The card may have been reset since, and its readings say how it is now.
     return _with_faults(health, [f"{_XID}{xid.number}"], now, boot)
 
 
-def after_reading(health: Health, reading: Reading, rules: Rules, now: float, boot: str) -> Health:
+def after_reading(health: Health, reading: Reading, now: float, boot: str) -> Health:
+    """The faults that one source's word is enough for."""
     values = reading.values
-    if reading.uuid and reading.uuid != health.uuid:
-        # Another card in the same slot owes nothing to the last one.
-        kept = Health(was_cleared=True) if health.uuid else health
-        health = replace(kept, uuid=reading.uuid)
+    if reading.uuid and health.uuid and reading.uuid != health.uuid:
+        # Another card in the slot owes nothing to the last one, but its Xids can precede its UUID.
+        own = (f for f in health.faults if f.code.startswith(_XID) and f.boot == boot)
+        health = Health(tuple(own), was_cleared=True)
+    health = replace(health, uuid=reading.uuid or health.uuid)
     if values.get(q.UNCORRECTED, health.accepted_errors) < health.accepted_errors:
         health = replace(health, accepted_errors=0)  # The driver has begun to count afresh.
+    found = _shown(health, values)
+    return _with_faults(health, found, now, boot) if found else health
 
-    found = _lasting(values)
-    if values.get(q.UNCORRECTED, 0) > health.accepted_errors:
-        found.append(ECC)
+
+def after_poll(health: Health, values: Values, rules: Rules, now: float, boot: str) -> Health:
+    """Heat and healing, which take every source's values: one alone may lack the hot sensor."""
     hot = _is_hot(values, rules)
     if hot is not None:
         health = replace(health, hot=_extended(health.hot, now, rules) if hot else None)
     if hot and health.hot and now - health.hot.first >= rules.overheating_s:
-        found.append(OVERHEATING)
-    if found:
-        return _with_faults(health, found, now, boot)
-    return _healed(health, values, rules, now, boot) if health.faults else health
+        return _with_faults(health, [OVERHEATING], now, boot)
+    if health.faults and not _shown(health, values):
+        return _healed(health, values, rules, now, boot)
+    return health
 
 
 def adopted(health: Health, codes: Iterable[str], now: float, boot: str) -> Health:
@@ -108,9 +114,14 @@ def _lasting(values: Values) -> list[str]:
     return [code for code, flag in _FLAGS.items() if values.get(flag)]
 
 
+def _shown(health: Health, values: Values) -> list[str]:
+    new_errors = values.get(q.UNCORRECTED, 0) > health.accepted_errors
+    return [*_lasting(values), *([ECC] if new_errors else [])]
+
+
 def _healed(health: Health, values: Values, rules: Rules, now: float, boot: str) -> Health:
     hot = _is_hot(values, rules, COOLING_MARGIN_C if OVERHEATING in health.codes else 0)
-    if hot is None:
+    if hot is None and (q.LOST not in values or OVERHEATING in health.codes):
         return health
     well = None if hot else _extended(health.well, now, rules)
     if well is None or now - well.first < rules.recovery_s:
@@ -121,10 +132,12 @@ def _healed(health: Health, values: Values, rules: Rules, now: float, boot: str)
 
 
 def _is_over(fault: Fault, values: Values, boot: str) -> bool:
-    witness = {ECC: q.UNCORRECTED, REMAP: q.REMAP_FAILED, RESET: q.RESET_REQUIRED}.get(fault.code)
-    if witness is not None and witness not in values:
-        return False
-    return fault.code in _PASSING or bool(boot and fault.boot and boot != fault.boot)
+    rebooted = bool(boot and fault.boot and boot != fault.boot)
+    if fault.code in (RESET, LOST):
+        # Most sources tell only of the trouble, and say nothing once it has ended.
+        return rebooted or _FLAGS[fault.code] in values
+    witness = {ECC: q.UNCORRECTED, REMAP: q.REMAP_FAILED}.get(fault.code)
+    return fault.code == OVERHEATING or (rebooted and (witness is None or witness in values))
 
 
 def _is_hot(values: Values, rules: Rules, margin_c: float = 0) -> bool | None:

@@ -85,13 +85,26 @@ class Monitor:
     def poll(self) -> None:
         """Each source is judged as it answers, so a slow one delays no other's fault."""
         fresh: dict[str, Outcome] = {}
+        waiting = []
         for outcome in self._poller.poll(self.report().cards):
             with self._lock:
                 self._log(outcome)
                 fresh[outcome.source] = self._outcomes[outcome.source] = outcome
-                self._judge(outcome, self._merged(fresh))
+                if any(xid.old for xid in outcome.sample.xids):
+                    waiting.append(outcome)  # For the others to say whether the card works now.
+                else:
+                    self._judge(outcome, self._merged(fresh))
         with self._lock:
-            self._taken_at = self._clock()
+            readings, now = self._merged(fresh), self._clock()
+            for outcome in waiting:
+                self._judge(outcome, readings)
+            for key, reading in readings.items():
+                health = self._health.get(key, Health())
+                self._set(
+                    key, rules_of.after_poll(health, reading.values, self._rules, now, self._boot)
+                )
+            self._store.save(self._health, self._bookmarks)
+            self._taken_at = now
 
     def discovered(self, host: Host) -> None:
         cards = {(member(host), card.address): card for card in host.cards}
@@ -168,14 +181,15 @@ class Monitor:
         return merged
 
     def _judge(self, outcome: Outcome, readings: Mapping[Key, Reading]) -> None:
-        given = (self._rules, self._clock(), self._boot)
+        when = (self._clock(), self._boot)
         for key in {(r.host, r.address) for r in outcome.sample.readings} & readings.keys():
             health = self._health.get(key, Health())
-            self._set(key, rules_of.after_reading(health, readings[key], *given))
+            self._set(key, rules_of.after_reading(health, readings[key], *when))
         for xid in outcome.sample.xids:
             key = self._card_at(xid.address)
             self._xids[key][xid.number] += 1
-            self._set(key, rules_of.after_xid(self._health.get(key, Health()), xid, *given))
+            health, values = self._health.get(key, Health()), readings.get(key, Reading("")).values
+            self._set(key, rules_of.after_xid(health, xid, values, self._rules, *when))
         if outcome.sample.bookmark is not None:
             self._bookmarks[outcome.source] = outcome.sample.bookmark
         self._store.save(self._health, self._bookmarks)

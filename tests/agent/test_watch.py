@@ -12,7 +12,7 @@ import pytest
 from nova_gpu.agent import main
 from nova_gpu.compute.cards import set_cordon
 from nova_gpu.demo.sysfs import A10, A100, T4, write
-from nova_gpu.errors import UsageError
+from nova_gpu.errors import ConfigError, UsageError
 from nova_gpu.model.cloud import State
 from nova_gpu.placement import schema
 from nova_gpu.placement.snapshot import SnapshotReader
@@ -62,6 +62,7 @@ class Rig:
         self.node = placement.add_node("node")
         self.cloud = SimpleNamespace(placement=placement.client)
         self.restart()
+        self.poll()  # What is in the log at the first poll is old.
 
     def restart(self, text=""):
         endpoint = self.placement.service.endpoint
@@ -232,3 +233,13 @@ def test_by_default_no_port_is_opened_and_a_missing_folder_is_no_failure(
     with main.monitoring.exporters(conf, []) as senders:
         assert senders == []
     assert "Cannot listen on" in caplog.text
+
+
+def test_a_port_that_is_taken_stops_only_an_agent_with_no_other_job(sysfs, tmp_path, caplog):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        text = f"prometheus_port = {taken.getsockname()[1]}"
+        with main.monitoring.exporters(configure(tmp_path, sysfs, text), []):
+            assert "cannot serve metrics" in caplog.text
+        alone = configure(tmp_path, sysfs, text, "--standalone")
+        with pytest.raises(ConfigError, match="cannot serve"), main.monitoring.exporters(alone, []):
+            pass

@@ -1,6 +1,7 @@
 """The rules, as the monitor applies them over time and across restarts."""
 
 import threading
+import time
 
 import pytest
 
@@ -11,6 +12,7 @@ from nova_gpu.model import reading as q
 from nova_gpu.model.card import Host, Hypervisor
 from nova_gpu.model.reading import Reading, Xid
 from nova_gpu.telemetry.source import Settings, usual_sources
+from nova_gpu.telemetry.sources.sysfs import SysfsSource
 from nova_gpu.telemetry.store import Store
 from tests.support import cards_in
 from tests.telemetry.rig import CARD, Given, Series, monitor_of
@@ -182,3 +184,41 @@ def test_without_a_folder_for_its_state_it_says_so_once(tmp_path, caplog):
 )
 def test_this_machines_log_is_not_taken_for_a_remote_hosts(driver, uri, local):
     assert ("kernel-log" in usual_sources(driver, Settings(discovery.Source(uri=uri)))) is local
+
+
+def test_a_source_without_the_hot_sensor_does_not_break_the_streak():
+    now = [0]
+    hot = Given(Reading(CARD, {q.TEMPERATURE: 99}), before=lambda: time.sleep(0.02))
+    monitor = monitor_of(hot, Given(Reading(CARD, {q.THERMAL_SLOWDOWN: 0})), clock=lambda: now[0])
+    for now[0] in range(0, 400, 100):
+        monitor.poll()
+    assert monitor.faults("", CARD) == ("overheating",)
+
+
+def test_a_new_card_keeps_an_xid_that_came_before_its_uuid(card):
+    card.poll(xid=Xid(CARD, 48))
+    card.restart(boot="second")
+    card.poll(uuid=None, xid=Xid(CARD, 54))
+    assert card.poll(uuid="GPU-2") == ("xid-54",)
+
+
+def test_a_reboot_ends_a_call_for_a_reset_that_an_old_driver_never_takes_back(card):
+    card.poll({q.RESET_REQUIRED: 1})
+    assert card.poll(seconds=900) == ("reset-required",)
+    card.restart(boot="second")
+    assert card.poll(seconds=900) == ()
+
+
+def test_a_guest_that_silences_its_card_for_a_while_does_not_withdraw_it_for_good(sysfs):
+    sysfs.passthrough(CARD, A10)
+    now = [0]
+    source = SysfsSource(Settings(discovery.Source(sysfs_root=sysfs.root)), sleep=lambda _: None)
+    monitor = monitor_of(source, clock=lambda: now[0])
+    faults = []
+    for header, polls in ((b"\xff" * 4, 9), (b"\xde\x10\x36\x22", 6), (b"\xde\x10\x36\x22", 1)):
+        (sysfs.root / "bus/pci/devices" / CARD / "config").write_bytes(header)
+        for _ in range(polls):
+            now[0] += 100
+            monitor.poll()
+        faults.append(monitor.faults("", CARD))
+    assert faults == [("off-the-bus",), ("off-the-bus",), ()]

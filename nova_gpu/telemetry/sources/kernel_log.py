@@ -6,6 +6,7 @@ import os
 import re
 import stat
 import zlib
+from dataclasses import replace
 from typing import BinaryIO, Iterable, Iterator, Sequence
 
 from nova_gpu.hardware import boot
@@ -13,13 +14,22 @@ from nova_gpu.model.health import CardStatus
 from nova_gpu.model.names import pci_address
 from nova_gpu.model.reading import Xid
 from nova_gpu.policy.xids import OFF_THE_BUS
-from nova_gpu.telemetry.source import Sample, Settings, Source, TelemetryError
+from nova_gpu.telemetry.source import NotInstalled, Sample, Settings, Source, TelemetryError
 
 _SLOT = r"((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[01][0-9a-f])"
 _XID = re.compile(rf"Xid \((?:PCI:)?{_SLOT}(?:\.[0-7])?[^)]*\): *(\d{{1,4}})\b", re.IGNORECASE)
 _NAMED = re.compile(rf"(?:The NVIDIA )?GPU (?:at )?(?:PCI:)?{_SLOT}", re.IGNORECASE)
-# Only a time, a level and a host may come first, since other messages quote what users wrote.
-_DRIVERS_LINE = re.compile(r"[\w :.,+<>-]{0,120}?(?:\[[^\]]{0,40}\] *)?NVRM: (.*)")
+# Only a level, a time and a host may come first, since other messages quote what users wrote.
+_DRIVERS_LINE = re.compile(
+    r"""(?: [0-7],\d+,\d+,[^;]*;                      # a copy of /dev/kmsg
+          | <[0-7]> | kern\ *:\w+\ *:\                # dmesg's levels
+          | (?:(?:(?!:\ ).){0,120}\ )?kernel:\        # syslog and the journal
+        )?
+        (?:\d[\dT:.,+-]{0,40}\ )? (?:\[[^\]]{0,40}\]\ *){0,2} \s* NVRM:\ (.*)""",
+    re.VERBOSE,
+)
+# A greater priority has a facility, which the kernel forces on whatever a program writes.
+_KERNELS_PRIORITIES = range(8)
 _LINE_BYTES = 8192
 _HEAD_BYTES = 256
 
@@ -50,8 +60,10 @@ class KernelLogSource(Source):
         super().__init__(settings)
         self._identity, self._place = "", -1
         self._device: int | None = None
+        self._ever_read = False
 
     def resume(self, bookmark: str) -> None:
+        self._ever_read = True
         identity, _, place = bookmark.rpartition(" ")
         if place.isdecimal():
             self._identity, self._place = identity, int(place)
@@ -70,9 +82,13 @@ class KernelLogSource(Source):
         except OSError as error:
             self.close()
             hint = "; it takes CAP_SYSLOG" if isinstance(error, PermissionError) else ""
-            raise TelemetryError(f"cannot read {path}: {error.strerror}{hint}") from error
+            vendors = {status.card.vendor_id for status in cards if status.card}
+            failure = NotInstalled if vendors and "10de" not in vendors else TelemetryError
+            raise failure(f"cannot read {path}: {error.strerror}{hint}") from error
+        first, self._ever_read = not self._ever_read, True
         # A bookmark is written to disk, and other messages are harmless to read again.
-        return Sample(xids=xids, bookmark=f"{self._identity} {self._place}" if xids else None)
+        bookmark = f"{self._identity} {self._place}" if xids or first else None
+        return Sample(xids=[replace(xid, old=first) for xid in xids], bookmark=bookmark)
 
     def close(self) -> None:
         if self._device is not None:
@@ -91,27 +107,29 @@ class KernelLogSource(Source):
                 continue  # The ring overtook us, and the next read gives its oldest record.
             except BlockingIOError:
                 return
-            head = re.match(r"\d+,(\d+),[^;]*;(.*)", record)
+            head = re.match(r"(\d+),(\d+),[^;]*;(.*)", record)
             if not record:
                 return
             if head is None:
                 raise TelemetryError(f"{self.settings.kernel_log} is not the kernel's log")
-            if int(head[1]) > self._place:
-                self._place = int(head[1])
-                if head[2].startswith("NVRM: "):
-                    yield from (part[len("NVRM: ") :] for part in head[2].split(r"\x0a"))
+            if int(head[2]) > self._place:
+                self._place = int(head[2])
+                if int(head[1]) in _KERNELS_PRIORITIES and head[3].startswith("NVRM: "):
+                    # It stays one message, since its later lines may be a user's text.
+                    yield head[3][len("NVRM: ") :].replace(r"\x0aNVRM:", "")
 
     def _lines(self, file: BinaryIO) -> Iterator[str]:
         # A rotated file has another first line, even if it has the same inode and a greater size.
         identity = f"{zlib.crc32(file.readline(_HEAD_BYTES)):08x}"
         if identity != self._identity or os.fstat(file.fileno()).st_size < self._place:
             self._identity, self._place = identity, 0
-        file.seek(self._place)
+        file.seek(max(self._place - 1, 0))
+        at_start = self._place == 0 or file.read(1) == b"\n"
         while line := file.readline(_LINE_BYTES):
             # The rest of a line may be on its way. An Xid is whole once its number has ended.
             if not (line.endswith(b"\n") or len(line) == _LINE_BYTES or b", " in line):
                 return
             self._place += len(line)
-            text = line.decode("utf-8-sig", errors="replace") if b"NVRM: " in line else ""
-            if match := _DRIVERS_LINE.match(re.sub(r"^\d+,\d+,\d+,[^;]*;", "", text)):
+            wanted, at_start = at_start and b"NVRM: " in line, line.endswith(b"\n")
+            if wanted and (match := _DRIVERS_LINE.match(line.decode("utf-8-sig", "replace"))):
                 yield match[1]

@@ -28,6 +28,7 @@ FIRST_INTERVAL_S = 0.25
 # A card also reads as all ones for up to a second while it is reset for a guest.
 SECOND_LOOK_S = 1.5
 
+_SILENCE = b"\xff" * 4
 _SENSORS = {
     **dict.fromkeys(["", "edge", "pkg"], (q.TEMPERATURE, q.TEMPERATURE_LIMIT)),
     **dict.fromkeys(["mem", "vram"], (q.MEMORY_TEMPERATURE, q.MEMORY_TEMPERATURE_LIMIT)),
@@ -72,10 +73,10 @@ class SysfsSource(Source):
 
     def read(self, cards: Sequence[CardStatus]) -> Sample:
         devices = {device.function.address: device for device in self._devices()}
-        silent = {address for address, device in devices.items() if _is_silent(device)}
+        silent = {address for address, device in devices.items() if _header(device) == _SILENCE}
         if silent - self._lost:
             self._sleep(SECOND_LOOK_S)
-        self._lost = {address for address in silent if _is_silent(devices[address])}
+        self._lost = {address for address in silent if _header(devices[address]) == _SILENCE}
         intel = [d for d in devices.values() if d.function.driver in ("i915", "xe")]
         if intel and not self._counters:
             self._counters = {device.function.address: self._count(device) for device in intel}
@@ -127,7 +128,10 @@ class SysfsSource(Source):
         values: dict[Quantity, float | None] = {}
         if function.address in self._lost:
             values[q.LOST] = 1
-        elif not passthrough and function.vendor_id != "10de":
+        elif passthrough:
+            # The header is the only sign of life of such a card.
+            values[q.LOST] = 0 if _header(device) not in (None, _SILENCE) else None
+        elif function.vendor_id != "10de":
             values = {**_hwmon(path), **_amdgpu(path)}
             if driver in ("i915", "xe"):
                 values.update(self._intel(device))
@@ -182,11 +186,11 @@ def _first(device: _Device, of_xe: str, of_i915: str) -> float | None:
     return _number(device.drm / of_i915) if found is None and device.drm else found
 
 
-def _is_silent(device: _Device) -> bool:
+def _header(device: _Device) -> bytes | None:
     """A card that sleeps is not woken to be asked."""
     if _text(device.path / "power/runtime_status") == "suspended":
-        return False
-    return _bytes(device.path / "config", 4) == b"\xff" * 4
+        return None
+    return _bytes(device.path / "config", 4)
 
 
 def _hwmon(path: Path) -> dict[Quantity, float | None]:
