@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 import socket
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cliff.lister import Lister
 
-from nova_gpu import discovery
 from nova_gpu.cli import source
 from nova_gpu.cli.base import Command, printable
 from nova_gpu.errors import UsageError
@@ -62,7 +60,7 @@ class RecordXenserver(Command, Lister):
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         from nova_gpu.telemetry.sources import xenserver
 
-        pool = xenserver.connect(_place(parsed_args), parsed_args.timeout)
+        pool = xenserver.connect(source.of(parsed_args), parsed_args.timeout)
         with contextlib.closing(pool):
             rows = [
                 (printable(host), name, "turned on" if was_off else "already on")
@@ -103,7 +101,7 @@ def monitor_here(arguments: argparse.Namespace) -> Monitor:
     blocks = frozenset(block for block in Block if not off.get(block))
     log = arguments.kernel_log or KERNEL_LOG
     settings = Settings(
-        _place(arguments), blocks, arguments.timeout, log, arguments.xpu_manager_url
+        source.of(arguments), blocks, arguments.timeout, log, arguments.xpu_manager_url
     )
     names = arguments.source or usual_sources(arguments.driver, settings)
     if not names:
@@ -114,16 +112,3 @@ def monitor_here(arguments: argparse.Namespace) -> Monitor:
         for host in source.discover(arguments, lambda _: None):
             found.discovered(host)
     return found
-
-
-def _place(arguments: argparse.Namespace) -> discovery.Source:
-    return discovery.Source(
-        sysfs_root=arguments.sysfs_root,
-        uri=arguments.uri,
-        extra_cards=tuple(arguments.extra_card),
-        username=arguments.username,
-        password=os.environ.get(source.PASSWORD_VARIABLE),
-        ca_file=arguments.ca_file,
-        insecure=arguments.insecure,
-        timeout_s=arguments.timeout,
-    )
