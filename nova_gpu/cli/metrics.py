@@ -1,4 +1,4 @@
-"""nova-gpu metrics, and nova-gpu xenserver record"""
+"""nova-gpu metrics"""
 
 from __future__ import annotations
 
@@ -6,9 +6,7 @@ import argparse
 import contextlib
 import socket
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from cliff.lister import Lister
+from typing import TYPE_CHECKING
 
 from nova_gpu.cli import source
 from nova_gpu.cli.base import Command, printable
@@ -49,26 +47,6 @@ class PrintMetrics(Command):
             self.note("No GPU was found.")
         self.app.stdout.write(prometheus.text([report]).decode())
         return 0
-
-
-class RecordXenserver(Command, Lister):
-    """Turn on the GPU data sources of a XenServer pool, which are off by default."""
-
-    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        source.add_arguments(parser)
-
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.telemetry.sources import xenserver
-
-        pool = xenserver.connect(source.of(parsed_args), parsed_args.timeout)
-        with contextlib.closing(pool):
-            rows = [
-                (printable(host), name, "turned on" if was_off else "already on")
-                for host, name, was_off in xenserver.record(pool)
-            ]
-        if not rows:
-            self.note("The pool has no GPU data source. They come with NVIDIA's vGPU manager.")
-        return ("host", "data_source", "result"), rows
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

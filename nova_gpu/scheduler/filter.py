@@ -135,11 +135,10 @@ class GpuFilter(filters.BaseHostFilter):
                 or Hypervisor.XENSERVER in map(_hypervisor, types)
             )
             fleet, ledger = reading.snapshot, self._ledger(request, reading)
-            current = reading.age_s <= settings.current().snapshot_max_age
             oldest_beat = time.time() - settings.current().agent_timeout
             for state in new:
                 view = fleet.views.get(state.uuid)
-                trusted = current and self._has_agent(state, fleet, oldest_beat)
+                trusted = ledger.is_current and self._has_agent(state, fleet, oldest_beat)
                 state.nova_gpu_plan = HostPlan(state, view, trusted, request, ledger)
         return [state.nova_gpu_plan for state in states]
 

@@ -6,6 +6,7 @@ from typing import Callable, Mapping
 
 from nova_gpu.model.cloud import GpuHost
 from nova_gpu.model.room import Take
+from nova_gpu.scheduler import settings
 from nova_gpu.scheduler.cache import Reading
 from nova_gpu.scheduler.fleet import Market
 from nova_gpu.scheduler.remotefx import Promise, VideoMemory
@@ -28,6 +29,7 @@ class Ledger:
         market: Market,
         video_memory: VideoMemory,
     ) -> None:
+        self.is_current = reading.age_s <= settings.current().snapshot_max_age
         self.claimed = reading.claimed
         self.taken: dict[str, int] = {}
         self.prices = market.prices(reading.snapshot)

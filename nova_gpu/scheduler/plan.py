@@ -87,6 +87,8 @@ class HostPlan:
 
     def spares(self, best: Choice, most: int) -> list[Choice]:
         """Other cards for a lost claim to try, sharing no provider with an earlier try."""
+        if not self._ledger.is_current:
+            return self._blind_spares(best)[:most]
         if self._picker is None or not self._trusted:
             return []
         options = self._options or self._picker.options(())
@@ -101,6 +103,17 @@ class HostPlan:
                 tried.update(providers)
                 spares.append(self._choice(self._picker, option, [candidate], spare=True))
         return spares
+
+    def _blind_spares(self, best: Choice) -> list[Choice]:
+        """A burst can be what keeps a snapshot from coming, and then needs its tries the most."""
+        tried: set[str] = set()
+        firsts = []
+        for candidate in best.allocation_candidates:
+            devices = candidate["allocations"].keys() - {self.state.uuid}
+            if devices and tried.isdisjoint(devices):
+                tried.update(devices)
+                firsts.append(candidate)
+        return [Choice(self.state, [each], (True, Outlook.UNKNOWN)) for each in firsts[1:]]
 
     def abandon(self, servers: int) -> None:
         self._ledger.abandon(servers)

@@ -200,7 +200,7 @@ class TestFailure:
         assert scheduler.tries()[0] == "a/2"
         scheduler.failure = CloudError("Placement is down")
         scheduler.filter._cache._read_at -= 1000
-        assert scheduler.tries() == ["a/1"]
+        assert scheduler.tries() == ["a/1", "a/2"]
         assert "No recent snapshot of Placement (Placement is down)" in caplog.text
 
     def test_no_agent(self, caplog):
@@ -222,3 +222,9 @@ class TestFailure:
 @pytest.mark.parametrize(("slots", "tries"), [(200, 200), (300, 256)])
 def test_a_request_has_enough_tries_to_outlast_a_burst(slots, tries):
     assert len(Scheduler(gpu_host("a", card(slots=slots, vfs=slots))).tries()) == tries
+
+
+def test_so_does_one_that_comes_before_the_first_snapshot():
+    scheduler = Scheduler(gpu_host("a", card(), card()), gpu_host("b", card(), card()))
+    scheduler.failure = CloudError("no answer")
+    assert scheduler.tries() == ["a/0", "b/0", "a/1", "b/1"]
