@@ -126,7 +126,8 @@ def test_a_failing_source_changes_no_health_and_leaves_no_old_values(card, caplo
     series = Series.of(card.monitor)
     assert (series.value("source_up"), series.all("temperature_celsius")) == (0, [])
     assert series.value("sick", address="0000:af:00.0") == 1
-    assert caplog.text.count("ZeroDivisionError") == 1
+    warnings = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert sum("ZeroDivisionError" in text for text in warnings) == 1
 
 
 def test_a_fault_does_not_wait_for_a_slow_source():
