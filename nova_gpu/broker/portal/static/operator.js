@@ -60,9 +60,10 @@ function figures(cards, pools, harvest) {
 
 function harvesting({ mode, rule, servers }) {
   const counts = Object.entries(servers).filter(([, count]) => count);
-  const summary = counts.map(([state, count]) => `${count} ${state}`).join(", ") || "no harvest servers";
+  const summary = counts.map(([state, count]) => `${count} ${state}`).join(", ") || "none";
   return [
-    h(".row", {}, h("h2", {}, "Harvesting"), mode !== "on" && badge(mode, "warn"), h("span.quiet", {}, summary)),
+    h("h2", {}, "Harvesting"),
+    h("p.quiet", {}, `Harvest servers: ${summary}. `, mode !== "on" && badge(mode, "warn")),
     table(
       ["Slot", "Ordinary", "Desktops", "Spares", "Harvest", "Reserve", "Free", "All"],
       rule.map((r) => [r.kind, r.ordinary, r.desktops, r.spares, r.harvest, r.reserve, r.free, r.slots]),
