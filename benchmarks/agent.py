@@ -10,7 +10,6 @@ import gc
 import json
 import logging
 import os
-import socket
 import statistics
 import subprocess
 import sys
@@ -18,6 +17,8 @@ import tempfile
 import threading
 import time
 from pathlib import Path
+
+from nova_gpu.demo.loopback import free_port
 
 CARDS, VGPUS_A_CARD = 8, 32
 POLL_LIMIT_MS, MEMORY_LIMIT_MB, GROWTH_LIMIT_MB = 100, 120, 1
@@ -160,8 +161,7 @@ def run(layout, polls, whole_every):
         full_host(folder / "sys", layout, placement)
         (folder / "d").mkdir()
         (folder / "kernel.log").touch()
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         (folder / "nova.conf").write_text(
             f"[placement]\nauth_type = admin_token\ntoken = admin\nendpoint = {url}\n"
             "[devices]\nenabled_mdev_types = nvidia-557\n"

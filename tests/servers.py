@@ -10,7 +10,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from nova_gpu.demo.cloud import free_port
+from nova_gpu.demo.loopback import free_port
 from nova_gpu.demo.site import Backends
 from nova_gpu.errors import DemoError
 

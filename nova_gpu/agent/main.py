@@ -155,7 +155,7 @@ def _agent(conf: cfg.ConfigOpts, group: str) -> Agent:
         client=placement,
         watch=watch,
         node_name=own.node_name,
-        local_names=functools.partial(_local_names, conf),
+        local_names=tuple if own.uri else functools.partial(_local_names, conf),
         heartbeat_interval_s=conf.gpu_agent.heartbeat_interval,
     )
 

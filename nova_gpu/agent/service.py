@@ -104,7 +104,10 @@ class Agent:
     def _node_names(self, host: Host) -> Sequence[str]:
         """A remote host must never fall back to the name of the machine that the agent is on."""
         name = self._node_name or host.name
-        return [name] if name else self._local_names()
+        names = [name] if name else self._local_names()
+        if not names:
+            raise ConfigError("the host did not give its name; set node_name for it")
+        return names
 
     def _publish(self, host: Host) -> int:
         for problem in host.problems:

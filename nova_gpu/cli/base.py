@@ -69,7 +69,9 @@ def printable(text: str) -> str:
 
 def whole_number(least: int, most: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
-        if not (text.isascii() and text.isdigit() and least <= int(text[:20]) <= most):
+        if not (
+            text.isascii() and text.isdigit() and len(text) <= 20 and least <= int(text) <= most
+        ):
             raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least} to {most}")
         return int(text)
 

@@ -14,7 +14,7 @@ from nova_gpu.broker.api.schemas import NEW_POOL, POOL_FIELDS
 from nova_gpu.cli.base import whole_number
 from nova_gpu.cli.brokered import BrokerCommand, many, one
 from nova_gpu.display import userdata
-from nova_gpu.model.pool import PoolSpec
+from nova_gpu.model.pool import FIXED, PoolSpec
 
 _COLUMNS = (
     "name",
@@ -27,14 +27,13 @@ _COLUMNS = (
     "maximum",
     "waiting_for",
 )
-_FIXED = ("name", "project", "kind")
 
 
 def _add_settings(parser: argparse.ArgumentParser, new: bool) -> None:
     """One option for each setting in the API's schema."""
     defaults = {field.name: field.default for field in dataclasses.fields(PoolSpec)}
     for name, schema in POOL_FIELDS.items():
-        if name == "name" or (name in _FIXED and not new):
+        if name == "name" or (name in FIXED and not new):
             continue
         flag, kind, text = name.replace("_", "-"), schema.get("type"), schema["description"]
         if new and defaults[name] not in (dataclasses.MISSING, "", ()):

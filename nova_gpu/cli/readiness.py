@@ -11,6 +11,7 @@ from oslo_config import cfg
 from oslo_upgradecheck.upgradecheck import Code, Result
 
 from nova_gpu import options
+from nova_gpu.display import software
 from nova_gpu.errors import ConfigError, NovaGpuError
 from nova_gpu.layout import file, novaconf
 from nova_gpu.model.release import NEWEST, OLDEST
@@ -132,6 +133,7 @@ def _broker_conf(machine: Machine) -> Result:
 
     conf = _load_broker(machine)
     config.networks(conf)
+    software.from_conf(conf)
     vault.Vault(Path(conf.gpu_broker.key_file))
     return Result(Code.SUCCESS, "the settings and the key are valid")
 

@@ -87,7 +87,7 @@ def read(cloud: Cloud) -> Audit:
 def _totals(cloud: Cloud, providers: Sequence[str]) -> dict[str, list[int]]:
     totals = defaultdict(list)
     for uuid in providers:
-        stock = cloud.placement.get(f"/resource_providers/{uuid}/inventories")["inventories"]
+        stock = cloud.placement.inventories(uuid)
         for name, inventory in stock.items():
             totals[name].append(inventory["total"])
     return dict(totals)
@@ -132,7 +132,5 @@ def _strays(cloud: Cloud, consumers: set[str]) -> frozenset[str]:
     over = ("completed", "confirmed", "reverted", "done", "error", "failed", "cancelled")
     moving = {each.uuid for each in cloud.nova.migrations.list() if each.status not in over}
     return frozenset(
-        consumer
-        for consumer in consumers - moving
-        if cloud.placement.get(f"/allocations/{consumer}")["allocations"]
+        consumer for consumer in consumers - moving if cloud.placement.held_by(consumer)
     )

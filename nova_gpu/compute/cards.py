@@ -48,7 +48,7 @@ def list_cards(cloud: Cloud, hosts: Iterable[GpuHost]) -> list[CardUse]:
 
 
 def cards_of(cloud: Cloud, server_id: str) -> list[CardFacts]:
-    held = cloud.placement.get(f"/allocations/{server_id}")["allocations"]
+    held = cloud.placement.held_by(server_id)
     return [
         host.cards[address]
         for host in SnapshotReader(cloud.placement).read().hosts.values()
@@ -89,4 +89,4 @@ def _host_with(reader: SnapshotReader, node: str, address: str) -> GpuHost:
 
 
 def _consumers(cloud: Cloud, provider: str) -> list[str]:
-    return list(cloud.placement.get(f"/resource_providers/{provider}/allocations")["allocations"])
+    return list(cloud.placement.consumers(provider))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from dataclasses import dataclass
-from typing import Any, Iterator
+from typing import Any, Iterator, Mapping
 
 from keystoneauth1 import adapter, session
 from keystoneauth1 import exceptions as keystone_errors
@@ -84,6 +84,15 @@ def explained() -> Iterator[None]:
         raise CloudError(f"the cloud failed: {error}") from error
     except nova_errors.ClientException as error:
         raise CloudError(f"Nova answered HTTP {error.code}: {error.message}") from error
+
+
+def is_windows(image: Mapping[str, Any]) -> bool:
+    return str(image.get("os_type")).lower() == "windows"
+
+
+def is_no_host(fault: str) -> bool:
+    """Whether a server's fault is that the scheduler found no room."""
+    return fault.startswith("No valid host")
 
 
 def _cause(error: Exception) -> str:

@@ -10,6 +10,7 @@ from nova_gpu.compute.cloud import Cloud
 from nova_gpu.errors import CloudError
 from nova_gpu.model.cloud import GpuHost
 from nova_gpu.model.flavor import Flavor, HostSize, Size
+from nova_gpu.model.naming import MDEV_CLASS
 from nova_gpu.placement.snapshot import SnapshotReader
 from nova_gpu.policy import flavors as policy
 
@@ -91,10 +92,9 @@ def apply(cloud: Cloud, step: Step, wishes: Wishes) -> None:
 def _host_sizes(cloud: Cloud, hosts: Iterable[GpuHost]) -> dict[str, HostSize]:
     sizes = {}
     for host in hosts:
-        inventories = cloud.placement.get(f"/resource_providers/{host.uuid}/inventories")
         usable = {
             name: int((stock["total"] - stock["reserved"]) * min(stock["allocation_ratio"], 1))
-            for name, stock in inventories["inventories"].items()
+            for name, stock in cloud.placement.inventories(host.uuid).items()
         }
         sizes[host.uuid] = HostSize(
             vcpus=usable.get("VCPU") or usable.get("PCPU", 0),
@@ -138,7 +138,7 @@ def _operators_specs(specs: Mapping[str, str], wanted: Flavor) -> dict[str, str]
 
 
 def _asks_for_gpus(key: str) -> bool:
-    return key.startswith(("pci_passthrough:alias", "resources:VGPU", "resources:CUSTOM_VGPU_"))
+    return key.startswith(("pci_passthrough:alias", "resources:VGPU", f"resources:{MDEV_CLASS}"))
 
 
 def _as_flavor(present: Any) -> Flavor:

@@ -12,7 +12,7 @@ from typing import Any, Callable, Sequence
 from novaclient import exceptions
 
 from nova_gpu.compute.cards import cards_of
-from nova_gpu.compute.cloud import Cloud, explained
+from nova_gpu.compute.cloud import Cloud, explained, is_no_host, is_windows
 from nova_gpu.display import guest
 from nova_gpu.display.metadata import DEFAULT_USER, Display, Protocol
 from nova_gpu.display.software import Software
@@ -55,7 +55,7 @@ class Desktop:
 def boot(cloud: Cloud, order: Order) -> tuple[str, Display, str]:
     """Return the server's ID, its display and the desktop's password, without waiting."""
     flavor, image = find_flavor(cloud, order.flavor), find_image(cloud, order.image)
-    windows = order.windows or str(image.to_dict().get("os_type")).lower() == "windows"
+    windows = order.windows or is_windows(image.to_dict())
     display = Display(order.protocol or (Protocol.RDP if windows else Protocol.VNC), order.user)
     password = guest.new_password(display.protocol, display.user)
     user_data = guest.user_data(display, password, order.software, order.user_data, windows)
@@ -108,7 +108,7 @@ def _desktop(cloud: Cloud, server: dict[str, Any]) -> Desktop:
 
 def _failure(server: dict[str, Any]) -> str:
     fault = server.get("fault", {}).get("message", "Nova gave no reason").strip()
-    if fault.startswith("No valid host"):
+    if is_no_host(fault):
         fault = "no host has a free GPU that suits this flavor, with the CPU and RAM for it"
     return (
         f"{server['name']} failed: {fault}. Remove it with `openstack server delete {server['id']}`"

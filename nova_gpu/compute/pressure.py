@@ -9,12 +9,13 @@ from typing import Any, Callable, Mapping, Sequence
 
 from nova_gpu.compute import survey
 from nova_gpu.compute.broker import BrokerClient
-from nova_gpu.compute.cloud import Cloud
+from nova_gpu.compute.cloud import Cloud, is_no_host
 from nova_gpu.errors import CloudError, Refusal
 from nova_gpu.model.cloud import Stock
 from nova_gpu.model.request import is_harvest
 from nova_gpu.policy.advice import Pressure
 from nova_gpu.policy.capacity import Node
+from nova_gpu.policy.demand import wants_of
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ def read(cloud: Cloud, note: Callable[[str], None]) -> Use:
         placed = bool(server.to_dict().get("OS-EXT-SRV-ATTR:host"))
         if is_harvest(server.flavor.get("extra_specs", {})):
             lent.update(_held(cloud, server.id) if placed else {})
+            node_name = server.to_dict().get("OS-EXT-SRV-ATTR:hypervisor_hostname")
+            wants = wants_of(server.flavor["extra_specs"])
+            lent.update((node_name, want.handle) for want in wants if want.by_alias)
         elif placed:
             running[name] += 1
         elif _found_no_host(server):
@@ -74,15 +78,16 @@ def _queues(cloud: Cloud, note: Callable[[str], None]) -> Counter[str]:
 
 def _found_no_host(server: Any) -> bool:
     fault = server.to_dict().get("fault") or {}
-    return bool(server.status == "ERROR" and "No valid host" in fault.get("message", ""))
+    return bool(server.status == "ERROR" and is_no_host(fault.get("message", "")))
 
 
 def _held(cloud: Cloud, server_id: str) -> dict[tuple[str, str], int]:
-    held = cloud.placement.get(f"/allocations/{server_id}")["allocations"]
-    return {(uuid, name): n for uuid in held for name, n in held[uuid]["resources"].items()}
+    held = cloud.placement.held_by(server_id)
+    return {(uuid, name): n for uuid in held for name, n in held[uuid].items()}
 
 
 def _without(node: Node, lent: Counter[tuple[str, str]]) -> Node:
+    """`lent` is by provider and class, and for PCI outside Placement by node name and alias."""
     host = node.host
     providers = {
         uuid: dataclasses.replace(p, used=max(p.used - lent[uuid, p.resource_class], 0))
@@ -92,6 +97,7 @@ def _without(node: Node, lent: Counter[tuple[str, str]]) -> Node:
         name: Stock(each.capacity, max(each.used - lent[host.uuid, name], 0))
         for name, each in host.stock.items()
     }
-    return dataclasses.replace(
-        node, host=dataclasses.replace(host, providers=providers, stock=stock)
-    )
+    pooled = {name: max(n - lent[host.uuid, name], 0) for name, n in host.pooled_use.items()}
+    untracked = {name: max(n - lent[host.name, name], 0) for name, n in node.untracked.items()}
+    host = dataclasses.replace(host, providers=providers, stock=stock, pooled_use=pooled)
+    return dataclasses.replace(node, host=host, untracked=untracked)

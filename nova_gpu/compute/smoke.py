@@ -12,7 +12,7 @@ from novaclient import exceptions
 from nova_gpu.compute import launch, survey
 from nova_gpu.compute.broker import BrokerClient
 from nova_gpu.compute.cards import cards_of
-from nova_gpu.compute.cloud import Cloud, explained
+from nova_gpu.compute.cloud import Cloud, explained, is_no_host
 from nova_gpu.errors import CloudError, NovaGpuError
 from nova_gpu.model.request import is_harvest
 from nova_gpu.options import AGENT_TIMEOUT_S
@@ -142,7 +142,7 @@ class SmokeTest:
                 "a server that asked for a model that no card has was started, so GpuFilter is "
                 "not enabled, or is in shadow mode, or that host has no agent"
             )
-        if not _fault(server).startswith("No valid host"):
+        if not is_no_host(_fault(server)):
             raise CloudError(f"the server failed: {_fault(server)}")
         return "the scheduler refused a model that no card has"
 

@@ -11,13 +11,14 @@ from nova_gpu.compute.cloud import Cloud
 from nova_gpu.errors import CloudError, ExtraSpecError
 from nova_gpu.model.cloud import GpuHost
 from nova_gpu.model.flavor import Flavor, Size
+from nova_gpu.model.naming import MDEV_CLASS, VF_CLASS
 from nova_gpu.placement.holds import Hold
 from nova_gpu.placement.snapshot import SnapshotReader
 from nova_gpu.policy import capacity
 from nova_gpu.policy.capacity import Demand, Node
 from nova_gpu.policy.demand import wants_of
 
-_GPU_CLASSES = ("VGPU", "PGPU", "CUSTOM_VGPU_", "CUSTOM_VF_")
+_GPU_CLASSES = ("VGPU", "PGPU", MDEV_CLASS, VF_CLASS)
 _GPU_ALIASES = ("gpu-", "vgpu-")
 
 
@@ -104,7 +105,7 @@ def _why_barred(hypervisor: Any) -> str | None:
 
 def _max_units(cloud: Cloud, host: GpuHost) -> dict[str, int]:
     """However much is overcommitted, one server cannot be larger than its host."""
-    stock = cloud.placement.get(f"/resource_providers/{host.uuid}/inventories")["inventories"]
+    stock = cloud.placement.inventories(host.uuid)
     return {name: inventory["max_unit"] for name, inventory in stock.items()}
 
 

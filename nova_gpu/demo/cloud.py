@@ -13,6 +13,7 @@ from typing import Callable, Iterator, Sequence
 from nova_gpu.compute.cloud import Cloud, connect, explained
 from nova_gpu.demo import config, displays
 from nova_gpu.demo.hosts import SimulatedHost
+from nova_gpu.demo.loopback import free_port
 from nova_gpu.demo.processes import Processes
 from nova_gpu.demo.site import SERVICES, USERS, Backends, Site
 from nova_gpu.errors import DemoError
@@ -54,12 +55,6 @@ class EmbeddedCloud:
             if time.monotonic() > deadline:
                 raise DemoError(f"gave up waiting for {what} after {START_TIMEOUT_S} s")
             time.sleep(0.2)
-
-
-def free_port() -> int:
-    """For a program that cannot be handed a socket."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 def _listen(port: int = 0) -> socket.socket:

@@ -1,9 +1,10 @@
-"""Keep a process from connecting to anything but this machine."""
+"""This machine's own addresses, which are all that the embedded cloud may use."""
 
 from __future__ import annotations
 
 import ipaddress
 import os
+import socket
 import sys
 
 
@@ -11,6 +12,12 @@ def confine() -> None:
     """This cannot be undone. Even importing nova.conf connects outward, to guess `my_ip`."""
     os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1,localhost", os.getenv("no_proxy")]))
     sys.addaudithook(_check)
+
+
+def free_port() -> int:
+    """For a program that cannot be handed a socket."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def _check(event: str, arguments: tuple[object, ...]) -> None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import shlex
-import socket
 from pathlib import Path
 
+from nova_gpu.demo.loopback import free_port
 from nova_gpu.demo.site import Site
 
 _HARMLESS_XID = 13
@@ -39,8 +39,7 @@ def prepare(site: Site, host: str) -> None:
     for card in site.host(host).discover().cards[:1]:
         if card.driver == "nvidia":
             log_xid(site, host, card.address, _HARMLESS_XID)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     settings = (
         f"[gpu_agent]\ntelemetry = stub, kernel-log\nkernel_log = {kernel_log(site, host)}\n"
         f"[gpu_telemetry]\nprometheus_port = {port}\nsocket = {agent_socket(site, host)}\n"

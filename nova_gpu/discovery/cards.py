@@ -8,11 +8,9 @@ from typing import Collection, Sequence
 
 from nova_gpu.discovery import classify, profiles
 from nova_gpu.hardware import catalog, nvidia
-from nova_gpu.hardware.pci import Bus, PciFunction
+from nova_gpu.hardware.pci import Bus, PciFunction, is_passthrough_driver
 from nova_gpu.model.card import Card, Companion, Mode, Profile, Vgpu, VirtualFunction
 from nova_gpu.model.names import routing_id, vendor_name
-
-_PASSTHROUGH_DRIVERS = ("vfio-pci", "pciback", "pci-stub")
 
 
 def find_cards(bus: Bus, extra_cards: Collection[str] = ()) -> tuple[Card, ...]:
@@ -72,7 +70,7 @@ def _card(function: PciFunction, vfs: Sequence[PciFunction], bus: Bus) -> Card:
         vgpus = [Vgpu(profiles.PLAIN_VF, address, guest=bus.guests[address]) for address in held]
         found = [profiles.plain_vf(model or unnamed, memory_mb, len(vfs), len(held))]
     if model is None or " / " in model:
-        model = _family(found) or model
+        model = family_of(found) or model
     return Card(
         address=function.address,
         vendor_id=function.vendor_id,
@@ -88,12 +86,12 @@ def _card(function: PciFunction, vfs: Sequence[PciFunction], bus: Bus) -> Card:
         vgpus=tuple(vgpus),
         vfs=tuple(_vf(vf, mode, bus) for vf in vfs),
         sriov_capable=bool(function.max_vfs or vfs),
-        host_console=function.boot_vga and function.driver not in _PASSTHROUGH_DRIVERS,
+        host_console=function.boot_vga and not is_passthrough_driver(function.driver),
         guest=bus.guests.get(function.address),
     )
 
 
-def _family(found: Sequence[Profile]) -> str | None:
+def family_of(found: Sequence[Profile]) -> str | None:
     """The vGPU driver names a card that pci.ids does not know, or gives two names."""
     names = (nvidia.parse_name(profile.name) for profile in found)
     return next((name.family for name in names if name), None)

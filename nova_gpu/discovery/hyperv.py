@@ -11,7 +11,7 @@ from nova_gpu.discovery.cards import find_cards
 from nova_gpu.discovery.driver import Driver, Source
 from nova_gpu.errors import DiscoveryError
 from nova_gpu.hardware import powershell
-from nova_gpu.hardware.pci import Bus, PciFunction
+from nova_gpu.hardware.pci import DISMOUNTED, Bus, PciFunction
 from nova_gpu.model.card import Card, Host, Hypervisor, Mode, Problem, Profile, RemoteFx, Vgpu
 
 PARTITION = "partition"
@@ -101,7 +101,7 @@ def parse_host(document: Mapping[str, Any], extra_cards: Collection[str] = ()) -
                 problems.append(Problem(str(device.get("id")), str(error)))
             continue
         # A card that is being dismounted can be listed under both of its ids.
-        if function.address not in functions or function.driver == hyperv_pnp.DISMOUNTED:
+        if function.address not in functions or function.driver == DISMOUNTED:
             functions[function.address], devices[function.address] = function, device
 
     cards = []
@@ -121,7 +121,7 @@ def _with_mode(card: Card, device: _Entry, document: _Entry) -> Card:
         return [entry for entry in _entries(document, section) if _key(entry) == _key(device)]
 
     hidden = hyperv_pnp.hidden_from_nova(device)
-    if card.driver == hyperv_pnp.DISMOUNTED:
+    if card.driver == DISMOUNTED:
         guest = next((entry.get("vm") for entry in own("assigned")), None)
         return dataclasses.replace(card, guest=guest, unusable=hidden)
 

@@ -9,7 +9,7 @@ from typing import Sequence
 
 from nova_gpu.hardware import nvidia
 from nova_gpu.hardware.pci import PciFunction, SliceType
-from nova_gpu.model.card import Profile
+from nova_gpu.model.card import MAX_VGPUS, MIG_SLICES, Profile
 
 PLAIN_VF = "vf"
 
@@ -98,7 +98,7 @@ def _revealed_memory_mb(shapes: dict[str, _Shape], live: Counter[str]) -> int | 
 def _derived_max(shape: _Shape, memory_mb: int | None) -> int | None:
     if not shape.size_mb or not memory_mb:
         return None
-    ceiling = nvidia.MIG_SLICES // shape.mig_slices if shape.mig_slices else nvidia.MAX_VGPUS
+    ceiling = MIG_SLICES // shape.mig_slices if shape.mig_slices else MAX_VGPUS
     return min(memory_mb // shape.size_mb, ceiling)
 
 
@@ -111,7 +111,7 @@ def _room(
         free_mb = memory_mb - sum(other.size_mb or 0 for other in residents)
         room = min(room, free_mb // shape.size_mb)
     if shape.mig_slices:
-        free_slices = nvidia.MIG_SLICES - sum(other.mig_slices or 0 for other in residents)
+        free_slices = MIG_SLICES - sum(other.mig_slices or 0 for other in residents)
         room = min(room, free_slices // shape.mig_slices)
     return max(room, 0)
 

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from typing import Any, Collection, Iterator, Mapping, Sequence
 
-from nova_gpu.discovery.cards import find_cards
+from nova_gpu.discovery.cards import family_of, find_cards
 from nova_gpu.discovery.driver import Driver, Source
 from nova_gpu.errors import UsageError
 from nova_gpu.hardware import nvidia
@@ -16,8 +16,7 @@ from nova_gpu.hardware.pci import Bus, PciFunction
 from nova_gpu.hardware.xenapi import Connection, Record, Refusal
 from nova_gpu.model.card import Card, Host, Hypervisor, Mode, Problem, Profile, Vgpu
 from nova_gpu.model.names import pci_address, routing_id
-
-PASSTHROUGH = "passthrough"
+from nova_gpu.model.naming import XENSERVER_PASSTHROUGH
 
 # Each table is read before those that it refers to, so that a new object leaves no loose end.
 _TABLES = ("VGPU", "PGPU", "PCI", "GPU_group", "VGPU_type", "VM", "host", "host_metrics")
@@ -196,14 +195,16 @@ class _Pool:
         # xapi counts room for vGPUs on a host that is down, and on a card given away by address.
         usable = live and card.guest is None
         if "enabled_VGPU_types" not in pgpu and not self._tables["VGPU_type"]:
-            whole = Profile(PASSTHROUGH, PASSTHROUGH, card.memory_mb, 1, int(usable))
+            whole = Profile(
+                XENSERVER_PASSTHROUGH, XENSERVER_PASSTHROUGH, card.memory_mb, 1, int(usable)
+            )
             return dataclasses.replace(card, profiles=(whole,))
         enabled = _field(pgpu, "enabled_VGPU_types", list)
         profiles = []
         for type_ref in enabled:
             with _noting(problems, card.address, "an enabled vGPU type: "):
                 profiles.append(self._profile(card, ref, type_ref, usable))
-        profiles.sort(key=lambda p: (p.id == PASSTHROUGH, p.framebuffer_mb or 0, p.id))
+        profiles.sort(key=lambda p: (p.id == XENSERVER_PASSTHROUGH, p.framebuffer_mb or 0, p.id))
         vgpus = []
         for vgpu in self._vgpus_on[ref].values():
             with _noting(problems, card.address, "a vGPU: "):
@@ -230,7 +231,9 @@ class _Pool:
             remaining = self._connection.call("PGPU.get_remaining_capacity", ref, type_ref)
             available = _count(remaining, "remaining capacity")
         if _is_passthrough(vgpu_type):
-            return Profile(PASSTHROUGH, PASSTHROUGH, card.memory_mb, limit, available)
+            return Profile(
+                XENSERVER_PASSTHROUGH, XENSERVER_PASSTHROUGH, card.memory_mb, limit, available
+            )
         name = _text(vgpu_type, "model_name")
         parsed = nvidia.parse_name(name) if card.vendor_id == "10de" else None
         if parsed:
@@ -257,8 +260,7 @@ def _group_by(table: Mapping[str, Record], field: str) -> dict[str, dict[str, Re
 
 def _model(card: Card, profiles: Sequence[Profile]) -> str:
     """The types tell apart two models that share an id."""
-    names = (nvidia.parse_name(profile.name) for profile in profiles)
-    family = next((name.family for name in names if name), None)
+    family = family_of(profiles)
     return family if family and " / " in card.model else card.model
 
 
@@ -270,7 +272,7 @@ def _model_ids(group: Record) -> tuple[str, str]:
 
 def _is_passthrough(vgpu_type: Record) -> bool:
     # `implementation` came with XenServer 7.0.
-    return PASSTHROUGH in (vgpu_type.get("implementation"), vgpu_type.get("model_name"))
+    return XENSERVER_PASSTHROUGH in (vgpu_type.get("implementation"), vgpu_type.get("model_name"))
 
 
 def _holds(vm: Record, pci_ref: str, address: str) -> bool:

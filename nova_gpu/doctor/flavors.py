@@ -13,7 +13,7 @@ from nova_gpu.doctor.settings import Settings
 from nova_gpu.errors import ExtraSpecError
 from nova_gpu.layout import matching
 from nova_gpu.model.card import Hypervisor, Mode
-from nova_gpu.model.cloud import CardFacts, Offer, State, Stock
+from nova_gpu.model.cloud import CardFacts, Offer, State
 from nova_gpu.model.flavor import Flavor
 from nova_gpu.model.request import valid_constraints
 from nova_gpu.policy import addressing, capacity
@@ -59,6 +59,7 @@ def check(
 
 def _emptied(node: Node) -> Node:
     """With no server, and with all that is out of service only for now back in it."""
+    node = capacity.emptied(node)
     host = node.host
     cards = {
         address: dataclasses.replace(
@@ -69,14 +70,7 @@ def _emptied(node: Node) -> Node:
         )
         for address, card in host.cards.items()
     }
-    host = dataclasses.replace(
-        host,
-        cards=cards,
-        providers={uuid: dataclasses.replace(p, used=0) for uuid, p in host.providers.items()},
-        stock={name: Stock(stock.capacity) for name, stock in host.stock.items()},
-        pooled_use={},
-    )
-    return Node(host, max_units=node.max_units)
+    return dataclasses.replace(node, host=dataclasses.replace(host, cards=cards), barred=None)
 
 
 def _under_its_aliases(nodes: Sequence[Node], demand: Demand, settings: Settings) -> Sequence[Node]:

@@ -15,10 +15,9 @@ from nova_gpu.doctor.conf import Conf, File
 from nova_gpu.doctor.devices import offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, warning
 from nova_gpu.doctor.settings import Settings
-from nova_gpu.layout.novaconf import SchedulerSettings
+from nova_gpu.layout.novaconf import MAX_RESULTS
 from nova_gpu.policy.demand import wants_of
 
-_MAX_RESULTS = cfg.IntOpt("max_placement_results", default=SchedulerSettings().max_results, min=1)
 _MAX_CANDIDATES = cfg.IntOpt("max_allocation_candidates", default=-1)
 _STRATEGY = cfg.StrOpt(
     "allocation_candidates_generation_strategy",
@@ -93,7 +92,7 @@ def is_placements(file: File) -> bool:
 
 
 def in_nova(conf: Conf, breadth: Breadth, is_schedulers: bool) -> Iterator[Finding]:
-    setting, limit = conf.setting("scheduler", _MAX_RESULTS), conf.value("scheduler", _MAX_RESULTS)
+    setting, limit = conf.setting("scheduler", MAX_RESULTS), conf.value("scheduler", MAX_RESULTS)
     remedy = "raise it, with max_candidates in the layout, above the number of GPU providers"
     if limit < breadth.providers:
         yield Finding(
@@ -103,7 +102,7 @@ def in_nova(conf: Conf, breadth: Breadth, is_schedulers: bool) -> Iterator[Findi
             f"{breadth.providers} providers; it counts cards and VFs, so the rest go unseen",
             remedy,
         )
-    elif limit < _MAX_RESULTS.default:
+    elif limit < MAX_RESULTS.default:
         message = f"{setting} is {limit}; it counts cards and VFs, and not hosts"
         yield info(Code.MAX_RESULTS, message, remedy)
     for option in (_MAX_CANDIDATES, _STRATEGY, _RETRIES):

@@ -9,11 +9,10 @@ from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor.devices import is_offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
 from nova_gpu.doctor.settings import MdevType, Settings
-from nova_gpu.hardware import nvidia
 from nova_gpu.hardware.pci import PciFunction
 from nova_gpu.model import naming
 from nova_gpu.model.card import Card, Hypervisor, Mode, Profile
-from nova_gpu.policy.layout import label
+from nova_gpu.policy.layout import fit_together, label
 
 _LIST_FEWER = "list only as many VFs as fit in device_addresses, as `nova-gpu layout render` does"
 
@@ -177,12 +176,7 @@ def _together(card: Card, machine: Machine, settings: Settings) -> Iterator[Find
         ]
     ]
     ids = {profile.id for profile in slices}
-    others = [card.profile(vgpu.profile_id) for vgpu in card.vgpus if vgpu.profile_id not in ids]
-    memory_mb = sum(each.framebuffer_mb or 0 for each in (*slices, *filter(None, others)))
-    mig_slices = sum(profile.mig_slices or 0 for profile in slices)
-    if len(ids) > 1 and (
-        memory_mb > (card.memory_mb or memory_mb) or mig_slices > nvidia.MIG_SLICES
-    ):
+    if len(ids) > 1 and not fit_together(card, slices, ids):
         yield error(
             Code.SLOTS_OVERSTATED,
             f"Nova offers {len(slices)} slots of {some(p.name for p in slices)} on {label(card)}, "

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from oslo_config import cfg
-
 from nova_gpu.doctor.conf import Conf
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
 from nova_gpu.doctor.settings import Settings, renamed
 from nova_gpu.layout import matching
-from nova_gpu.layout.novaconf import SchedulerSettings
+from nova_gpu.layout.novaconf import (
+    AVAILABLE_FILTERS,
+    ENABLED_FILTERS,
+    WEIGHT_CLASSES,
+    SchedulerSettings,
+)
 from nova_gpu.layout.settings import CANDIDATE_FILTERS
 
 _SECTION = "filter_scheduler"
@@ -18,29 +21,10 @@ _DEFAULT = SchedulerSettings()
 _RENDER = "`nova-gpu layout render --role controller` writes this"
 
 
-def _was(name: str) -> list[cfg.DeprecatedOpt]:
-    return [cfg.DeprecatedOpt(name, "DEFAULT")]
-
-
-_AVAILABLE = cfg.MultiStrOpt(
-    "available_filters", deprecated_opts=_was("scheduler_available_filters")
-)
-_ENABLED = cfg.ListOpt(
-    "enabled_filters",
-    default=list(_DEFAULT.enabled_filters),
-    deprecated_opts=_was("scheduler_default_filters"),
-)
-_WEIGHERS = cfg.ListOpt(
-    "weight_classes",
-    default=list(_DEFAULT.weight_classes),
-    deprecated_opts=_was("scheduler_weight_classes"),
-)
-
-
 def is_schedulers(conf: Conf) -> bool:
     """nova-api and nova-compute read `pci_in_placement` too, so that says nothing."""
-    options = (_AVAILABLE, _ENABLED, _WEIGHERS)
-    astray = any(s.key == _ENABLED.name for file in conf.files for s in file.settings)
+    options = (AVAILABLE_FILTERS, ENABLED_FILTERS, WEIGHT_CLASSES)
+    astray = any(s.key == ENABLED_FILTERS.name for file in conf.files for s in file.settings)
     return astray or any(conf.every(_SECTION, option) for option in options)
 
 
@@ -74,19 +58,22 @@ def check(conf: Conf, settings: Settings) -> Iterator[Finding]:
                 "give the scheduler's configuration too, or add the filter to enabled_filters",
             )
         return
-    for option in (_AVAILABLE, _ENABLED, _WEIGHERS):
+    for option in (AVAILABLE_FILTERS, ENABLED_FILTERS, WEIGHT_CLASSES):
         yield from renamed(conf, _SECTION, option)
-    enabled = conf.value(_SECTION, _ENABLED)
-    where = conf.setting(_SECTION, _ENABLED) or "Nova's default [filter_scheduler] enabled_filters"
+    enabled = conf.value(_SECTION, ENABLED_FILTERS)
+    where = (
+        conf.setting(_SECTION, ENABLED_FILTERS)
+        or "Nova's default [filter_scheduler] enabled_filters"
+    )
     if "PciPassthroughFilter" not in enabled and (settings.aliases or gpu_specs):
         yield error(
             Code.FILTER_MISSING,
             f"{where} lacks PciPassthroughFilter, so servers go to hosts without their device",
             f"add it; {_RENDER}",
         )
-    available = [conf.text(each) for each in conf.every(_SECTION, _AVAILABLE)]
+    available = [conf.text(each) for each in conf.every(_SECTION, AVAILABLE_FILTERS)]
     yield from _loadable(enabled, available or list(_DEFAULT.available_filters))
-    weighs = any(path.startswith("nova_gpu.") for path in conf.value(_SECTION, _WEIGHERS))
+    weighs = any(path.startswith("nova_gpu.") for path in conf.value(_SECTION, WEIGHT_CLASSES))
     if "GpuFilter" not in enabled:
         meant = weighs or any(path.startswith("nova_gpu.") for path in available)
         yield Finding(

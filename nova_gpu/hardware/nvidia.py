@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 VGPU_CONFIG = Path("/usr/share/nvidia/vgpu/vgpuConfig.xml")
-MIG_SLICES = 7
-MAX_VGPUS = 32
 
 _NAME = re.compile(r"(?:GRID |NVIDIA )?(.+?)(?:-([1-7]))?-(\d+)([ABCQ])(\d|ME)?")
 

@@ -7,6 +7,9 @@ from typing import Mapping
 
 from nova_gpu.model.card import Problem, Vgpu
 
+# What stands for the driver of a device that Hyper-V has dismounted.
+DISMOUNTED = "pcip"
+
 
 @dataclass(frozen=True)
 class SliceType:
@@ -46,3 +49,8 @@ class Bus:
     functions: Mapping[str, PciFunction]
     problems: tuple[Problem, ...] = ()
     guests: Mapping[str, str] = field(default_factory=dict)
+
+
+def is_passthrough_driver(driver: str | None) -> bool:
+    """Vendors have their own variants of vfio-pci, for cards that need more than it does."""
+    return "vfio" in (driver or "") or driver in ("pciback", "pci-stub", DISMOUNTED)

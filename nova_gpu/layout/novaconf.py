@@ -45,6 +45,26 @@ class SchedulerSettings:
     max_results: int = 1000
 
 
+def _was(name: str) -> list[cfg.DeprecatedOpt]:
+    return [cfg.DeprecatedOpt(name, "DEFAULT")]
+
+
+AVAILABLE_FILTERS = cfg.MultiStrOpt(
+    "available_filters", deprecated_opts=_was("scheduler_available_filters")
+)
+ENABLED_FILTERS = cfg.ListOpt(
+    "enabled_filters",
+    default=list(SchedulerSettings.enabled_filters),
+    deprecated_opts=_was("scheduler_default_filters"),
+)
+WEIGHT_CLASSES = cfg.ListOpt(
+    "weight_classes",
+    default=list(SchedulerSettings.weight_classes),
+    deprecated_opts=_was("scheduler_weight_classes"),
+)
+MAX_RESULTS = cfg.IntOpt("max_placement_results", default=SchedulerSettings().max_results, min=1)
+
+
 @dataclass(frozen=True)
 class MdevType:
     """With no addresses, the type goes to every parent that no other type names."""
@@ -88,17 +108,10 @@ def load(paths: Sequence[Path]) -> cfg.ConfigOpts:
 
 
 def scheduler_settings(conf: cfg.ConfigOpts) -> SchedulerSettings:
-    default = SchedulerSettings()
-    available, enabled, weighers = _read(
-        conf,
-        "filter_scheduler",
-        cfg.MultiStrOpt("available_filters", default=list(default.available_filters)),
-        cfg.ListOpt("enabled_filters", default=list(default.enabled_filters)),
-        cfg.ListOpt("weight_classes", default=list(default.weight_classes)),
-    )
-    (limit,) = _read(
-        conf, "scheduler", cfg.IntOpt("max_placement_results", default=default.max_results)
-    )
+    options = AVAILABLE_FILTERS, ENABLED_FILTERS, WEIGHT_CLASSES
+    available, enabled, weighers = _read(conf, "filter_scheduler", *options)
+    (limit,) = _read(conf, "scheduler", MAX_RESULTS)
+    available = available or SchedulerSettings.available_filters
     return SchedulerSettings(tuple(available), tuple(enabled), tuple(weighers), limit)
 
 

@@ -11,7 +11,7 @@ from nova_gpu.hardware.pci import PciFunction
 from nova_gpu.hardware.tools import ToolError, Tools
 from nova_gpu.layout import matching
 from nova_gpu.layout.novaconf import ComputeSettings
-from nova_gpu.model.card import Card, Host, Hypervisor, Mode, Profile
+from nova_gpu.model.card import MAX_VGPUS, Card, Host, Hypervisor, Mode, Profile
 from nova_gpu.model.change import CardState, Offered, VgpuType
 from nova_gpu.model.guest import Claim, Domain
 from nova_gpu.model.layout import Use
@@ -99,7 +99,7 @@ def _unlisted(card: Card) -> Iterator[Profile]:
     if card.mode is not Mode.VENDOR_VFIO or not card.profiles or not card.memory_mb:
         return
     for type_id, name, parsed in nvidia.same_family(card.profiles[0].name):
-        most = min(card.memory_mb // parsed.framebuffer_mb, nvidia.MAX_VGPUS)
+        most = min(card.memory_mb // parsed.framebuffer_mb, MAX_VGPUS)
         yield Profile(type_id, name, parsed.framebuffer_mb, most, 0, parsed.mig_slices)
 
 

@@ -5,6 +5,10 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 
+# The most that one of NVIDIA's cards has.
+MIG_SLICES = 7
+MAX_VGPUS = 32
+
 
 class Hypervisor(str, enum.Enum):
     KVM = "kvm"

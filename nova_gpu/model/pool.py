@@ -7,6 +7,8 @@ from typing import Collection, Sequence
 
 FLOATING = "floating"
 PERSONAL = "personal"
+# The settings that cannot change once a pool exists.
+FIXED = ("name", "project", "kind")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class PoolSpec:
     extensions: int = 1
     destroy_at_end: bool = False
     clipboard: str = "both"
+
+    def server_name(self, row_id: str) -> str:
+        return f"{self.name}-{row_id[:8]}"
 
     def entitles(self, project_id: str, roles: Collection[str]) -> bool:
         """Keystone compares role names without regard to case."""

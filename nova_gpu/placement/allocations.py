@@ -34,9 +34,7 @@ def on_providers(client: PlacementClient, addresses: Mapping[str, str]) -> list[
     return [
         Allocation(consumer, address, resource_class)
         for uuid, address in addresses.items()
-        for consumer, held in client.get(f"/resource_providers/{uuid}/allocations")[
-            "allocations"
-        ].items()
+        for consumer, held in client.consumers(uuid).items()
         for resource_class in held["resources"]
     ]
 

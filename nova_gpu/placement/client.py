@@ -34,6 +34,18 @@ class PlacementClient:
     def providers(self, **query: str) -> list[dict[str, Any]]:
         return list(self.get("/resource_providers", **query)["resource_providers"])
 
+    def inventories(self, provider: str) -> dict[str, Any]:
+        return dict(self.get(f"/resource_providers/{provider}/inventories")["inventories"])
+
+    def consumers(self, provider: str) -> dict[str, Any]:
+        """Their allocations on it, by their ID."""
+        return dict(self.get(f"/resource_providers/{provider}/allocations")["allocations"])
+
+    def held_by(self, consumer: str) -> dict[str, dict[str, int]]:
+        """Amounts by provider and class."""
+        found = self.get(f"/allocations/{consumer}")["allocations"]
+        return {provider: held["resources"] for provider, held in found.items()}
+
     def _call(self, method: str, path: str, **arguments: Any) -> Any:
         headers = {
             "Accept": "application/json",

@@ -54,7 +54,7 @@ class NodeStanding:
 
     def read_servers(self, cards: Iterable[Card]) -> None:
         # Every server holds CPUs of the root. Deleting one changes no provider's generation.
-        held = self._client.get(f"/resource_providers/{self.uuid}/allocations")["allocations"]
+        held = self._client.consumers(self.uuid)
         self._consumers = {s: known for s, known in self._consumers.items() if s in held}
         for server, entry in held.items():
             version = entry["consumer_generation"]

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Iterator, Mapping, Sequence
 
 from nova_gpu.model import naming
-from nova_gpu.model.card import Hypervisor, Mode
+from nova_gpu.model.card import MAX_VGPUS, Hypervisor, Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, State
 from nova_gpu.policy import capacity
 from nova_gpu.policy.capacity import Demand, Node
 
 _SIZED = re.compile(r"(.+)-(\d+)[ABCQ]")
-_MOST_VGPUS = 32
 _CHANGEABLE = (Mode.PASSTHROUGH, Mode.MDEV, Mode.SRIOV_MDEV, Mode.VENDOR_VFIO, Mode.SRIOV)
 
 
@@ -187,7 +186,7 @@ def _implied(card: CardFacts, example: Shape, asked: Sequence[str]) -> Iterator[
         # A MIG-backed profile has its slices in the first part, so it matches only itself.
         if own and other and own[1] == other[1] and card.memory_mb:
             size_mb = int(other[2]) * 1024 or 512
-            slots = min(card.memory_mb // size_mb, _MOST_VGPUS)
+            slots = min(card.memory_mb // size_mb, MAX_VGPUS)
             if card.mode.is_pci:
                 name = naming.VF_CLASS + naming.placement_word(profile)
                 offer = Offer(name, slots, size_mb, profile, handle)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Iterator, Mapping, Sequence
 
 from nova_gpu.model.card import Hypervisor
-from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider
+from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
 from nova_gpu.model.flavor import Flavor
 from nova_gpu.model.naming import REMOTEFX_CLASS
 from nova_gpu.model.request import Constraints, RemoteFxRequest, parse_remotefx, valid_constraints
@@ -97,7 +99,7 @@ def demand_of(flavor: Flavor) -> Demand:
     if "resources:PCPU" in specs:
         own.pop("VCPU", None)
     for name in LIMIT_OF_CLASS:
-        if str(specs.get(f"resources:{name}", "")).isdigit():
+        if re.fullmatch("[0-9]+", str(specs.get(f"resources:{name}", ""))):
             own[name] = int(specs[f"resources:{name}"])
     return Demand(
         name=flavor.name,
@@ -130,6 +132,18 @@ def judge(node: Node, demand: Demand, gpu_handles: frozenset[str]) -> Fit:
         # The server on the missing GPU has the missing RAM, so more RAM alone would not help.
         limit, detail = cards.limit, f"{cards.detail}; {detail}"
     return Fit(count, limit, detail, cards.gpus, cards.free, cards.unfit)
+
+
+def emptied(node: Node) -> Node:
+    """With no server, and nothing else that changes from minute to minute."""
+    host = dataclasses.replace(
+        node.host,
+        heartbeat=0,
+        providers={k: dataclasses.replace(p, used=0) for k, p in node.host.providers.items()},
+        pooled_use={},
+        stock={name: Stock(stock.capacity) for name, stock in node.host.stock.items()},
+    )
+    return dataclasses.replace(node, host=host, untracked={})
 
 
 def handles_of(hosts: Sequence[GpuHost]) -> frozenset[str]:

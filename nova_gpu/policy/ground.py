@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
-from typing import Any, Mapping, NamedTuple, Sequence
+from typing import Mapping, NamedTuple, Sequence
 
-from nova_gpu.model.cloud import State, Stock
+from nova_gpu.model.cloud import State
 from nova_gpu.model.harvest import Amounts, Footprint
 from nova_gpu.policy import capacity
 from nova_gpu.policy.capacity import Demand, Node
@@ -33,7 +32,7 @@ class Ground:
         self.cards = {node.host.uuid: _slots_of(node) for node in nodes}
         self.free: dict[str, dict[str, int]] = {}
         self.slots: Counter[str] = Counter()
-        self._empty = {node.host.uuid: _emptied(node) for node in nodes}
+        self._empty = {node.host.uuid: capacity.emptied(node) for node in nodes}
         self._usable: dict[str, dict[str, Sequence[str]]] = {}
         self._footprints: dict[str, Footprint | None] = {}
         for uuid, host in self.hosts.items():
@@ -57,12 +56,12 @@ class Ground:
         footprint = self.footprint(demand)
         return list(footprint.cards.get(host, ()) if footprint else ()) or self._named(host, demand)
 
-    def takes(self, host: str, demand: Demand, allocations: Mapping[str, Any]) -> Amounts:
-        """What parking a server would free. `allocations` are its own, from Placement."""
+    def takes(self, host: str, demand: Demand, allocations: Mapping[str, Amounts]) -> Amounts:
+        """What parking a server would free. `allocations` are its own, by provider."""
         providers = self.hosts[host].providers
         taken: Counter[str] = Counter()
         for uuid, allocation in allocations.items():
-            for name, amount in allocation["resources"].items():
+            for name, amount in allocation.items():
                 key = _key(providers[uuid].card, name) if uuid in providers else name
                 if key in self.free[host] and (uuid == host or uuid in providers):
                     taken[key] += amount
@@ -120,14 +119,3 @@ def _slots_of(node: Node) -> dict[str, Slots]:
         serving = card.state is State.OK and not node.barred
         found[_key(address, name)] = Slots(address, name, kind, total, total - free, serving)
     return found
-
-
-def _emptied(node: Node) -> Node:
-    host = dataclasses.replace(
-        node.host,
-        heartbeat=0,
-        providers={k: dataclasses.replace(p, used=0) for k, p in node.host.providers.items()},
-        pooled_use={},
-        stock={name: Stock(stock.capacity) for name, stock in node.host.stock.items()},
-    )
-    return dataclasses.replace(node, host=host, untracked={})

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
-from typing import Iterator, Sequence
+from typing import Collection, Iterator, Sequence
 
 from nova_gpu.errors import LayoutError
 from nova_gpu.model import naming
-from nova_gpu.model.card import Card, Hypervisor, Mode, Profile
+from nova_gpu.model.card import MIG_SLICES, Card, Hypervisor, Mode, Profile
 from nova_gpu.model.layout import Assignment, Layout, Plan, Rule, Use
 from nova_gpu.model.names import model_matches, slug
 from nova_gpu.model.release import Target
@@ -274,17 +274,22 @@ def default_profile(card: Card) -> Profile:
     return min(card.profiles, key=preference)
 
 
+def fit_together(card: Card, slices: Sequence[Profile], ids: Collection[str]) -> bool:
+    """Beside the card's live vGPUs of profiles other than those `ids`."""
+    others = [card.profile(vgpu.profile_id) for vgpu in card.vgpus if vgpu.profile_id not in ids]
+    every = [*slices, *filter(None, others)]
+    memory_mb = sum(profile.framebuffer_mb or 0 for profile in every)
+    mig_slices = sum(profile.mig_slices or 0 for profile in every)
+    return memory_mb <= (card.memory_mb or memory_mb) and mig_slices <= MIG_SLICES
+
+
 def check_mix(card: Card, wanted: Sequence[tuple[Profile, int | None]], rule: Rule) -> None:
     if card.mode is not Mode.SRIOV_MDEV:
         raise LayoutError(f"{rule.where}: Nova can offer only one profile of {label(card)}")
     ids = {profile.id for profile, _ in wanted}
     if len(ids) < len(wanted):
         raise LayoutError(f"{rule.where}: one profile is named twice")
-    others = [card.profile(vgpu.profile_id) for vgpu in card.vgpus if vgpu.profile_id not in ids]
-    slices = [*(p for p, slots in wanted for _ in range(slots or 0)), *filter(None, others)]
-    memory_mb = sum(profile.framebuffer_mb or 0 for profile in slices)
-    mig_slices = sum(profile.mig_slices or 0 for profile in slices)
-    if memory_mb > (card.memory_mb or memory_mb) or mig_slices > 7:
+    if not fit_together(card, [p for p, slots in wanted for _ in range(slots or 0)], ids):
         raise LayoutError(f"{rule.where}: together these profiles do not fit on {label(card)}")
 
 

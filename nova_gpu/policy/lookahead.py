@@ -12,7 +12,7 @@ from nova_gpu.policy import pools
 from nova_gpu.policy.pools import Census
 from nova_gpu.policy.timetable import Demand
 
-# Older logins have no say in the rate.
+# How far back the recent rate looks, and how far ahead seats are counted.
 _HISTORY_S = 3600
 # The share of logins that may find no warm spare, while the rate is steady.
 _MISSES = 0.003

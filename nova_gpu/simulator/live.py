@@ -95,7 +95,7 @@ def _hosts(cloud: Cloud) -> list[GpuHost]:
 
 
 def _stock(cloud: Cloud, uuid: str) -> dict[str, Stock]:
-    inventories = cloud.placement.get(f"/resource_providers/{uuid}/inventories")["inventories"]
+    inventories = cloud.placement.inventories(uuid)
     used = cloud.placement.get(f"/resource_providers/{uuid}/usages")["usages"]
     return {
         name: Stock(int((x["total"] - x["reserved"]) * x["allocation_ratio"]), used.get(name, 0))
@@ -127,4 +127,4 @@ def _servers(cloud: Cloud, host: GpuHost, loads: Mapping[str, Load]) -> dict[str
 
 
 def _allocations(cloud: Cloud, uuid: str) -> dict[str, Any]:
-    return dict(cloud.placement.get(f"/resource_providers/{uuid}/allocations")["allocations"])
+    return cloud.placement.consumers(uuid)

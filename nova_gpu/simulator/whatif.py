@@ -29,12 +29,12 @@ def run(census: Census, policy: str, seed: int) -> tuple[dict[str, float], repla
     today = replay.replay(
         Workload((), () if policy == AS_IT_IS else census.servers), cluster, placer
     )
-    state = {
+    state: dict[str, float] = {
         "servers_refused": sum((today.arrived - today.placed).values()),
         "idle_hosts": sum(_idle(room) == len(room.cards) for room in cluster.rooms),
         "idle_cards": sum(map(_idle, cluster.rooms)),
     }
-    return dict(state), replay.replay(Workload((), more), cluster, placer)
+    return state, replay.replay(Workload((), more), cluster, placer)
 
 
 def summary(policy: str, runs: Sequence[tuple[dict[str, float], replay.Outcome]]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import Callable, Iterable, Mapping
 
 from nova_gpu.errors import UsageError
 from nova_gpu.hardware import boot
+from nova_gpu.hardware.pci import is_passthrough_driver
 from nova_gpu.model import reading as q
 from nova_gpu.model.card import Card, Host, Hypervisor, Mode
 from nova_gpu.model.health import CardStatus, Health, Server, Standing
@@ -18,7 +19,6 @@ from nova_gpu.model.reading import Block, Reading
 from nova_gpu.policy import health as rules_of
 from nova_gpu.policy.health import Rules
 from nova_gpu.telemetry.poller import Outcome, Poller
-from nova_gpu.telemetry.source import is_passthrough_driver
 from nova_gpu.telemetry.store import Key, Store
 
 LOG = logging.getLogger(__name__)

@@ -12,7 +12,6 @@ from urllib.parse import urlsplit
 from stevedore import ExtensionManager, NamedExtensionManager
 
 from nova_gpu import discovery
-from nova_gpu.discovery import hyperv_pnp
 from nova_gpu.errors import NovaGpuError, UsageError
 from nova_gpu.model.health import CardStatus
 from nova_gpu.model.reading import Block, Reading, Xid
@@ -98,11 +97,6 @@ def usual_sources(driver: str | None, settings: Settings) -> list[str]:
     local = driver in (None, "sysfs", "libvirt") and not (uri and _names_a_host(uri))
     names = ["nvml", "nvidia-smi", "sysfs", "kernel-log"] if local else []
     return ["xpu-manager", *names] if settings.xpu_manager_url else names
-
-
-def is_passthrough_driver(driver: str | None) -> bool:
-    """Vendors have their own variants of vfio-pci, for cards that need more than it does."""
-    return "vfio" in (driver or "") or driver in ("pciback", "pci-stub", hyperv_pnp.DISMOUNTED)
 
 
 def check_url(url: str, name: str) -> None:

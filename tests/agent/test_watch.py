@@ -11,6 +11,7 @@ import pytest
 
 from nova_gpu.agent import main
 from nova_gpu.compute.cards import set_cordon
+from nova_gpu.demo.loopback import free_port
 from nova_gpu.demo.sysfs import A10, A100, T4, write
 from nova_gpu.errors import ConfigError, UsageError
 from nova_gpu.model.cloud import State
@@ -206,8 +207,7 @@ def test_a_fault_is_published_while_discovery_hangs(rig, monkeypatch):
 
 def test_in_a_guest_it_exports_with_no_credentials(sysfs, tmp_path):
     sysfs.passthrough(CARD, A100, driver="nvidia")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     text = f"prometheus_port = {port}\nserver_id = s1\nproject_id = p1"
     conf = configure(tmp_path, sysfs, text, "--standalone")
     path = tmp_path / "agent.sock"

@@ -17,7 +17,7 @@ from nova_gpu.broker.pools import catalog, leases
 from nova_gpu.broker.pools.roster import locked, recipe
 from nova_gpu.broker.service import PASSWORD, Broker
 from nova_gpu.demo import displays, viewer
-from nova_gpu.demo.cloud import free_port
+from nova_gpu.demo.loopback import free_port
 from nova_gpu.display.metadata import Display
 from tests.broker.fakes import ADMIN, NETWORK, POOL, make_broker, student
 from tests.support import missing

@@ -163,7 +163,7 @@ class Nova(fakes.Nova):
 
     def allocations(self, server_id):
         self._call("allocations")
-        taken = {"host": {"resources": {"VCPU": 4}}, "card": {"resources": {"VGPU": 1}}}
+        taken = {"host": {"VCPU": 4}, "card": {"VGPU": 1}}
         return taken if self.servers[server_id].node else {}
 
     def hold(self, host, amounts, now):

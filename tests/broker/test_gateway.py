@@ -16,7 +16,7 @@ from nova_gpu.demo import displays, viewer
 from nova_gpu.errors import DemoError
 from tests.broker import gateway_rig as rig
 from tests.broker.fakes import ADMIN, make_broker, student
-from tests.fakes.xapi import make_certificate
+from tests.fakes.tls import make_certificate
 from tests.support import missing
 
 PASSWORD = "Secret42"

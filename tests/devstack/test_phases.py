@@ -15,6 +15,7 @@ from nova_gpu.compute.cloud import explained
 from nova_gpu.demo import cloud as embedded_cloud
 from nova_gpu.demo import displays
 from nova_gpu.demo.hosts import SimulatedHost
+from nova_gpu.demo.loopback import free_port
 from nova_gpu.demo.sysfs import A100, T4, Sysfs
 from tests import support
 from tests.devstack import node
@@ -43,7 +44,7 @@ class Stack:
             KEYSTONE_SERVICE_URI=site.url("keystone"),
             PRIVATE_NETWORK_NAME="simulated",
             SERVICE_PASSWORD=site.passwords["nova"],
-            NOVA_GPU_BROKER_PORT=embedded_cloud.free_port(),
+            NOVA_GPU_BROKER_PORT=free_port(),
             NOVA_GPU_GUACD_PORT=site.guacd_port,
             NOVA_GPU_NODE_NAME=name,
             NOVA_GPU_SYSFS_ROOT=site.host(name).root,

@@ -16,6 +16,7 @@ from nova_gpu.errors import DiscoveryError, UsageError
 from nova_gpu.hardware import xenapi
 from nova_gpu.model.card import Card, Companion, Host, Hypervisor, Mode, Profile
 from tests.fakes import xapi
+from tests.fakes.tls import make_certificate
 from tests.fakes.xapi import PASSWORD, Model, VgpuType, encode, http_reply
 from tests.support import shared
 
@@ -25,7 +26,7 @@ IRIS = Model("8086:193a", "Intel Corporation", "Iris Pro Graphics P580")
 
 @pytest.fixture(scope="module")
 def certificate(tmp_path_factory):
-    return xapi.make_certificate(tmp_path_factory.mktemp("tls"))
+    return make_certificate(tmp_path_factory.mktemp("tls"))
 
 
 @pytest.fixture
@@ -385,7 +386,7 @@ class TestCoordinator:
         assert "no usable address" in failure(server)
 
     def test_the_coordinators_certificate_is_verified(self, pool, tmp_path):
-        certificate = xapi.make_certificate(tmp_path, ["127.0.0.2"])
+        certificate = make_certificate(tmp_path, ["127.0.0.2"])
         with xapi.Server(pool, certificate) as server, beside(server, certificate) as member:
             assert "must name 127.0.0.1" in failure(member)
             assert (member.requests, server.requests) == (1, 0)

@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import base64
-import datetime
-import ipaddress
 import itertools
 import re
 import ssl
 import struct
 import subprocess
 import threading
-import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
 import spnego
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from pypsrp.encryption import WinRMEncryption
 from pypsrp.messages import MessageType
 from pypsrp.wsman import NAMESPACES
+
+from tests.fakes.tls import make_certificate
 
 USERNAME = "LAB\\reader"
 PASSWORD = "correct-horse-battery"
@@ -63,7 +59,8 @@ class WinRm(ThreadingHTTPServer):
         monkeypatch.setenv("NTLM_USER_FILE", str(users))
         self.ca_file = None
         if tls:
-            self.ca_file, key_file = certificate(directory / "server")
+            made = make_certificate(directory)
+            self.ca_file, key_file = made.path, made.key_path
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(self.ca_file, key_file)
             self.socket = context.wrap_socket(self.socket, server_side=True)
@@ -191,29 +188,6 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
-
-
-def certificate(stem):
-    """Write a self-signed certificate for 127.0.0.1 and its key, and return their paths."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, uuid.uuid4().hex)])
-    now, day = datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(days=1)
-    address = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
-    signed = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([address]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem, key_file = stem.with_suffix(".pem"), stem.with_suffix(".key")
-    pem.write_bytes(signed.public_bytes(serialization.Encoding.PEM))
-    key_file.write_bytes(
-        key.private_bytes(
-            serialization.Encoding.PEM,
-            serialization.PrivateFormat.PKCS8,
-            serialization.NoEncryption(),
-        )
-    )
-    return pem, key_file
 
 
 def _state(name, value):

@@ -12,9 +12,7 @@ The `add_` methods return references. `pool[ref]` is the record, which a test ma
 from __future__ import annotations
 
 import contextlib
-import datetime
 import http.server
-import ipaddress
 import re
 import socket
 import socketserver
@@ -24,13 +22,8 @@ import time
 import uuid
 import xmlrpc.client
 from dataclasses import dataclass
-from pathlib import Path
 from urllib.parse import parse_qsl
 from xml.sax.saxutils import escape
-
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from nova_gpu.discovery.driver import Source
 
@@ -131,9 +124,6 @@ class Pool:
             f"<row><t>{NOW}</t>{newest}</row><row><t>{NOW - 5}</t>{'<v>1</v>' * len(names)}</row>"
         )
         return f"<xport><meta><legend>{legend}</legend></meta><data>{rows}</data></xport>".encode()
-
-    def set_live(self, host, live):
-        self[self[host]["metrics"]]["live"] = live
 
     def add_card(self, host, address, model=M60, *, enabled=None, driver="", console=False):
         """`enabled` names the enabled types. Without it they all are, as on a new card."""
@@ -327,39 +317,6 @@ def http_reply(body, status="200 OK", *, keep_alive=True):
         f"connection: {'keep-alive' if keep_alive else 'close'}\r\n\r\n"
     )
     return head.encode() + body
-
-
-@dataclass(frozen=True)
-class Certificate:
-    path: Path
-    key_path: Path
-
-
-def make_certificate(folder, addresses=("127.0.0.1", "127.0.0.2")):
-    """Self-signed like a new host's, so that it is its own CA file."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    label = uuid.uuid4().hex
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, label)])
-    now, day = datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(days=1)
-    names = [x509.IPAddress(ipaddress.ip_address(address)) for address in addresses]
-    signed = (
-        x509.CertificateBuilder()
-        .subject_name(name)
-        .issuer_name(name)
-        .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(now - day)
-        .not_valid_after(now + 30 * day)
-        .add_extension(x509.SubjectAlternativeName(names), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    certificate = Certificate(Path(folder, f"{label}.pem"), Path(folder, f"{label}.key"))
-    pem = serialization.Encoding.PEM
-    certificate.path.write_bytes(signed.public_bytes(pem))
-    certificate.key_path.write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    return certificate
 
 
 class Server(socketserver.ThreadingTCPServer):

@@ -12,6 +12,7 @@ from nova_gpu.errors import DiscoveryError, UsageError
 from nova_gpu.hardware.powershell import Endpoint, Local, Remote
 from tests.fakes import winrm
 from tests.fakes.hyperv import use_powershell
+from tests.fakes.tls import make_certificate
 
 ANSWER = '{"vm": "Büro"}'
 
@@ -164,7 +165,7 @@ def test_plain_http_carries_only_encrypted_messages(server):
 def test_an_unverified_server_gets_no_login(server, tmp_path, trust):
     changes = {
         "the system's CAs": {"ca_file": None},
-        "another CA": {"ca_file": winrm.certificate(tmp_path / "other")[0]},
+        "another CA": {"ca_file": make_certificate(tmp_path).path},
         "another name": {"endpoint": Endpoint("https", "localhost", server.server_port)},
     }
     with pytest.raises(DiscoveryError, match="failed the TLS check"):

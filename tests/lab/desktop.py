@@ -3,10 +3,10 @@
 import contextlib
 import json
 import shutil
-import socket
 import subprocess
 import uuid
 
+from nova_gpu.demo.loopback import free_port
 from tests.lab import desktop_image, rig
 from tests.support import missing
 
@@ -108,8 +108,7 @@ def boot(folder, display, user_data=None, vendor_data=None):
             missing(f"{program} (see tools/lab)")
     image = desktop_image.cached()
     drive = _config_drive(folder, display, user_data, vendor_data)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     forward = f"hostfwd=tcp:127.0.0.1:{port}-:{display.protocol.port}"
     options = [
         ("-machine", "q35"),

@@ -159,3 +159,9 @@ def test_a_production_mig_configuration_is_read():
 def test_a_spec_that_is_not_json_is_named(tmp_path):
     with pytest.raises(ConfigError, match=r"\[pci\] alias = \{name: x\} is not JSON"):
         by_hand(tmp_path, "[pci]\nalias = {name: x}\n")
+
+
+def test_filters_under_their_old_option_name_are_kept(tmp_path):
+    (tmp_path / "nova.conf").write_text("[DEFAULT]\nscheduler_default_filters = OwnFilter\n")
+    found = novaconf.scheduler_settings(novaconf.load([tmp_path / "nova.conf"]))
+    assert found == novaconf.SchedulerSettings(enabled_filters=("OwnFilter",))

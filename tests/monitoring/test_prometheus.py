@@ -12,7 +12,7 @@ import yaml
 from nova_gpu.compute.broker import BrokerClient
 from nova_gpu.compute.cloud import connect
 from nova_gpu.demo import monitoring
-from nova_gpu.demo.cloud import free_port
+from nova_gpu.demo.loopback import free_port
 from nova_gpu.model import reading
 from nova_gpu.model.reading import Reading, Slice
 from nova_gpu.telemetry.exporters import prometheus as exporter

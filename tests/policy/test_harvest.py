@@ -163,7 +163,7 @@ def test_parking_a_server_on_a_sick_card_frees_no_slot():
     jobs = [
         Job(name, "p", Phase.RUNNING, 0, footprint, "h", ground.takes("h", demand, {name: held}))
         for name in states
-        for held in [{"resources": {"VGPU": 1}}]
+        for held in [{"VGPU": 1}]
     ]
     assert [each.id for each in victims.choose(footprint, 2, ground.free, jobs[::-1])] == ["well"]
 

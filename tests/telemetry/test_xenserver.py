@@ -5,6 +5,7 @@ import pytest
 from nova_gpu.telemetry.source import TelemetryError
 from nova_gpu.telemetry.sources import xenserver
 from tests.fakes import xapi
+from tests.fakes.tls import make_certificate
 from tests.support import shared
 from tests.telemetry.rig import GIB, Series, metrics, run
 
@@ -21,7 +22,7 @@ VALUES = {
 @pytest.fixture
 def pool(tmp_path, monkeypatch):
     monkeypatch.setenv("NOVA_GPU_PASSWORD", xapi.PASSWORD)
-    pool, certificate = xapi.Pool(), xapi.make_certificate(tmp_path)
+    pool, certificate = xapi.Pool(), make_certificate(tmp_path)
     for number, bus in ((1, "0000/05/00.0"), (2, "00000000/05/00.0")):
         host = pool.add_host(f"xs{number}", address=f"127.0.0.{number}")
         pool.card = pool.add_card(host, "0000:05:00.0")

@@ -33,6 +33,6 @@ class Call:
 
     def number(self, name: str, default: int, most: int) -> int:
         text = self.query.get(name, str(default))
-        if not (text.isascii() and text.isdigit() and int(text[:20]) <= most):
+        if not (text.isascii() and text.isdigit() and len(text) <= 20 and int(text) <= most):
             raise UsageError(f"{name} must be a whole number up to {most}")
         return int(text)

@@ -7,8 +7,7 @@ from typing import Any, Callable, Mapping
 
 from nova_gpu.broker.api import desktops, harvest, operations, pools, schemas
 from nova_gpu.broker.api.call import Call
-
-Schema = Mapping[str, Any]
+from nova_gpu.broker.api.schemas import Schema
 
 
 @dataclass(frozen=True)

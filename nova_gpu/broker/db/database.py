@@ -39,7 +39,7 @@ class Database:
         if self.engine.name == "sqlite":
             # SQLite has no row locks, and its own waiting is a poll.
             self._turn = threading.RLock()
-            sa.event.listen(self.engine, "before_cursor_execute", _begin_immediate, retval=True)
+            sa.event.listen(self.engine, "before_cursor_execute", begin_immediate, retval=True)
         else:
             # What is read after a lock is taken must be what its last holder wrote.
             self.engine = self.engine.execution_options(isolation_level="READ COMMITTED")
@@ -110,7 +110,7 @@ class Database:
         session.add(Event(at=self.clock(), pool=pool, actor=actor, **facts))
 
 
-def _begin_immediate(*arguments: Any) -> tuple[str, Any]:
+def begin_immediate(*arguments: Any) -> tuple[str, Any]:
     statement, parameters = arguments[2:4]
     return "BEGIN IMMEDIATE" if statement == "BEGIN" else statement, parameters
 

@@ -8,6 +8,7 @@ from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Harvested, new_id
 from nova_gpu.broker.harvest.book import Book
 from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.compute.cloud import is_no_host
 from nova_gpu.model.harvest import DONE_AT_KEY, Phase, Reason
 from nova_gpu.model.request import is_harvest
 from nova_gpu.model.times import seconds_of
@@ -158,7 +159,7 @@ def _shelved(book: Book, row: Harvested, server: Sighting, ours: bool | None) ->
 def _in_error(book: Book, row: Harvested, server: Sighting) -> None:
     booting = row.phase == Phase.STARTING
     row.nova_id, row.boots = None, row.boots + 1
-    again = booting and server.fault.startswith("No valid host") and row.boots < _BOOTS
+    again = booting and is_no_host(server.fault) and row.boots < _BOOTS
     text = f"its server {server.id} is in ERROR, and is left to you: {server.fault}"
     reason = Reason("boot" if booting else "unshelve", text)
     book.fail(row, Phase.QUEUED if again else Phase.FAILED, reason)

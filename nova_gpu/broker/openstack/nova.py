@@ -12,7 +12,7 @@ from keystoneauth1 import exceptions as keystone_errors
 from novaclient import exceptions
 
 from nova_gpu.broker.openstack.sessions import Sessions
-from nova_gpu.compute.cloud import Cloud, explained
+from nova_gpu.compute.cloud import Cloud, explained, is_windows
 from nova_gpu.errors import Refusal, UsageError
 from nova_gpu.model.harvest import Order
 from nova_gpu.model.pool import PoolSpec
@@ -94,7 +94,7 @@ class Nova:
         nova = self._sessions.in_project(spec.project).nova
         with explained(), _refusals():
             server = nova.servers.create(
-                name=f"{spec.name}-{row_id[:8]}",
+                name=spec.server_name(row_id),
                 **_root_disk(spec.image, spec.boot_volume_gb),
                 flavor=spec.flavor,
                 nics=[{"net-id": spec.network}],
@@ -160,7 +160,7 @@ class Nova:
             raise UsageError(f"there is no image {name_or_id!r}")
         if len(found) > 1:
             raise UsageError(f"several images are named {name_or_id!r}; give the ID")
-        return found[0]["id"], str(found[0].get("os_type")).lower() == "windows"
+        return found[0]["id"], is_windows(found[0])
 
     def is_windows(self, image_id: str) -> bool:
         """A server outlives its image."""

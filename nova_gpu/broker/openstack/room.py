@@ -7,7 +7,7 @@ import logging
 
 from nova_gpu.compute import survey
 from nova_gpu.compute.cloud import Cloud, explained
-from nova_gpu.errors import CloudError
+from nova_gpu.errors import CloudError, ExtraSpecError
 from nova_gpu.model.pool import PoolSpec
 from nova_gpu.policy import capacity, outlook
 
@@ -35,7 +35,10 @@ class Room:
         flavor = next((flavor for flavor in flavors if flavor.id == spec.flavor), None)
         if self._survey is None or flavor is None:
             return None
-        demand = survey.demand_of(flavor.to_dict(), from_volume=bool(spec.boot_volume_gb))
+        try:
+            demand = survey.demand_of(flavor.to_dict(), from_volume=bool(spec.boot_volume_gb))
+        except ExtraSpecError:
+            return None
         (prospect,) = outlook.prospects([demand], self._survey.nodes)
         known = any(fit.limit != capacity.NO_SUCH_GPU for fit in prospect.fits.values())
         return prospect.can_start if known else None

@@ -19,7 +19,7 @@ class Supply:
             return survey.read(self._cloud)
 
     def allocations(self, server_id: str) -> Mapping[str, Any]:
-        return dict(self._cloud.placement.get(f"/allocations/{server_id}")["allocations"])
+        return self._cloud.placement.held_by(server_id)
 
     def hold(self, host: GpuHost, amounts: Mapping[str, int], now: float) -> None:
         holds.publish(self._cloud.placement, host.uuid, host.name, amounts, now)

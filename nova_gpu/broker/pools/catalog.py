@@ -18,11 +18,9 @@ from nova_gpu.broker.service import Broker
 from nova_gpu.display import guest
 from nova_gpu.display.metadata import Display, Protocol
 from nova_gpu.errors import ConfigError, Refusal, UsageError
-from nova_gpu.model.pool import PoolSpec
+from nova_gpu.model.pool import FIXED, PoolSpec
 from nova_gpu.model.request import is_harvest
 from nova_gpu.policy import timetable
-
-_FIXED = ("name", "project", "kind")
 
 
 def create(broker: Broker, caller: Caller, settings: Mapping[str, Any]) -> str:
@@ -45,7 +43,7 @@ def create(broker: Broker, caller: Caller, settings: Mapping[str, Any]) -> str:
 def update(broker: Broker, caller: Caller, pool: Pool, settings: Mapping[str, Any]) -> None:
     """Spares that were built otherwise are then replaced. Desktops in use stay as they are."""
     changes = {k: v for k, v in _resolved(broker, settings).items() if pool.settings.get(k) != v}
-    for name in changes.keys() & set(_FIXED):
+    for name in changes.keys() & set(FIXED):
         raise UsageError(f"a pool's {name} cannot change; create another pool")
     windows = _check(broker, dataclasses.replace(pool.spec, **changes), changes)
     with locked(broker.db, pool.id) as roster:

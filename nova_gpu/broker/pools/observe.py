@@ -5,6 +5,7 @@ from __future__ import annotations
 from nova_gpu.broker.db.tables import Server, Stage
 from nova_gpu.broker.openstack.nova import Sighting
 from nova_gpu.broker.pools.roster import Roster
+from nova_gpu.compute.cloud import is_no_host
 
 WAKE_RETRY_S = 60
 
@@ -34,7 +35,7 @@ def seen(roster: Roster, server: Server, sighting: Sighting, boot_timeout_s: flo
         return
     elif sighting.status == "ERROR":
         if stage is not Stage.BROKEN:
-            cause = "no-gpu" if sighting.fault.startswith("No valid host") else "boot-failed"
+            cause = "no-gpu" if is_no_host(sighting.fault) else "boot-failed"
             _broken(roster, server, cause, sighting.fault or "Nova shows it in ERROR")
     elif sighting.status == "SHELVED_OFFLOADED":
         if stage is Stage.WAKING:

@@ -65,7 +65,7 @@ class Roster:
 
     def label(self, server: Server) -> str:
         """Its name in Nova."""
-        return f"{self.spec.name}-{server.id[:8]}"
+        return self.spec.server_name(server.id)
 
     def queue(self) -> list[Lease]:
         """All who wait for a GPU, in order: for a spare, or for their own shelved desktop."""

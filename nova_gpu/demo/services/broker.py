@@ -5,7 +5,7 @@ from __future__ import annotations
 import socket
 
 from nova_gpu.broker import config, main, setup
-from nova_gpu.demo.cloud import free_port
+from nova_gpu.demo.loopback import free_port
 from nova_gpu.demo.site import Site
 
 _HASTE = "[gpu_harvest]\ninterval = 2\nnotice = 2\n"

@@ -25,12 +25,11 @@ def make_sqlite_wait() -> None:
     """
     from sqlalchemy import Engine, event
 
+    from nova_gpu.broker.db.database import begin_immediate
+
     @event.listens_for(Engine, "connect")
     def on_connect(connection: Any, _record: Any) -> None:
         connection.execute("PRAGMA busy_timeout = 60000")
         connection.execute("PRAGMA journal_mode = WAL")
 
-    @event.listens_for(Engine, "before_cursor_execute", retval=True)
-    def on_execute(*arguments: Any) -> tuple[str, Any]:
-        statement, parameters = arguments[2:4]
-        return "BEGIN IMMEDIATE" if statement == "BEGIN" else statement, parameters
+    event.listen(Engine, "before_cursor_execute", begin_immediate, retval=True)

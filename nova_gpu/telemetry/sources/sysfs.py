@@ -11,7 +11,7 @@ from typing import Callable, Iterator, Sequence
 
 from nova_gpu.discovery import classify
 from nova_gpu.hardware import catalog
-from nova_gpu.hardware.pci import PciFunction
+from nova_gpu.hardware.pci import PciFunction, is_passthrough_driver
 from nova_gpu.model import reading as q
 from nova_gpu.model.health import CardStatus
 from nova_gpu.model.names import pci_address
@@ -21,7 +21,6 @@ from nova_gpu.telemetry.source import (
     Settings,
     Source,
     TelemetryError,
-    is_passthrough_driver,
 )
 
 FIRST_INTERVAL_S = 0.25
