@@ -71,10 +71,10 @@ def test_queues_are_demand_and_harvest_servers_are_not(monkeypatch):
         flavor={"original_name": SMALL, "extra_specs": harvest},
         to_dict=lambda: {"OS-EXT-SRV-ATTR:host": "gpu-1"},
     )
-    held = {"allocations": {"0000:00:00.0": {"resources": {SMALL: 1}}}}
+    held = {"0000:00:00.0": {SMALL: 1}}
     cloud = SimpleNamespace(
         nova=SimpleNamespace(servers=SimpleNamespace(list=lambda **_: [filler])),
-        placement=SimpleNamespace(get=lambda _: held),
+        placement=SimpleNamespace(held_by=lambda _: held),
     )
 
     use = pressure.read(cloud, print)
