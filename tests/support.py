@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -37,3 +38,11 @@ def make_a2_host(folder):
 
 def cards_in(root, **source):
     return load_driver("sysfs", Source(root, **source)).discover()[0].cards
+
+
+def until(condition, what=lambda: None):
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert time.monotonic() < deadline, what()
+        time.sleep(0.1)
+    return found

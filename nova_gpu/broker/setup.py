@@ -6,13 +6,10 @@ import contextlib
 from pathlib import Path
 
 import sqlalchemy as sa
-from alembic import migration, script
 from oslo_config import cfg
-from oslo_db import exception as db_errors
 
 from nova_gpu.broker import config, vault
-from nova_gpu.broker.db import migrations
-from nova_gpu.broker.db.database import Database
+from nova_gpu.broker.db.database import Database, revisions
 from nova_gpu.errors import ConfigError
 
 
@@ -35,22 +32,13 @@ def pending_revisions(conf: cfg.ConfigOpts) -> list[str]:
         raise ConfigError("[database] connection is not a database URL") from None
     # Connecting would create the file.
     if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
-        return _revisions()
+        return revisions()
     return _pending(Database(**{**conf.database, "max_retries": 0}))
 
 
-def _revisions() -> list[str]:
-    scripts = script.ScriptDirectory(str(Path(migrations.__file__).parent))
-    return [each.revision for each in scripts.walk_revisions()][::-1]
-
-
 def _pending(database: Database) -> list[str]:
-    try:
-        with database.engine.connect() as connection:
-            found = migration.MigrationContext.configure(connection).get_current_revision()
-    except (db_errors.DBError, sa.exc.SQLAlchemyError) as error:
-        raise ConfigError(f"[database] connection: {str(error).splitlines()[0]}") from error
-    known = _revisions()
+    found = database.revision()
+    known = revisions()
     if found is None:
         return known
     if found not in known:

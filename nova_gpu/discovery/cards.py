@@ -7,10 +7,11 @@ from collections import defaultdict
 from typing import Collection, Sequence
 
 from nova_gpu.discovery import classify, profiles
-from nova_gpu.hardware import catalog, nvidia
+from nova_gpu.hardware import catalog
 from nova_gpu.hardware.pci import Bus, PciFunction, is_passthrough_driver
 from nova_gpu.model.card import Card, Companion, Mode, Profile, Vgpu, VirtualFunction
 from nova_gpu.model.names import routing_id, vendor_name
+from nova_gpu.model.vgpu_names import parse_name
 
 
 def find_cards(bus: Bus, extra_cards: Collection[str] = ()) -> tuple[Card, ...]:
@@ -93,7 +94,7 @@ def _card(function: PciFunction, vfs: Sequence[PciFunction], bus: Bus) -> Card:
 
 def family_of(found: Sequence[Profile]) -> str | None:
     """The vGPU driver names a card that pci.ids does not know, or gives two names."""
-    names = (nvidia.parse_name(profile.name) for profile in found)
+    names = (parse_name(profile.name) for profile in found)
     return next((name.family for name in names if name), None)
 
 

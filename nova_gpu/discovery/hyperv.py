@@ -36,7 +36,7 @@ class HypervDriver(Driver):
         self._shell: powershell.Local | powershell.Remote = powershell.Local(source.timeout_s)
         if source.uri:
             self._shell = powershell.Remote(
-                powershell.Endpoint.parse(source.uri),
+                powershell.parse_uri(source.uri),
                 source.timeout_s,
                 source.username,
                 source.password,

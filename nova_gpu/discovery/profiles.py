@@ -10,6 +10,7 @@ from typing import Sequence
 from nova_gpu.hardware import nvidia
 from nova_gpu.hardware.pci import PciFunction, SliceType
 from nova_gpu.model.card import MAX_VGPUS, MIG_SLICES, Profile
+from nova_gpu.model.vgpu_names import parse_name
 
 PLAIN_VF = "vf"
 
@@ -72,7 +73,7 @@ def sliced(
 
 def _shape(slice_type: SliceType) -> _Shape:
     name = slice_type.name or nvidia.type_name(slice_type.id) or slice_type.id
-    parsed = nvidia.parse_name(name)
+    parsed = parse_name(name)
     size = _FRAMEBUFFER.search(slice_type.description)
     stated = _MAX_INSTANCES.search(slice_type.description)
     # A MIG card has one set of media engines to give away.

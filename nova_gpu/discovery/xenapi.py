@@ -11,12 +11,12 @@ from typing import Any, Collection, Iterator, Mapping, Sequence
 from nova_gpu.discovery.cards import family_of, find_cards
 from nova_gpu.discovery.driver import Driver, Source
 from nova_gpu.errors import UsageError
-from nova_gpu.hardware import nvidia
 from nova_gpu.hardware.pci import Bus, PciFunction
 from nova_gpu.hardware.xenapi import Connection, Record, Refusal
 from nova_gpu.model.card import Card, Host, Hypervisor, Mode, Problem, Profile, Vgpu
 from nova_gpu.model.names import pci_address, routing_id
 from nova_gpu.model.naming import XENSERVER_PASSTHROUGH
+from nova_gpu.model.vgpu_names import parse_name
 
 # Each table is read before those that it refers to, so that a new object leaves no loose end.
 _TABLES = ("VGPU", "PGPU", "PCI", "GPU_group", "VGPU_type", "VM", "host", "host_metrics")
@@ -33,17 +33,21 @@ _CLASS_IDS = {
 }
 
 
+def connection_to(source: Source, timeout_s: float) -> Connection:
+    return Connection(
+        source.uri or "",
+        source.username or "root",
+        source.password or "",
+        ca_file=source.ca_file,
+        insecure=source.insecure,
+        timeout_s=timeout_s,
+    )
+
+
 class XenapiDriver(Driver):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self._connection = Connection(
-            source.uri or "",
-            source.username or "root",
-            source.password or "",
-            ca_file=source.ca_file,
-            insecure=source.insecure,
-            timeout_s=source.timeout_s,
-        )
+        self._connection = connection_to(source, source.timeout_s)
         if source.password is None:
             raise UsageError("the xenapi driver needs the password of a user of the pool")
 
@@ -235,7 +239,7 @@ class _Pool:
                 XENSERVER_PASSTHROUGH, XENSERVER_PASSTHROUGH, card.memory_mb, limit, available
             )
         name = _text(vgpu_type, "model_name")
-        parsed = nvidia.parse_name(name) if card.vendor_id == "10de" else None
+        parsed = parse_name(name) if card.vendor_id == "10de" else None
         if parsed:
             # `framebuffer_size` leaves out what the driver reserves.
             return Profile(name, name, parsed.framebuffer_mb, limit, available, parsed.mig_slices)

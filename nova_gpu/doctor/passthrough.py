@@ -9,10 +9,10 @@ from nova_gpu.doctor import aliases
 from nova_gpu.doctor.devices import Device, is_offered, offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, some, warning
 from nova_gpu.doctor.settings import Settings
-from nova_gpu.hardware import nvidia
 from nova_gpu.layout import matching
 from nova_gpu.model import naming
 from nova_gpu.model.card import Card, Hypervisor, Mode
+from nova_gpu.model.vgpu_names import TypeName, parse_name
 from nova_gpu.policy.layout import is_host_driver, label
 
 _APPLY = "run `nova-gpu layout apply`"
@@ -174,8 +174,8 @@ def _vendor_vfs(card: Card, vfs: list[Device]) -> Iterator[Finding]:
         )
     for vf in vfs:
         profile = typed.get(vf.address)
-        sold = nvidia.parse_name(vf.resource_class.partition(naming.VF_CLASS)[2].replace("_", "-"))
-        actual = nvidia.parse_name(profile.name) if profile else None
+        sold = parse_name(vf.resource_class.partition(naming.VF_CLASS)[2].replace("_", "-"))
+        actual = parse_name(profile.name) if profile else None
         if sold and actual and _size(sold) != _size(actual):
             yield error(
                 Code.PROFILE_DIFFERS,
@@ -186,5 +186,5 @@ def _vendor_vfs(card: Card, vfs: list[Device]) -> Iterator[Finding]:
             return
 
 
-def _size(name: nvidia.TypeName) -> tuple[int, str]:
+def _size(name: TypeName) -> tuple[int, str]:
     return name.framebuffer_mb, name.series

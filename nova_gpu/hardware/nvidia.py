@@ -1,15 +1,15 @@
-"""What the name or number of an NVIDIA vGPU type says about it."""
+"""The names of NVIDIA's vGPU types, by their numbers."""
 
 from __future__ import annotations
 
 import functools
 import re
-from dataclasses import dataclass
 from pathlib import Path
+
+from nova_gpu.model.vgpu_names import TypeName, parse_name
 
 VGPU_CONFIG = Path("/usr/share/nvidia/vgpu/vgpuConfig.xml")
 
-_NAME = re.compile(r"(?:GRID |NVIDIA )?(.+?)(?:-([1-7]))?-(\d+)([ABCQ])(\d|ME)?")
 
 # These drivers' type numbers run: 1B, 2B, then the Q sizes, then the A sizes.
 _SIZES_16 = (1, 2, 4, 8, 16)
@@ -23,26 +23,6 @@ _FIRST_TYPES = {
     "L4": (908, _SIZES_24),
     "L40S": (1145, _SIZES_48),
 }
-
-
-@dataclass(frozen=True)
-class TypeName:
-    family: str
-    framebuffer_mb: int
-    series: str
-    mig_slices: int | None
-    media_extension: bool
-
-
-def parse_name(name: str) -> TypeName | None:
-    """Read `GRID M60-0B`, `NVIDIA A2-4Q` or the MIG-backed `GRID A100D-3-40C`."""
-    match = _NAME.fullmatch(name.strip())
-    if not match:
-        return None
-    family, slices, gib, series, suffix = match.groups()
-    # Size 0 stands for half a gigabyte.
-    size_mb = int(gib) * 1024 or 512
-    return TypeName(family, size_mb, series, int(slices) if slices else None, suffix == "ME")
 
 
 def type_name(type_id: str, vgpu_config: Path = VGPU_CONFIG) -> str | None:

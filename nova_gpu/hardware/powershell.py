@@ -20,6 +20,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nova_gpu.errors import DiscoveryError, UsageError
+from nova_gpu.hardware.endpoint import Endpoint
 from nova_gpu.model.text import decode
 
 _PROGRAMS = ("powershell.exe", "pwsh")
@@ -30,36 +31,25 @@ _FAREWELL_S = 2
 _MAX_DETAIL = 400
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    scheme: str
-    host: str
-    port: int
-
-    @classmethod
-    def parse(cls, uri: str) -> Endpoint:
-        """No refusal repeats the URI, since a bad one may hold a password."""
-        if "@" in uri:
-            raise UsageError(
-                "a WinRM URI must not hold credentials; give the user name and the password "
-                "through their own options"
-            )
-        with contextlib.suppress(ValueError):
-            parts = urlsplit(uri if "://" in uri else f"https://{uri}")
-            if (
-                parts.scheme in _PORTS
-                and parts.hostname
-                and _HOST.fullmatch(parts.hostname)
-                and parts.port != 0
-                and parts.path.rstrip("/").lower() in ("", "/wsman")
-                and not (parts.query or parts.fragment)
-            ):
-                return cls(parts.scheme, parts.hostname, parts.port or _PORTS[parts.scheme])
-        raise UsageError("a WinRM URI is a host name, https://host[:port] or http://host[:port]")
-
-    def __str__(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{self.scheme}://{host}:{self.port}"
+def parse_uri(uri: str) -> Endpoint:
+    """No refusal repeats the URI, since a bad one may hold a password."""
+    if "@" in uri:
+        raise UsageError(
+            "a WinRM URI must not hold credentials; give the user name and the password "
+            "through their own options"
+        )
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(uri if "://" in uri else f"https://{uri}")
+        if (
+            parts.scheme in _PORTS
+            and parts.hostname
+            and _HOST.fullmatch(parts.hostname)
+            and parts.port != 0
+            and parts.path.rstrip("/").lower() in ("", "/wsman")
+            and not (parts.query or parts.fragment)
+        ):
+            return Endpoint(parts.scheme, parts.hostname, parts.port or _PORTS[parts.scheme])
+    raise UsageError("a WinRM URI is a host name, https://host[:port] or http://host[:port]")
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from nova_gpu.hardware import nvidia
 from nova_gpu.hardware.tools import ToolError, Tools
 from nova_gpu.model.card import Profile
 from nova_gpu.model.change import Mig, MigInstance, VgpuType
+from nova_gpu.model.vgpu_names import parse_name
 
 SMI = "nvidia-smi"
 # nvidia-smi's exit status when a query finds nothing.
@@ -30,7 +30,7 @@ def vgpu_types(tools: Tools, address: str) -> list[VgpuType]:
         number = re.fullmatch("0x[0-9a-fA-F]+", fields.get("vGPU Type ID", ""))
         most, name = _number(fields.get("Max Instances")), fields.get("Name")
         if number and most and name:
-            parsed = nvidia.parse_name(name)
+            parsed = parse_name(name)
             size_mb = _number(fields.get("FB Memory"))
             slices = parsed.mig_slices if parsed else None
             types.append(

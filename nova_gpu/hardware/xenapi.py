@@ -16,7 +16,7 @@ import socket
 import ssl
 import time
 import xmlrpc.client
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Callable, Dict, TypeVar
 from urllib.parse import quote, urlsplit
@@ -24,6 +24,7 @@ from urllib.parse import quote, urlsplit
 from defusedxml.xmlrpc import DefusedExpatParser
 
 from nova_gpu.errors import DiscoveryError, UsageError
+from nova_gpu.hardware.endpoint import Endpoint
 
 LOG = logging.getLogger(__name__)
 
@@ -55,17 +56,6 @@ class _Moved(Exception):
 
 class _NoAnswer(DiscoveryError):
     """Nothing that speaks XenAPI answered at an address."""
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    scheme: str
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{self.scheme}://{host}:{self.port}"
 
 
 def parse_uri(uri: str) -> Endpoint:

@@ -10,10 +10,10 @@ from typing import Iterator, Mapping, Sequence
 from nova_gpu.model import naming
 from nova_gpu.model.card import MAX_VGPUS, Hypervisor, Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, State
+from nova_gpu.model.vgpu_names import parse_name
 from nova_gpu.policy import capacity
 from nova_gpu.policy.capacity import Demand, Node
 
-_SIZED = re.compile(r"(.+)-(\d+)[ABCQ]")
 _CHANGEABLE = (Mode.PASSTHROUGH, Mode.MDEV, Mode.SRIOV_MDEV, Mode.VENDOR_VFIO, Mode.SRIOV)
 
 
@@ -174,7 +174,7 @@ def _shapes(
 
 
 def _implied(card: CardFacts, example: Shape, asked: Sequence[str]) -> Iterator[Shape]:
-    own = _SIZED.fullmatch(example.offer.profile or "")
+    own = parse_name(example.offer.profile or "")
     prefix = "vgpu-" if card.mode.is_pci else naming.MDEV_CLASS
     for handle in asked:
         if re.fullmatch(f"gpu-{card.vendor_id}-{card.product_id}(-pf)?", handle):
@@ -182,10 +182,10 @@ def _implied(card: CardFacts, example: Shape, asked: Sequence[str]) -> Iterator[
             offer = Offer(whole, 1, card.memory_mb, alias=handle)
             yield Shape(Mode.PASSTHROUGH, offer, example.traits)
         profile = handle[len(prefix) :].upper().replace("_", "-")
-        other = _SIZED.fullmatch(profile) if handle.startswith(prefix) else None
-        # A MIG-backed profile has its slices in the first part, so it matches only itself.
-        if own and other and own[1] == other[1] and card.memory_mb:
-            size_mb = int(other[2]) * 1024 or 512
+        other = parse_name(profile) if handle.startswith(prefix) else None
+        alike = own and other and (own.family, own.mig_slices) == (other.family, other.mig_slices)
+        if other and alike and card.memory_mb:
+            size_mb = other.framebuffer_mb
             slots = min(card.memory_mb // size_mb, MAX_VGPUS)
             if card.mode.is_pci:
                 name = naming.VF_CLASS + naming.placement_word(profile)

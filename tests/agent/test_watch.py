@@ -3,7 +3,6 @@
 import contextlib
 import socket
 import threading
-import time
 import urllib.request
 from types import SimpleNamespace
 
@@ -19,6 +18,7 @@ from nova_gpu.placement import schema
 from nova_gpu.placement.snapshot import SnapshotReader
 from nova_gpu.telemetry.exporters import local
 from tests.fakes.placement import add_trait
+from tests.support import until
 
 CARD, OTHER = "0000:3b:00.0", "0000:af:00.0"
 CARD_PROVIDER = schema.card_provider_name("node", CARD)
@@ -46,13 +46,6 @@ def serving(conf, agents):
     finally:
         stop.set()
         thread.join()
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 class Rig:

@@ -9,7 +9,8 @@ import traceback
 import pytest
 
 from nova_gpu.errors import DiscoveryError, UsageError
-from nova_gpu.hardware.powershell import Endpoint, Local, Remote
+from nova_gpu.hardware.endpoint import Endpoint
+from nova_gpu.hardware.powershell import Local, Remote, parse_uri
 from tests.fakes import winrm
 from tests.fakes.hyperv import use_powershell
 from tests.fakes.tls import make_certificate
@@ -45,7 +46,7 @@ def server(tmp_path, monkeypatch, request):
 
 
 def remote(server, **changes):
-    shell = Remote(Endpoint.parse(server.uri), 30, winrm.USERNAME, winrm.PASSWORD, server.ca_file)
+    shell = Remote(parse_uri(server.uri), 30, winrm.USERNAME, winrm.PASSWORD, server.ca_file)
     return dataclasses.replace(shell, **changes)
 
 
@@ -64,7 +65,7 @@ def everything_said(error):
     ],
 )
 def test_a_uri_means_https_unless_it_says_otherwise(uri, endpoint):
-    assert str(Endpoint.parse(uri)) == endpoint
+    assert str(parse_uri(uri)) == endpoint
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ def test_a_uri_means_https_unless_it_says_otherwise(uri, endpoint):
 )
 def test_a_bad_uri_is_refused_without_being_repeated(uri):
     with pytest.raises(UsageError) as refusal:
-        Endpoint.parse(uri)
+        parse_uri(uri)
     assert "sesame" not in everything_said(refusal.value)
 
 

@@ -2,7 +2,6 @@ import contextlib
 import os
 import shutil
 import subprocess
-import time
 
 from tests import support
 
@@ -31,11 +30,3 @@ def started(command, **options):
             yield process
         finally:
             process.terminate()
-
-
-def until(condition, what=lambda: None):
-    deadline = time.monotonic() + 120
-    while not (found := condition()):
-        assert time.monotonic() < deadline, what()
-        time.sleep(0.5)
-    return found

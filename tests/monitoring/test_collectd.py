@@ -9,7 +9,8 @@ from nova_gpu.model import reading as q
 from nova_gpu.model.reading import Reading, Slice, Xid
 from nova_gpu.telemetry.exporters import local
 from tests import support
-from tests.monitoring.rig import ETC, run, started, tool, until
+from tests.monitoring.rig import ETC, run, started, tool
+from tests.support import until
 from tests.telemetry.rig import CARD, Given, monitor_of
 
 POLICY = Path("/usr/share/selinux/default")

@@ -16,7 +16,8 @@ from nova_gpu.demo.loopback import free_port
 from nova_gpu.model import reading
 from nova_gpu.model.reading import Reading, Slice
 from nova_gpu.telemetry.exporters import prometheus as exporter
-from tests.monitoring.rig import ETC, run, started, tool, until
+from tests.monitoring.rig import ETC, run, started, tool
+from tests.support import until
 from tests.telemetry.rig import CARD, Given, monitor_of
 
 RULES = ETC / "prometheus/nova-gpu.rules.yaml"

@@ -22,6 +22,7 @@ from nova_gpu.errors import ConfigError
 LOG = logging.getLogger(__name__)
 
 _SEEN_EVERY_S = 15
+_MIGRATIONS = Path(__file__).with_name("migrations")
 
 
 class Database:
@@ -54,10 +55,15 @@ class Database:
         with self.engine.begin() as connection:
             command.upgrade(_alembic(connection), "head")
 
+    def revision(self) -> str | None:
+        try:
+            with self.engine.connect() as connection:
+                return migration.MigrationContext.configure(connection).get_current_revision()
+        except (db_errors.DBError, sa.exc.SQLAlchemyError) as error:
+            raise ConfigError(f"[database] connection: {str(error).splitlines()[0]}") from error
+
     def check_schema(self) -> None:
-        with self.engine.connect() as connection:
-            found = migration.MigrationContext.configure(connection).get_current_revision()
-            wanted = script.ScriptDirectory.from_config(_alembic(connection)).get_current_head()
+        found, wanted = self.revision(), revisions()[-1]
         if found != wanted:
             raise ConfigError(
                 f"the database is at revision {found} and this release needs {wanted}; "
@@ -110,6 +116,12 @@ class Database:
         session.add(Event(at=self.clock(), pool=pool, actor=actor, **facts))
 
 
+def revisions() -> list[str]:
+    """Oldest first."""
+    scripts = script.ScriptDirectory(str(_MIGRATIONS))
+    return [each.revision for each in scripts.walk_revisions()][::-1]
+
+
 def begin_immediate(*arguments: Any) -> tuple[str, Any]:
     statement, parameters = arguments[2:4]
     return "BEGIN IMMEDIATE" if statement == "BEGIN" else statement, parameters
@@ -117,6 +129,5 @@ def begin_immediate(*arguments: Any) -> tuple[str, Any]:
 
 def _alembic(connection: sa.Connection) -> config.Config:
     settings = config.Config(attributes={"connection": connection})
-    folder = str(Path(__file__).with_name("migrations"))
-    settings.set_main_option("script_location", folder.replace("%", "%%"))
+    settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
     return settings

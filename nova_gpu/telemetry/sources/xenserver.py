@@ -15,6 +15,7 @@ from xml.etree.ElementTree import ParseError
 from defusedxml import ElementTree
 
 from nova_gpu import discovery
+from nova_gpu.discovery.xenapi import connection_to
 from nova_gpu.errors import NovaGpuError, UsageError
 from nova_gpu.hardware.xenapi import Connection, Record
 from nova_gpu.model import reading as q
@@ -74,14 +75,7 @@ class XenserverSource(Source):
 def connect(place: discovery.Source, timeout_s: float) -> Connection:
     if not place.uri or place.password is None:
         raise UsageError("XenServer needs the URI of a pool's member, and a user's password")
-    return Connection(
-        place.uri,
-        place.username or "root",
-        place.password,
-        ca_file=place.ca_file,
-        insecure=place.insecure,
-        timeout_s=timeout_s,
-    )
+    return connection_to(place, timeout_s)
 
 
 def record(connection: Connection) -> Iterator[tuple[str, str, bool]]:
