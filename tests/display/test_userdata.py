@@ -29,7 +29,7 @@ def parts(data):
         CONFIG.encode("utf-8-sig"),
         CONFIG.replace("\n", "\r\n").encode("utf-16"),
         b"\n\n" + CONFIG.encode(),
-        gzip.compress(CONFIG.encode()),
+        gzip.compress(CONFIG.encode(), mtime=0),
     ],
 )
 def test_the_users_cloud_config_follows_our_script(saved):
@@ -66,8 +66,8 @@ def test_large_text_is_compressed_to_fit():
         (b"packages: [vim]\n", "would ignore"),
         (b"#cloud-config\npackages: [vim\n", "not YAML.*line"),
         (b"#cloud-config\n" + b"[" * 9000, "nested more than"),
-        (gzip.compress(bytes(2**24)), "over the limit"),
-        (gzip.compress(CONFIG.encode())[:-9], "cut short"),
+        (gzip.compress(bytes(2**24), mtime=0), "over the limit"),
+        (gzip.compress(CONFIG.encode(), mtime=0)[:-9], "cut short"),
         (b"#!" + b"%x" % random.Random(1).getrandbits(800_000), "even when compressed"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
