@@ -59,7 +59,7 @@ def test_checking_creates_neither_key_nor_database(broker_conf, tmp_path):
 
 
 def test_the_first_releases_database_is_reported_and_then_migrated(broker_conf, tmp_path):
-    first, *later = setup._revisions()
+    first, *later = database.revisions()
     with database.Database(connection=f"sqlite:///{tmp_path}/db").engine.begin() as connection:
         command.upgrade(database._alembic(connection), first)
     before = check(broker=broker_conf)["database"]
