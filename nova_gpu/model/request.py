@@ -13,6 +13,7 @@ from nova_gpu.model.names import VENDORS
 
 PREFIX = "gpu:"
 PRIORITY_SPEC = "gpu:priority"
+DISCARD_EPHEMERAL_SPEC = "gpu:discard_ephemeral"
 HARVEST = "harvest"
 
 
@@ -69,6 +70,11 @@ SPECS = {
         f"{HARVEST}|ordinary",
         f"{HARVEST} or ordinary",
     ),
+    DISCARD_EPHEMERAL_SPEC: Spec(
+        "With true, the broker may shelve the server although that wipes its ephemeral disk.",
+        "true|false",
+        "true or false",
+    ),
     "gpu:policy": Spec(
         "Whether to fill busy cards first or to use idle ones first.",
         "|".join(policy.value for policy in Policy),
@@ -114,6 +120,11 @@ def parse_remotefx(extra_specs: Mapping[str, str]) -> RemoteFxRequest | None:
 
 def is_harvest(extra_specs: Mapping[str, str]) -> bool:
     return str(extra_specs.get(PRIORITY_SPEC, "")).strip().lower() == HARVEST
+
+
+def discards_ephemeral(extra_specs: Mapping[str, str]) -> bool:
+    """Return whether the flavor gives up its ephemeral disk, which shelving does not keep."""
+    return str(extra_specs.get(DISCARD_EPHEMERAL_SPEC, "")).strip().lower() == "true"
 
 
 def check_spec(key: str, value: str) -> None:

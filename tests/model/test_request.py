@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from nova_gpu.errors import ExtraSpecError
 from nova_gpu.model.card import Hypervisor
 from nova_gpu.model.names import model_matches, pci_address
-from nova_gpu.model.request import SPECS, Constraints, Policy, parse_constraints
+from nova_gpu.model.request import SPECS, Constraints, Policy, discards_ephemeral, parse_constraints
 
 
 def test_every_spec_is_read():
@@ -36,11 +36,25 @@ def test_every_spec_is_read():
         ("gpu:policy", "pack,spread", "pack or spread"),
         ("gpu:hypervisor", "vmware", "kvm, xen"),
         ("gpu:model", "", "such as A100"),
+        ("gpu:discard_ephemeral", "maybe", "true or false"),
     ],
 )
 def test_a_bad_spec_says_what_is_expected(key, value, advice):
     with pytest.raises(ExtraSpecError, match=advice):
         parse_constraints({key: value})
+
+
+@pytest.mark.parametrize(
+    ("value", "discards"),
+    [("true", True), (" True ", True), ("false", False), ("", False), ("true,false", False)],
+)
+def test_only_a_clear_true_gives_up_the_ephemeral_disk(value, discards):
+    assert discards_ephemeral({"gpu:discard_ephemeral": value}) is discards
+    assert not discards_ephemeral({})
+
+
+def test_giving_up_the_ephemeral_disk_asks_nothing_of_a_card():
+    assert parse_constraints({"gpu:discard_ephemeral": "true"}) == Constraints()
 
 
 @given(
