@@ -22,7 +22,9 @@ from nova_gpu.agent import monitoring
 from nova_gpu.agent.service import Agent
 from nova_gpu.agent.watch import Watch
 from nova_gpu.discovery import Source, load_driver
+from nova_gpu.discovery.libvirt import is_local
 from nova_gpu.errors import ConfigError, NovaGpuError
+from nova_gpu.hardware import cgroups
 from nova_gpu.layout import novaconf
 from nova_gpu.placement import client
 
@@ -149,6 +151,8 @@ def _agent(conf: cfg.ConfigOpts, group: str) -> Agent:
     if not conf.once:
         monitor = monitoring.monitor(conf, group, source)
         watch = Watch(monitor, placement, conf.gpu_telemetry.withdraw_sick_cards)
+    is_here = is_local(own.uri) if own.uri else own.driver in (None, "sysfs", "libvirt")
+    root = source.sysfs_root or Path("/sys")
     return Agent(
         driver=driver,
         settings=settings,
@@ -157,6 +161,7 @@ def _agent(conf: cfg.ConfigOpts, group: str) -> Agent:
         node_name=own.node_name,
         local_names=tuple if own.uri else functools.partial(_local_names, conf),
         heartbeat_interval_s=conf.gpu_agent.heartbeat_interval,
+        lacks_cpu_controller=lambda: is_here and cgroups.lacks_cpu_controller(root),
     )
 
 

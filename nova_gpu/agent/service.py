@@ -38,6 +38,7 @@ class Agent:
         heartbeat_interval_s: float = 300,
         clock: Callable[[], float] = time.time,
         watch: Watch | None = None,
+        lacks_cpu_controller: Callable[[], bool] = bool,
     ) -> None:
         self.watch = watch
         self._driver = driver
@@ -47,6 +48,7 @@ class Agent:
         self._local_names = local_names
         self._heartbeat_interval_s = heartbeat_interval_s
         self._clock = clock
+        self._lacks_cpu_controller = lacks_cpu_controller
         self._heartbeat = 0.0
         self._publishers: dict[str | None, Publisher] = {}
         self._problems: dict[str | None, tuple[Problem, ...]] = {}
@@ -125,7 +127,9 @@ class Agent:
         cards = [card_facts(card, self._settings, host.hypervisor) for card in host.cards]
         unreadable = [problem.device for problem in host.problems]
         publisher = self._publishers[host.name]
-        changed = publisher.publish(host.hypervisor, cards, self._heartbeat, unreadable)
+        changed = publisher.publish(
+            host.hypervisor, cards, self._heartbeat, unreadable, self._lacks_cpu_controller()
+        )
         if self.watch:
             self.watch.published(host, publisher.root, changed > 0)
         return changed

@@ -60,6 +60,7 @@ class Code(str, enum.Enum):
     AGENT_UNREADABLE = "agent-unreadable"
     CARD_OUT_OF_SERVICE = "card-out-of-service"
     FLAVOR_NEVER_STARTS = "flavor-never-starts"
+    FLAVOR_FAILS_ON_HOST = "flavor-fails-on-host"
     FLAVOR_INVALID = "flavor-invalid"
     ALLOCATION_WITHOUT_DEVICE = "allocation-without-device"
     ALLOCATION_WITHOUT_SERVER = "allocation-without-server"

@@ -8,7 +8,7 @@ from typing import Iterator, Mapping, Sequence
 
 from nova_gpu.compute import survey
 from nova_gpu.compute.audit import Audit
-from nova_gpu.doctor.finding import Code, Finding, Severity, error, warning
+from nova_gpu.doctor.finding import Code, Finding, Severity, error, some, warning
 from nova_gpu.doctor.settings import Settings
 from nova_gpu.errors import ExtraSpecError
 from nova_gpu.layout import matching
@@ -111,6 +111,7 @@ def _never_starts(
     asked = {w.handle for w in demand.wants if survey.asks_for_gpus(_only(demand, w), handles)}
     fits = [capacity.judge(node, demand, handles | asked) for node in nodes]
     if any(fit.count for fit in fits):
+        yield from _fails_on_some(demand, nodes, handles | asked)
         return
     by_alias = any(want.by_alias for want in demand.wants) or demand.remotefx is not None
     for want in demand.wants:
@@ -139,6 +140,22 @@ def _never_starts(
         f"one: {detail}",
         _REMEDIES.get(limit or "") or remedy(limit or capacity.NO_SUCH_GPU),
     )
+
+
+def _fails_on_some(
+    demand: Demand, nodes: Sequence[Node], handles: frozenset[str]
+) -> Iterator[Finding]:
+    """Report the hosts that the scheduler would choose, and on which the boot would then fail."""
+    plain = dataclasses.replace(demand, cpu_control_specs=())
+    lacking = [n for n in nodes if demand.cpu_control_specs and n.host.lacks_cpu_controller]
+    failing = [node.host.name for node in lacking if capacity.judge(node, plain, handles).count]
+    if failing:
+        yield error(
+            Code.FLAVOR_FAILS_ON_HOST,
+            f"flavor {demand.name} has {demand.cpu_control_specs[0]}, so it fails to boot on "
+            f"{some(failing)}, where Nova finds no CPU cgroup controller",
+            remedy(capacity.NO_CPU_CONTROLLER),
+        )
 
 
 _REMEDIES = {

@@ -92,6 +92,7 @@ class GpuHost:
     pooled_use: Mapping[str, int] = field(default_factory=dict)
     stock: Mapping[str, Stock] = field(default_factory=dict)
     traits: frozenset[str] = frozenset()
+    lacks_cpu_controller: bool = False
 
     def providers_of(self, address: str, resource_class: str) -> list[Provider]:
         return [

@@ -15,6 +15,9 @@ PREFIX = "gpu:"
 PRIORITY_SPEC = "gpu:priority"
 DISCARD_EPHEMERAL_SPEC = "gpu:discard_ephemeral"
 HARVEST = "harvest"
+SHARES_SPEC = "quota:cpu_shares"
+# Nova's libvirt driver fails a boot with any of these on a host without a CPU cgroup controller.
+CPU_CONTROL_SPECS = (SHARES_SPEC, "quota:cpu_period", "quota:cpu_quota")
 
 
 class Policy(str, enum.Enum):

@@ -55,6 +55,7 @@ class Publisher:
         cards: Sequence[CardFacts],
         heartbeat: float,
         unreadable: Collection[str] = (),
+        lacks_cpu_controller: bool = False,
     ) -> int:
         """Return how many providers changed. Cards at `unreadable` addresses stay as they are."""
         root = self.root = self._find_root()
@@ -66,7 +67,9 @@ class Publisher:
         facts.update((card.address, card) for card in cards)
         wanted = {prefix + address: schema.encode_card(card) for address, card in facts.items()}
         # Last, because readers find a host by this provider and should see all of its cards.
-        wanted[schema.host_provider_name(node)] = schema.encode_host(hypervisor, heartbeat)
+        wanted[schema.host_provider_name(node)] = schema.encode_host(
+            hypervisor, heartbeat, lacks_cpu_controller
+        )
         return sum(
             self._settle(tree.get(name) or self._create(name, root["uuid"]), record)
             for name, record in wanted.items()

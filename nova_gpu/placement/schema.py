@@ -20,6 +20,7 @@ VERSION = 1
 ANCHOR = PREFIX + "HOST"
 SCHEMA = PREFIX + "SCHEMA"
 HEARTBEAT = PREFIX + "HEARTBEAT_MINUTES"
+NO_CPU_CONTROLLER = PREFIX + "NO_CPU_CONTROLLER"
 IS_CARD = PREFIX + "IS_CARD"
 CORDONED = PREFIX + "CORDONED"
 SICK = PREFIX + "SICK"
@@ -105,9 +106,12 @@ def decode_standing(traits: frozenset[str]) -> Standing:
     )
 
 
-def encode_host(hypervisor: Hypervisor, heartbeat: float) -> Record:
+def encode_host(
+    hypervisor: Hypervisor, heartbeat: float, lacks_cpu_controller: bool = False
+) -> Record:
     numbers = {ANCHOR: 1, SCHEMA: VERSION, HEARTBEAT: int(heartbeat // 60)}
-    return _record([f"{PREFIX}HYPERVISOR_{hypervisor.name}"], numbers)
+    lacks = [NO_CPU_CONTROLLER] if lacks_cpu_controller else []
+    return _record([f"{PREFIX}HYPERVISOR_{hypervisor.name}", *lacks], numbers)
 
 
 def decode_host(record: Record) -> tuple[Hypervisor, float]:

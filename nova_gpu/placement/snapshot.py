@@ -98,8 +98,9 @@ class SnapshotReader:
         cards = dict(sorted(cards.items()))
         stock = {key: Stock(usage["capacity"], usage["used"]) for key, usage in on_node.items()}
         traits = _shared(frozenset(tree[root]["traits"]))
+        lacks = schema.NO_CPU_CONTROLLER in tree[anchor]["traits"]
         return GpuHost(
-            root, name, hypervisor, heartbeat, cards, providers, pooled_use, stock, traits
+            root, name, hypervisor, heartbeat, cards, providers, pooled_use, stock, traits, lacks
         )
 
     def _named_card(self, uuid: str, cards: Mapping[str, CardFacts]) -> str | None:

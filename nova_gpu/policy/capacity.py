@@ -12,13 +12,20 @@ from nova_gpu.model.card import Hypervisor
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
 from nova_gpu.model.flavor import Flavor
 from nova_gpu.model.naming import REMOTEFX_CLASS
-from nova_gpu.model.request import Constraints, RemoteFxRequest, parse_remotefx, valid_constraints
+from nova_gpu.model.request import (
+    CPU_CONTROL_SPECS,
+    Constraints,
+    RemoteFxRequest,
+    parse_remotefx,
+    valid_constraints,
+)
 from nova_gpu.policy import fit, remotefx
 from nova_gpu.policy.demand import Traits, Want, traits_of, wants_of
 
 NO_SUCH_GPU = "no-such-gpu"
 GPUS_IN_USE = "gpus-in-use"
 TOO_FEW_GPUS = "too-few-gpus"
+NO_CPU_CONTROLLER = "no-cpu-controller"
 LIMIT_OF_CLASS = {"VCPU": "cpu", "PCPU": "pinned-cpu", "MEMORY_MB": "ram", "DISK_GB": "disk"}
 
 
@@ -33,6 +40,7 @@ class Demand:
     constraints: Constraints
     isolate: bool = False
     remotefx: RemoteFxRequest | None = None
+    cpu_control_specs: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -109,6 +117,7 @@ def demand_of(flavor: Flavor) -> Demand:
         constraints=valid_constraints(specs, lambda _: None),
         isolate=specs.get("group_policy") == "isolate",
         remotefx=parse_remotefx(specs),
+        cpu_control_specs=tuple(key for key in CPU_CONTROL_SPECS if key in specs),
     )
 
 
@@ -170,6 +179,9 @@ def _host_limits(
         yield 0, node.barred, "the host takes no servers"
     if demand.constraints.hypervisors and host.hypervisor not in demand.constraints.hypervisors:
         yield 0, "gpu:hypervisor", f"the host runs {host.hypervisor.value}"
+    if demand.cpu_control_specs and host.lacks_cpu_controller:
+        spec = demand.cpu_control_specs[0]
+        yield 0, NO_CPU_CONTROLLER, f"{spec} needs a CPU cgroup controller, and Nova finds none"
     if all(want.numbered for want in wants) and (trait := demand.traits.unmet(host.traits)):
         yield 0, "trait", f"the flavor's trait:{trait} rules the host out"
     for name, amount in demand.own.items():

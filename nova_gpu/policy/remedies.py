@@ -11,6 +11,8 @@ _REMEDIES = {
     capacity.NO_SUCH_GPU: "lay a card out for it (`nova-gpu layout render`), or correct the flavor",
     capacity.GPUS_IN_USE: "shelve or delete a GPU server; stopping or suspending one frees nothing",
     capacity.TOO_FEW_GPUS: "migrate GPU servers to gather free cards on one host, or ask for fewer",
+    capacity.NO_CPU_CONTROLLER: "run `nova-gpu flavor sync`, which takes CPU shares off its own "
+    "flavors, or else unset the flavor's quota:cpu_ specs",
     NO_FLAVOR: "create a flavor for these cards with `nova-gpu flavor sync`",
     "cpu": _FREE_UP + "fewer vCPUs",
     "pinned-cpu": _FREE_UP + "fewer pinned CPUs",

@@ -1,0 +1,43 @@
+"""Find a host's CPU cgroup controller, where Nova's libvirt driver looks for it."""
+
+from __future__ import annotations
+
+from importlib import metadata
+from pathlib import Path
+
+from nova_gpu.hardware import tools
+
+
+def lacks_cpu_controller(sysfs_root: Path) -> bool:
+    """Return whether Nova finds none here, and so fails every boot with a `quota:cpu_` spec.
+
+    A captured tree that leaves out the cgroups is not judged.
+    """
+    folder = sysfs_root / "fs/cgroup"
+    if tools.is_kernels(sysfs_root):
+        mounts = _text(Path("/proc/self/mounts")).splitlines()
+        version_1 = [line.split()[3] for line in mounts]
+    elif folder.is_dir():
+        version_1 = [path.name for path in folder.glob("*")]
+    else:
+        return False
+    if any("cpu" in controllers.split(",") for controllers in version_1):
+        return False
+    return "cpu" not in _text(folder / "cgroup.controllers").split() or _nova_ignores_version_2()
+
+
+def _nova_ignores_version_2() -> bool:
+    """Nova's version does not tell, since vendors add that support to their older releases."""
+    try:
+        driver = metadata.distribution("nova").locate_file("nova/virt/libvirt/host.py")
+    except metadata.PackageNotFoundError:
+        return False
+    source = _text(Path(str(driver)))
+    return bool(source) and "cgroup.controllers" not in source
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
