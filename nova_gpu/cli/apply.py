@@ -18,9 +18,10 @@ from nova_gpu.discovery.machine import read_machines, read_sysfs
 from nova_gpu.errors import UsageError
 from nova_gpu.hardware.tools import Tools, is_kernels
 from nova_gpu.layout import apply, novaconf, state
+from nova_gpu.model.card import Card
 from nova_gpu.model.change import Action, CardPlan
 from nova_gpu.model.guest import Claim
-from nova_gpu.policy.layout import absent_addresses
+from nova_gpu.policy.layout import absent_addresses, label
 from nova_gpu.policy.steps import RESTORING, plan_cards
 
 _COLUMNS = ("card", "model", "action", "device", "value", "result", "reason")
@@ -36,7 +37,7 @@ class _ChangeCommand(HostCommand, Lister):
             metavar="PATH",
             type=Path,
             action="append",
-            help="nova-compute's configuration, which says what the VFs served before a reboot: "
+            help="nova-compute's configuration, which names the cards that have no rule: "
             f"a file or a folder, repeatable. Default: this host's, in {novaconf.FOLDER}.",
         )
         source.add_arguments(parser)
@@ -51,7 +52,13 @@ class _ChangeCommand(HostCommand, Lister):
         return super().run(parsed_args) or int(self._stuck)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        self._unnamed: list[Card] = []
         outcomes = self.outcomes(*self._planner(parsed_args), parsed_args)
+        for card in self._unnamed:
+            self.note(
+                f"{label(card)} is left alone, since neither the layout nor nova.conf names it. "
+                "To offer it, give it a rule, or run `nova-gpu layout render --write` first."
+            )
         self._stuck |= any(outcome.reason for outcome in outcomes)
         if not (outcomes or self._stuck):
             self.note("The host is as its layout says.")
@@ -101,6 +108,7 @@ class _ChangeCommand(HostCommand, Lister):
             if allocated is None and actions - {*RESTORING, Action.BIND}:
                 allocated = self.allocations(nova_files, name) or []
                 return look()
+            self._unnamed = [plan.card for plan in plans if plan.unnamed]
             return plans
 
         return look, tools
@@ -121,7 +129,8 @@ class PlanLayout(_ChangeCommand):
 class ApplyLayout(_ChangeCommand):
     """Bring this host to its layout: bind cards, enable VFs, carve MIG and set profiles.
 
-    It leaves alone a card that is in use or is the host's console, and then exits with 1.
+    It changes only the cards that the layout or nova.conf names. It refuses one that is in use
+    or is the host's console, and then exits with 1.
     """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import time
-from pathlib import Path
 from typing import Callable
 
-from nova_gpu.hardware import slicing
+from nova_gpu.hardware import mdevctl, slicing
 from nova_gpu.hardware.tools import ToolError, Tools
 from nova_gpu.model.change import Action, Step
 
@@ -39,16 +38,13 @@ def perform(tools: Tools, step: Step, sleep: Callable[[float], None] = time.slee
         tools.run([slicing.SMI, "mig", "-i", address, "-cgi", step.value, "-C"])
     elif action is Action.REMOVE_VGPU:
         # nova-compute starts every mdev that is still defined.
-        if any(path.name == step.value for path in defined_mdevs(tools.root)):
+        if any(vgpu.uuid == step.value for vgpu in mdevctl.defined(tools.root)):
             tools.run(["mdevctl", "undefine", "--uuid", step.value])
         tools.write(f"{device}/{step.value}/remove", "1")
+    elif action is Action.UNDEFINE_VGPU:
+        tools.run(["mdevctl", "undefine", "--uuid", step.value, "--parent", address])
     else:
         tools.write(f"{device}/nvidia/current_vgpu_type", step.value.rpartition("-")[2] or "0")
-
-
-def defined_mdevs(root: Path) -> list[Path]:
-    """mdevctl keeps a file for each, named by its UUID, in a folder named by its parent."""
-    return sorted((root.resolve().parent / "etc/mdevctl.d").glob("*/*"))
 
 
 def _bind(tools: Tools, address: str, driver: str) -> None:

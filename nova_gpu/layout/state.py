@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Iterator, Mapping, Sequence
 
-from nova_gpu.hardware import changes, nvidia, processes, slicing, sysfs
+from nova_gpu.hardware import mdevctl, nvidia, processes, slicing, sysfs
 from nova_gpu.hardware.pci import PciFunction
 from nova_gpu.hardware.tools import ToolError, Tools
 from nova_gpu.layout import matching
@@ -38,13 +38,20 @@ class StateReader:
     ) -> list[CardState]:
         root = self._tools.root
         in_use = processes.open_devices(self._proc)
+        live = {(vgpu.parent, vgpu.uuid) for card in host.cards for vgpu in card.vgpus}
+        inactive = [
+            vgpu
+            for vgpu in mdevctl.defined(root)
+            if vgpu.profile_id and (vgpu.parent, vgpu.uuid) not in live
+            if any(_addresses([vgpu.parent]))
+        ]
         states = []
         for card in host.cards:
             on_nvidia = card.driver == "nvidia"
             vf_range = sysfs.vf_range(root, functions[card.address])
             own = {card.address, *(vf.address for vf in card.vfs)}
             own |= {c.address for c in card.companions if c.address[:-1] == card.address[:-1]}
-            absent = {c.address for c in claims if c.address not in functions}
+            absent = {*(c.address for c in claims), *(v.parent for v in inactive)} - {*functions}
             own |= {address for address in absent if routing_id(address) in vf_range}
             held = [claim for claim in claims if claim.address in own]
             try:
@@ -67,6 +74,7 @@ class StateReader:
                     claims=(*held, *self._opened(card, own - absent, in_use)),
                     guests_known=guests_known,
                     unreadable=unreadable,
+                    inactive=tuple(vgpu for vgpu in inactive if vgpu.parent in own),
                 )
             )
         return states
@@ -116,9 +124,7 @@ def lost_mdevs(
         possible += [card.address for card in cards if is_host_driver(card.driver)]
     for domain in domains:
         for uuid in sorted(set(domain.mdevs) - live):
-            defined = [
-                path.parent.name for path in changes.defined_mdevs(root) if path.name == uuid
-            ]
+            defined = [vgpu.parent for vgpu in mdevctl.defined(root) if vgpu.uuid == uuid]
             yield from (Claim(domain.label, each, uuid) for each in _addresses(defined or possible))
 
 
@@ -153,7 +159,9 @@ def offered(state: CardState, settings: ComputeSettings) -> Offered:
         if own is None and default.startswith("nvidia-") and card.vendor_id == "10de":
             # Its vGPU driver may have failed to load, which is no reason to pass it through.
             waits = card.driver is None or is_host_driver(card.driver)
-            use = Use.VGPU if waits and not card.host_console else None
+            # A card whose profiles are known lacks this one, and a carved card is in use as it is.
+            serves_otherwise = state.types or (state.mig and state.mig.instances)
+            use = Use.VGPU if waits and not (card.host_console or serves_otherwise) else None
     return Offered(use, frozenset(vfs), Counter(filter(None, vfs.values())))
 
 

@@ -6,12 +6,13 @@ import enum
 from dataclasses import dataclass, field
 from typing import Container, Mapping
 
-from nova_gpu.model.card import Card, Profile
+from nova_gpu.model.card import Card, Profile, Vgpu
 from nova_gpu.model.guest import Claim
 from nova_gpu.model.layout import Use
 
 
 class Action(str, enum.Enum):
+    UNDEFINE_VGPU = "undefine-vgpu"
     REMOVE_VGPU = "remove-vgpu"
     CLEAR_PROFILE = "clear-profile"
     CLEAR_MIG = "clear-mig"
@@ -67,7 +68,8 @@ class CardState:
     """`guests_known` says that `claims` include every stopped guest.
 
     `vf_range` holds the routing IDs that its VFs have, or will have. `unbound_vfs` have no driver.
-    `unreadable` says why its MIG instances are not known.
+    `unreadable` says why its MIG instances are not known. `inactive` are the mdevs that are
+    defined on it or its VFs, and do not exist now.
     """
 
     card: Card
@@ -81,6 +83,7 @@ class CardState:
     claims: tuple[Claim, ...] = ()
     guests_known: bool = False
     unreadable: str | None = None
+    inactive: tuple[Vgpu, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -97,9 +100,13 @@ class Offered:
 
 @dataclass(frozen=True)
 class CardPlan:
-    """A card with a `refusal` has no steps. One that is `early` may pass as its driver starts."""
+    """A card with a `refusal` has no steps. One that is `early` may pass as its driver starts.
+
+    One that is `unnamed` is left alone, because neither a rule nor Nova's settings name it.
+    """
 
     card: Card
     steps: tuple[Step, ...] = ()
     refusal: str | None = None
     early: bool = False
+    unnamed: bool = False

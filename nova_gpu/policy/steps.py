@@ -16,19 +16,20 @@ from nova_gpu.model.card import Card, Mode, Vgpu
 from nova_gpu.model.change import Action, CardPlan, CardState, Offered, Step, VgpuType
 from nova_gpu.model.layout import Layout, Rule, Use
 from nova_gpu.model.naming import MDEV_CLASS, VF_CLASS
+from nova_gpu.policy import definitions, mig
 from nova_gpu.policy import layout as rules
-from nova_gpu.policy import mig
 
 _NVIDIA = "10de"
 # NVIDIA numbers Ampere and later from here. Older cards have VFs too, but slice the card itself.
 _FIRST_WITH_VF_VGPUS = 0x2000
-# These drivers make VFs that are GPUs, so an unnamed card of theirs may be meant for either use.
+# These drivers make VFs that are GPUs, so a card of theirs may be meant for either use.
 _SRIOV_DRIVERS = ("gim", "i915", "xe")
 # sriov-manage lends the card to this driver while it works, and leaves it there if it is killed.
 _PF_STUB = "pci-pf-stub"
 # These add what a reboot has taken away, which a stopped server needs.
 RESTORING = (Action.ENABLE_MIG, Action.ENABLE_VFS, Action.CARVE_MIG, Action.SET_PROFILE)
-_ON_ONE_VGPU = (Action.REMOVE_VGPU, Action.CLEAR_PROFILE)
+_ON_ONE_MDEV = (Action.UNDEFINE_VGPU, Action.REMOVE_VGPU)
+_ON_ONE_VGPU = (*_ON_ONE_MDEV, Action.CLEAR_PROFILE)
 
 Wanted = Mapping[VgpuType, int]
 
@@ -42,20 +43,25 @@ def plan_cards(
 ) -> list[CardPlan]:
     declared = rules.rules_by_card(layout, [state.card for state in states], node_name)
     uses = {
-        state.card.address: declared[state.card.address].use
-        or _default_use(state, offered[state.card.address])
+        state.card.address: _use(state, declared[state.card.address], offered[state.card.address])
         for state in states
     }
     plans = []
     for state in states:
         card = state.card
+        if uses[card.address] is None:
+            plans.append(CardPlan(card, unnamed=True))
+            continue
         try:
             if state.unreadable and uses[card.address] is not Use.OFF:
                 raise _Early(state.unreadable)
             if uses[card.address] is Use.PASSTHROUGH:
                 steps = list(_whole(state, uses))
             elif uses[card.address] is Use.VGPU:
-                steps = _sliced(state, declared[card.address], offered[card.address])
+                rule, offer = declared[card.address], offered[card.address]
+                steps = _sliced(state, rule, offer)
+                # First, because mdevctl starts a VF's mdevs as soon as that VF appears.
+                steps[:0] = _undefining(state, rule, offer, steps)
             else:
                 steps = []
             _check_harmless(state, steps, offered[card.address])
@@ -66,9 +72,14 @@ def plan_cards(
     return plans
 
 
-def _default_use(state: CardState, offered: Offered) -> Use:
-    """After a reboot a card that served vGPUs has no VFs, and looks like any other."""
+def _use(state: CardState, rule: Rule, offered: Offered) -> Use | None:
+    """What the card is to serve, or None if neither a rule nor Nova's settings name it.
+
+    After a reboot a card that served vGPUs has no VFs, and looks like any other.
+    """
     card = state.card
+    if rule.use is not None or (rule == Rule() and offered.use is None):
+        return rule.use
     if card.vfs or card.vgpus or card.driver == _PF_STUB:
         return Use.VGPU
     if offered.use is not None:
@@ -80,7 +91,7 @@ def _default_use(state: CardState, offered: Offered) -> Use:
     return Use.VGPU if state.has_vgpu_driver else Use.PASSTHROUGH
 
 
-def _whole(state: CardState, uses: Mapping[str, Use]) -> Iterator[Step]:
+def _whole(state: CardState, uses: Mapping[str, Use | None]) -> Iterator[Step]:
     card, driver = state.card, state.passthrough_driver
     moving = [] if _is_on(card.driver, driver) else [card.address]
     for other in card.companions:
@@ -98,6 +109,7 @@ def _whole(state: CardState, uses: Mapping[str, Use]) -> Iterator[Step]:
             )
     if moving and driver == "vfio-pci" and card.iommu_group is None:
         raise LayoutError("the IOMMU is off, so vfio-pci cannot take it; see `nova-gpu doctor`")
+    yield from map(_undefinition, state.inactive)
     yield from _teardown(state)
     if state.mig and state.mig.enabled:
         yield Step(Action.DISABLE_MIG, card.address)
@@ -123,6 +135,26 @@ def _removal(vgpu: Vgpu) -> Step:
     if vgpu.uuid:
         return Step(Action.REMOVE_VGPU, vgpu.parent, vgpu.uuid)
     return Step(Action.CLEAR_PROFILE, vgpu.parent)
+
+
+def _undefinition(vgpu: Vgpu) -> Step:
+    return Step(Action.UNDEFINE_VGPU, vgpu.parent, vgpu.uuid or "")
+
+
+def _undefining(
+    state: CardState, rule: Rule, offered: Offered, later: Sequence[Step]
+) -> list[Step]:
+    """The steps for the inactive mdevs that a sliced card will have no room for."""
+    if not state.inactive:
+        return []
+    counts = {kind.profile.id: count for kind, count in _wanted(state, rule, offered).items()}
+    changes = rule.profiles or any(step.action not in RESTORING for step in later)
+    if state.card.mode is Mode.VENDOR_VFIO:
+        counts = {}  # This kernel has no mdevs for the card.
+    elif not (counts and changes):
+        return []
+    held = [vgpu for vgpu in state.inactive if any(_holders(state, _undefinition(vgpu)))]
+    return list(map(_undefinition, definitions.surplus(state, counts, held)))
 
 
 def _sliced(state: CardState, rule: Rule, offered: Offered) -> list[Step]:
@@ -338,9 +370,9 @@ def _holders(state: CardState, step: Step) -> Iterator[str]:
         if claim.on_host:
             # Unbinding would hang. NVIDIA's own tools refuse whatever else is unsafe.
             disturbed = step.action is Action.BIND or state.card.vendor_id != _NVIDIA
-        elif step.action is Action.REMOVE_VGPU:
+        elif step.action in _ON_ONE_MDEV:
             allocated = bool(claim.resource_class) and claim.address == step.device and not named
-            disturbed = claim.mdev == step.value or allocated
+            disturbed = claim.mdev == step.value or (allocated and not has_whole)
         elif step.action is Action.CLEAR_PROFILE:
             disturbed = claim.address == step.device or bool(claim.resource_class)
         elif step.action is Action.BIND:

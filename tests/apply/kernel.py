@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from nova_gpu.cli.apply import ApplyLayout, PlanLayout
 from nova_gpu.demo.sysfs import write
 from nova_gpu.hardware.tools import ToolError, Tools
+from tests.fakes.domains import uuid_of
 
 # By number: name, GiB, how many fit, and the MIG profile behind it.
 A100_TYPES = {
@@ -36,6 +37,7 @@ class Kernel(Tools):
         super().__init__(sysfs.root)
         self.sysfs, self.devices = sysfs, sysfs.root / "bus/pci/devices"
         self.cards, self.host_drivers, self.log = {}, {}, []
+        self.definitions = self.root.parent / "etc/mdevctl.d"
         self.lives = None
         self.busy = 0
         (self.root / "bus/pci/drivers").mkdir(parents=True, exist_ok=True)
@@ -48,12 +50,22 @@ class Kernel(Tools):
         self.cards[address] = SimpleNamespace(
             ids=ids, types=types, vendor_vfio=vendor_vfio, mig=False, instances=[], pending=False
         )
+        self.cards[address].lists_types = True
         return self.cards[address]
 
     def reboot(self):
         for address, card in self.cards.items():
             self._set_vfs(address, 0)
             card.instances.clear()
+
+    def define(self, parent, type_id, name):
+        """An mdev as Nova leaves it with mdevctl. Returns its UUID."""
+        text = json.dumps({"mdev_type": type_id, "start": "auto", "attrs": []})
+        write(self.definitions / parent, **{uuid_of(name): text})
+        return uuid_of(name)
+
+    def defined(self):
+        return {path.name for path in self.definitions.glob("*/*")}
 
     def driver(self, address):
         link = self.devices / address / "driver"
@@ -111,6 +123,12 @@ class Kernel(Tools):
             self._change(" ".join(command))
             (self.root / "bus/pci/drivers" / words[0].replace("xen-", "")).mkdir()
             return ""
+        if program == "mdevctl":
+            self._change(" ".join(command))
+            options = dict(zip(words[1::2], words[2::2]))
+            (path,) = self.definitions.glob(f"{options.get('--parent', '*')}/{options['--uuid']}")
+            path.unlink()
+            return ""
         if program.endswith("sriov-manage"):
             self._change(" ".join(command))
             if self.busy:
@@ -133,6 +151,7 @@ class Kernel(Tools):
                 f"        Max Instances : {most}\n        Max Instances Per VM : 1\n"
                 f"        FB Memory : {gib * 1024} MiB\n"
                 for number, (name, gib, most, mig) in card.types.items()
+                if card.lists_types
             )
         if words[0].startswith("--query-gpu"):
             capable = any(mig for *_, mig in card.types.values())

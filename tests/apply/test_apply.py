@@ -21,11 +21,6 @@ WHOLE = "cards: [{mode: passthrough}]"
 MIXED = "cards: [{profile: {3-40C: 1, 2-20C: 2}}]"
 
 
-@pytest.fixture
-def kernel(sysfs):
-    return Kernel(sysfs)
-
-
 def profile(name):
     return f"cards: [{{profile: {name}}}]"
 
@@ -59,14 +54,14 @@ def no_guests(kernel):
 def test_card_and_audio_are_bound_but_not_their_bridge(kernel, sysfs):
     sysfs.passthrough(CARD, A10, driver="nouveau", audio=True)
     sysfs.function("0000:16:02.0", "8086:347a", 0x060400, "pcieport", group=1)
-    status, rows = kernel.layout("plan", "")
+    status, rows = kernel.layout("plan", WHOLE)
     assert [(row["result"], row["device"]) for row in rows] == [
         ("planned", CARD),
         ("planned", AUDIO),
     ]
     assert (status, kernel.log) == (0, [])
 
-    assert applied(kernel, "") == ["bind"]
+    assert applied(kernel, WHOLE) == ["bind"]
 
     drivers = list(map(kernel.driver, (CARD, AUDIO, "0000:16:02.0")))
     assert drivers == ["vfio-pci", "vfio-pci", "pcieport"]
@@ -82,7 +77,9 @@ def test_xen_takes_cards_with_pciback(kernel, sysfs):
 def test_cards_that_are_off_or_on_a_variant_driver_stay_as_they_are(kernel, sysfs):
     sysfs.passthrough(CARD, A100, driver="nouveau")
     sysfs.passthrough(OTHER, A100, driver="nvgrace_gpu_vfio_pci")
-    assert applied(kernel, f"cards: [{{address: '{CARD}', mode: off}}]") == []
+    assert (
+        applied(kernel, f"cards: [{{address: '{CARD}', mode: off}}, {{mode: passthrough}}]") == []
+    )
 
 
 def test_console_is_never_taken_and_holds_up_no_other_card(kernel, sysfs):
@@ -109,7 +106,7 @@ def test_hosts_own_function_in_the_cards_slot_is_not_taken_along(kernel, sysfs):
 def test_console_in_the_same_slot_is_not_taken_along(kernel, sysfs):
     write(sysfs.function(CARD, A10.ids, driver="nouveau", group=1), boot_vga=1)
     sysfs.function(AUDIO, A10.ids, driver="nouveau", group=1)
-    assert CARD in refusal(kernel, "")
+    assert CARD in refusal(kernel, f"cards: [{{address: '{AUDIO}', mode: passthrough}}]")
 
 
 def test_card_is_not_unbound_while_the_iommu_is_off(kernel, sysfs):
@@ -209,7 +206,7 @@ def test_card_with_no_rule_keeps_the_mode_in_which_nova_offers_it(kernel, sysfs,
     kernel.nvidia(CARD, A100.ids, A100_TYPES)
     conf.write_text(f'[pci]\ndevice_spec = {{"address": "{CARD}"}}')
     layout = "cards: [{model: T4, mode: off}]"
-    assert actions(kernel.layout("plan", layout)[1]) == ["enable-vfs"]
+    assert kernel.layout("plan", layout) == (0, [])
     assert applied(kernel, layout, "--nova-conf", conf) == ["bind"]
 
 
@@ -273,7 +270,7 @@ def test_stopped_server_keeps_the_card_of_an_mdev_that_a_reboot_removed(kernel, 
         options += nova_conf(kernel, mdevs("nvidia-692", FIRST_VF))
     assert kernel.layout("apply", WHOLE, *options)[0] == 1
     assert [kernel.driver(CARD), kernel.driver(OTHER)] == ["nvidia", "vfio-pci"]
-    layout = f"cards: [{{address: '{OTHER}', mode: off}}]"
+    layout = f"cards: [{{address: '{OTHER}', mode: off}}, {{mode: vgpu}}]"
     assert applied(kernel, layout, *options) == ["enable-vfs"]
 
 
@@ -301,7 +298,7 @@ def test_card_that_a_killed_sriov_manage_left_goes_back_to_its_driver(kernel):
     kernel.nvidia(CARD, L40S.ids, L40S_TYPES)
     (kernel.devices / CARD / "driver").unlink()
     (kernel.devices / CARD / "driver").symlink_to("../../drivers/pci-pf-stub")
-    assert applied(kernel, "") == ["release", "enable-vfs"]
+    assert applied(kernel, "cards: [{mode: vgpu}]") == ["release", "enable-vfs"]
 
 
 def test_card_that_nvidia_smi_cannot_read_holds_up_no_other(kernel, sysfs, monkeypatch):
@@ -312,7 +309,7 @@ def test_card_that_nvidia_smi_cannot_read_holds_up_no_other(kernel, sysfs, monke
         raise ToolError("GPU is lost", 15)
 
     monkeypatch.setattr(slicing, "mig_command", lost)
-    status, rows = kernel.layout("apply", "")
+    status, rows = kernel.layout("apply", "cards: [{model: T4, mode: passthrough}, {mode: vgpu}]")
     assert (status, kernel.driver(OTHER), kernel.vfs(CARD)) == (1, "vfio-pci", [])
     assert "GPU is lost" in rows[-1]["reason"]
 
@@ -413,7 +410,8 @@ def test_driver_that_is_starting_is_waited_for_but_not_for_ever(kernel, sysfs):
 
 def test_card_that_has_left_the_bus_holds_up_no_other(kernel, sysfs):
     sysfs.passthrough(CARD, A100, driver="nouveau")
-    status, _ = kernel.layout("apply", f"cards: [{{address: '{OTHER}', mode: passthrough}}]")
+    layout = f"cards: [{{address: ['{CARD}', '{OTHER}'], mode: passthrough}}]"
+    status, _ = kernel.layout("apply", layout)
     assert (status, kernel.driver(CARD)) == (1, "vfio-pci")
     assert f"no card at {OTHER}" in kernel.notes
 
