@@ -96,8 +96,9 @@ def _compare(folder, options):
         for host in hosts:
             cloud.processes.stop(f"agent-{host.name}")
         admin = _connect(cloud)
-        steps, _ = flavors.plan(admin, flavors.Wishes())
-        flavors.apply(admin, steps[0], flavors.Wishes())
+        wishes = flavors.Wishes(public=True)
+        steps, _ = flavors.plan(admin, wishes)
+        flavors.apply(admin, steps[0], wishes)
         flavor = flavors.flavor_id(steps[0].flavor.name)
         rows = []
         schedulers = [("nova-gpu", _COMMON), ("stock", _COMMON + _STOCK)]

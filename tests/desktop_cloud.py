@@ -76,7 +76,7 @@ def running(folder, cards=1, dropins=None, profile="2Q"):
         sysfs.mdev(f"0000:{0x17 + number:02x}:00.0", T4)
     host = SimulatedHost("vdi-1", "", sysfs.root, parse_layout(f"cards: [{{profile: {profile}}}]"))
     with embedded_cloud.running(folder, [host], desktops=True) as embedded, explained():
-        cloud, wishes = DesktopCloud(embedded), flavors.Wishes(disk_gb=1)
+        cloud, wishes = DesktopCloud(embedded), flavors.Wishes(disk_gb=1, public=True)
         for step in flavors.plan(cloud.admin, wishes)[0]:
             flavors.apply(cloud.admin, step, wishes)
         yield cloud

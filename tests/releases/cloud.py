@@ -129,7 +129,7 @@ class NovaCloud(contextlib.ExitStack):
                 self._agents[host.name].poll()
 
     def sync_flavors(self):
-        wishes = flavors.Wishes(disk_gb=1)
+        wishes = flavors.Wishes(disk_gb=1, public=True)
         steps, self.flavor_notes = flavors.plan(self.api, wishes)
         for step in steps:
             flavors.apply(self.api, step, wishes)
