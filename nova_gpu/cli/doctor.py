@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from cliff.lister import Lister
 
 from nova_gpu.cli import source
-from nova_gpu.cli.base import CloudCommand, printable
+from nova_gpu.cli.base import CloudCommand
 from nova_gpu.cli.cells import wrapped
 from nova_gpu.discovery.machine import Machine, read_machines
 from nova_gpu.doctor import conf
@@ -102,9 +102,6 @@ class Doctor(CloudCommand, Lister):
         if (nova or placement) and not (given or own):
             raise UsageError(f"there is no *.conf file in {(nova or placement)[0]}")
         live = [f for f in (*given, *own) if set(_IN_SERVICE) & set(f.path.absolute().parents)]
-        for file in (*given, *own):
-            if file.blemish and file not in live:
-                self.note(printable(f"Nova would trip on {file.path} as it is: {file.blemish}."))
         machine = self._machine(arguments) if has_host else None
         root = machine.root if machine else None
         is_here = root is not None and tools.is_kernels(root)
@@ -117,7 +114,6 @@ class Doctor(CloudCommand, Lister):
         return Evidence(
             nova_files=[file for file in given if not is_placements(file)],
             placement_files=[*filter(is_placements, given), *own],
-            in_service=live,
             commands=processes.command_lines(proc) if proc else (),
             machine=machine,
             node_names=names,

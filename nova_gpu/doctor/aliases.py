@@ -77,10 +77,7 @@ def consistency(settings: Settings) -> Iterator[Finding]:
                 f"{other[0].setting.where}: {'; '.join(how) or 'they pair other values'}",
                 _ONE_SOURCE,
             )
-        else:
-            yield from _repeats(
-                name, [each for group in by_file.values() for each in group], settings
-            )
+        yield from _repeats(name, [each for group in by_file.values() for each in group], settings)
 
 
 def _meanings(entries: Sequence[Entry]) -> set[frozenset[tuple[str, str]]]:

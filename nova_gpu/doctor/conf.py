@@ -1,12 +1,14 @@
-"""Read configuration files by oslo.config's rules, keeping where each value stands.
+"""Read configuration files with oslo.config's parser, keeping where each value stands.
 
-oslo.config itself merges the files beyond telling apart, and stops at a byte-order mark.
+oslo.config itself merges the files beyond telling apart. Nothing is repaired, since Nova does not.
 """
 
 from __future__ import annotations
 
+import io
 import re
 import string
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Iterator, Sequence
@@ -14,7 +16,6 @@ from typing import Any, Iterator, Sequence
 from oslo_config import cfg, iniparser
 
 from nova_gpu.errors import ConfigError
-from nova_gpu.model.text import decode, plain_lines
 
 MAX_BYTES = 2 * 1024 * 1024
 
@@ -23,7 +24,7 @@ _GPU_SECTIONS = re.compile("pci|devices|(filter_)?scheduler|(mdev|vgpu)_.*")
 _COMMENT = re.compile(r"\s[#;]")
 _MOST_REFERENCES = 64
 _LONGEST_REFERENCE = 16384
-_TEMPLATE_LINE = re.compile(r"\s*(\{%.*%\}|\{#.*#\})")
+_SAVE_AS_UTF8 = "save it as plain UTF-8 without a byte-order mark, which is all that Nova reads"
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,11 @@ class Setting:
 
 @dataclass(frozen=True)
 class File:
-    """`problem` stopped the reading. `blemish` is one that Nova would trip on and we read past."""
+    """A file that has a `problem` stops a service at its start, and has no settings."""
 
     path: Path
     settings: tuple[Setting, ...] = ()
     problem: str | None = None
-    blemish: str | None = None
 
     def has(self, section: str, *keys: str) -> bool:
         return any(s.section == section and (not keys or s.key in keys) for s in self.settings)
@@ -79,8 +79,11 @@ class Conf:
         setting = self.setting(section, option)
         if setting is None:
             return option.default
+        text = self.text(setting)
+        if _GPU_SECTIONS.fullmatch(setting.section) and (odd := odd_character(text)):
+            self.invalid[setting] = odd
         try:
-            value = option.type(self.text(setting))
+            value = option.type(text)
         except ValueError as error:
             self.invalid[setting] = str(error)[:200]
             return option.default
@@ -135,13 +138,40 @@ def _read(path: Path) -> File:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB for a configuration")
-    parser = _Parser(path)
     try:
-        parser.parse(parser.tidied(data))
+        return parse(path, data.decode("utf-8"))
+    except UnicodeError:
+        return File(path, problem=f"it is not UTF-8; {_SAVE_AS_UTF8}")
+
+
+def parse(path: Path, text: str) -> File:
+    """What a service would read from this text, if it were the file at that path."""
+    lines = io.StringIO(text, newline=None).readlines()
+    parser = _Parser(path, lines)
+    try:
+        parser.parse(lines)
     except iniparser.ParseError as error:
         # The line itself may hold a password.
-        return File(path, problem=f"line {error.lineno}: {error.msg}")
-    return File(path, tuple(parser.settings), blemish=next(iter(parser.blemishes), None))
+        line = lines[error.lineno - 1]
+        if text.startswith("\ufeff") or "\0" in text:
+            return File(path, problem=f"it has a byte-order mark or is UTF-16; {_SAVE_AS_UTF8}")
+        if line.lstrip().startswith(("{%", "{#")):
+            cause = "it is a template's line; give the file that the template makes"
+        elif line.startswith((" ", "\t")):
+            cause = "it is indented, and continues nothing"
+        else:
+            cause = odd_character(re.split("[=:]", line.rstrip())[0]) or error.msg
+        return File(path, problem=f"line {error.lineno}: {cause}")
+    return File(path, tuple(parser.settings))
+
+
+def odd_character(text: str) -> str | None:
+    """A sentence that names the first character that pasting may have left in the text."""
+    odd = re.search(r"[^ -~\t\n]", text)
+    if odd is None:
+        return None
+    name = unicodedata.name(odd[0], "a control character").lower()
+    return f"it holds U+{ord(odd[0]):04X} ({name}), where Nova needs plain ASCII"
 
 
 def _section(name: str) -> str:
@@ -149,54 +179,22 @@ def _section(name: str) -> str:
 
 
 class _Parser(iniparser.BaseParser):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, lines: Sequence[str]) -> None:
         self.settings: list[Setting] = []
-        self.blemishes: list[str] = []
         self._path = path
         self._section: str | None = None
-        self._first_lines: list[int] = []
-
-    def tidied(self, data: bytes) -> Iterator[str]:
-        text = decode(data)
-        if text.encode() != data:
-            self.blemishes.append("it is not plain UTF-8 without a byte-order mark")
-        # The indent of the option whose value a deeper line would continue.
-        margin: int | None = None
-        for number, raw in enumerate(re.split("\r\n?|\n", text), 1):
-            line = " ".join(plain_lines(raw))
-            bare = line.lstrip()
-            indent = len(line) - len(bare)
-            is_comment = bare.startswith(("#", ";"))
-            if line != raw.rstrip() and not is_comment and self._matters(bare):
-                self.blemishes.append(f"line {number} has curly quotes or an invisible character")
-            if _TEMPLATE_LINE.fullmatch(line):
-                self.blemishes.append(f"line {number} is a template's, and every branch was read")
-                margin, bare = None, ""
-            elif bare and margin is not None and indent > margin:
-                yield line
-                continue
-            elif bare and indent:
-                self.blemishes.append(f"line {number} is indented, and continues nothing")
-            margin = indent if bare and not is_comment and not bare.startswith("[") else None
-            if margin is not None:
-                self._first_lines.append(number)
-            yield bare
-
-    def _matters(self, line: str) -> bool:
-        """Elsewhere such a character may be meant, as in a password."""
-        return bool(_GPU_SECTIONS.fullmatch(self._section or "")) or not re.search("[=:]", line)
+        # The parser tells of an option only once it has passed the option's last line.
+        self._first_lines = (
+            number
+            for number, line in enumerate(lines, 1)
+            if line.strip() and line[0] not in " \t[#;"
+        )
 
     def new_section(self, section: str) -> None:
-        if section != section.strip():
-            self.blemishes.append(f"line {self.lineno} has spaces inside its brackets")
-        self._section = _section(section.strip())
+        self._section = _section(section)
 
     def assignment(self, key: str, value: list[str]) -> None:
-        line = self._first_lines[len(self.settings)]
+        line = next(self._first_lines)
         if self._section is None:
             raise iniparser.ParseError("an option stands before any [section]", line, "")
-        if key != key.lower() and _GPU_SECTIONS.fullmatch(self._section):
-            self.blemishes.append(f"line {line} has capitals in the option's name")
-        self.settings.append(
-            Setting(self._path, line, self._section, key.lower(), "\n".join(value))
-        )
+        self.settings.append(Setting(self._path, line, self._section, key, "\n".join(value)))

@@ -33,13 +33,12 @@ _AGENT_TIMEOUT = cfg.IntOpt("agent_timeout", default=AGENT_TIMEOUT_S)
 class Evidence:
     """Any part may be absent.
 
-    `in_service` are those of the files that are no copies, and `commands` the command lines of the
-    host's processes. `node_names` are those under which Nova may know the machine.
+    `commands` are the command lines of the host's processes. `node_names` are those under which
+    Nova may know the machine.
     """
 
     nova_files: Sequence[File] = ()
     placement_files: Sequence[File] = ()
-    in_service: Sequence[File] = ()
     commands: Sequence[Sequence[str]] = ()
     machine: Machine | None = None
     node_names: Sequence[str] = ()
@@ -62,7 +61,7 @@ def _findings(evidence: Evidence) -> Iterator[Finding]:
     nova, placement = Conf(evidence.nova_files), Conf(evidence.placement_files)
     machine, audit = evidence.machine, evidence.audit
     for conf in (nova, placement):
-        yield from files.unreadable(conf.files, evidence.in_service)
+        yield from files.unreadable(conf.files)
         yield from files.overridden(conf.files, evidence.commands)
     yield from files.misplaced(nova.files)
     settings, found = gpu_settings.read(nova)

@@ -6,8 +6,8 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Iterator, Sequence
 
-from nova_gpu.doctor.conf import Conf, File, Setting
-from nova_gpu.doctor.finding import Code, Finding, error, info, some, warning
+from nova_gpu.doctor.conf import Conf, File, Setting, odd_character
+from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some
 
 # These add up over the files, so that their order does not matter.
 _REPEATED = ("available_filters", "alias", "device_spec", "passthrough_whitelist")
@@ -30,17 +30,16 @@ _HOMES = {
     "report_in_placement": "pci",
     "max_placement_results": "scheduler",
 }
+_INDENTED = re.compile(rf"\n({'|'.join(_HOMES)})\s*[=:]")
 _OPTION = re.compile(r"--config-(file|dir)[= ](\S+)")
 
 
-def unreadable(files: Sequence[File], in_service: Sequence[File]) -> Iterator[Finding]:
-    """A copy may have been mangled on its way here, but a service reads those `in_service`."""
+def unreadable(files: Sequence[File]) -> Iterator[Finding]:
     for file in files:
-        reason = file.problem or (file.blemish if file in in_service else None)
-        if reason:
+        if file.problem:
             yield error(
                 Code.CONFIG_UNREADABLE,
-                f"Nova cannot read {file.path} as it is meant: {reason}",
+                f"Nova cannot read {file.path}: {file.problem}",
                 "correct it before the service next starts",
             )
 
@@ -51,11 +50,29 @@ def invalid(conf: Conf) -> Iterator[Finding]:
 
 
 def misplaced(files: Sequence[File]) -> Iterator[Finding]:
+    """Findings for the GPU options that Nova parses and then passes over."""
     for setting in (setting for file in files for setting in file.settings):
-        home = _HOMES.get(setting.key)
-        if home and home != re.sub("^(mdev|vgpu)_.*", "mdev_TYPE", setting.section):
-            yield warning(
-                Code.OPTION_IGNORED, f"{setting} is in the wrong section", f"move it to [{home}]"
+        name = re.sub("[^!-~]", "", setting.key).lower()
+        home = _HOMES.get(name)
+        if home and name != setting.key:
+            yield error(
+                Code.OPTION_IGNORED,
+                f"Nova ignores {setting.where}: "
+                + (odd_character(setting.key) or "the option's name is not in lower case"),
+                f"write {name}",
+            )
+        elif home and home != re.sub("^(mdev|vgpu)_.*", "mdev_TYPE", setting.section):
+            yield Finding(
+                Code.OPTION_IGNORED,
+                Severity.WARNING if re.fullmatch("[!-~]+", setting.section) else Severity.ERROR,
+                f"{setting} is in the wrong section",
+                f"move it to [{home}]",
+            )
+        for swallowed in _INDENTED.findall(setting.text)[:1]:
+            yield error(
+                Code.OPTION_IGNORED,
+                f"{swallowed} is indented, so Nova takes it for more of the value of {setting}",
+                "start its line with the option's name",
             )
 
 

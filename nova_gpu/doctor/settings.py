@@ -8,7 +8,7 @@ from typing import Any, Callable, Iterator, Mapping
 
 from oslo_config import cfg
 
-from nova_gpu.doctor.conf import Conf, Setting
+from nova_gpu.doctor.conf import Conf, Setting, odd_character
 from nova_gpu.doctor.finding import Code, Finding, error, info, warning
 from nova_gpu.errors import ConfigError
 from nova_gpu.hardware import catalog
@@ -139,7 +139,8 @@ def _entries(
         try:
             objects = novaconf.json_objects(option.name, [text])
         except ConfigError as problem:
-            found.append(error(Code.OPTION_INVALID, f"{setting.where}: {problem}", _RESTART))
+            causes = "; ".join(filter(None, (str(problem), odd_character(text))))
+            found.append(error(Code.OPTION_INVALID, f"{setting.where}: {causes}", _RESTART))
             continue
         if option is novaconf.ALIAS and text.lstrip().startswith("["):
             found.append(

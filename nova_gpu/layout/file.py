@@ -39,7 +39,11 @@ def load_layout(path: Path) -> Layout:
         raise LayoutError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > MAX_BYTES:
         raise LayoutError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB for a layout")
-    return parse_layout("\n".join(plain_lines(decode(data))), str(path))
+    try:
+        text = decode(data, strict=True)
+    except UnicodeError:
+        raise LayoutError(f"{path} is not UTF-8 text; save it as such") from None
+    return parse_layout("\n".join(plain_lines(text)), str(path))
 
 
 def parse_layout(text: str, name: str = "layout") -> Layout:
@@ -94,7 +98,7 @@ class _Reader:
             raise self._error(fields["model"], f"{model!r} names no model; omit it to match all")
         return Rule(
             where=self._where(node),
-            host=self._text(fields["host"]) if "host" in fields else None,
+            host=self._host(fields["host"]) if "host" in fields else None,
             model=model,
             addresses=self._addresses(fields["address"]) if "address" in fields else (),
             use=use,
@@ -102,6 +106,15 @@ class _Reader:
             slots=self._count(fields.get("slots")),
             resource_class=self._resource_class(fields.get("resource_class")),
         )
+
+    def _host(self, node: yaml.Node) -> str:
+        """A list or a range would match no host, and leave the cards to other rules."""
+        text = self._text(node)
+        if not re.fullmatch(r"[\w.*?!\[\]-]+", text):
+            raise self._error(
+                node, f"host {text!r} is not one name, with * and ?; write a rule for each host"
+            )
+        return text
 
     def _use(self, node: yaml.Node) -> Use:
         text = self._text(node)

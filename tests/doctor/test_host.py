@@ -84,7 +84,9 @@ def test_hand_written_passthrough_is_clean(doctor, sysfs, line):
 def test_operators_own_files(doctor, sysfs, tmp_path):
     folder = shared("captures/nova-conf")
     sysfs.function(CARD, "10de:1db4", driver="vfio-pci")
-    compute, api = folder / "stackhpc-snippet-2.txt", folder / "stackhpc-snippet-3.txt"
+    template, api = folder / "stackhpc-snippet-2.txt", folder / "stackhpc-snippet-3.txt"
+    assert doctor(template) == ["error config-unreadable"] and "template" in doctor.said
+    compute = "".join(line for line in template.read_text().splitlines(True) if "{%" not in line)
     for files in ([compute], [api], [api, compute]):
         assert doctor(*files, sysfs=sysfs.root) == doctor(*files) == []
     kernel = Kernel(sysfs)

@@ -1,13 +1,13 @@
 """Faults of aliases, filters and limits, and of the files themselves."""
 
 import codecs
+import contextlib
 import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nova_gpu.cli import doctor as command
 from nova_gpu.demo.sysfs import A100, T4, Sysfs, write
 from nova_gpu.doctor import conf
 from nova_gpu.doctor.finding import Code
@@ -226,23 +226,45 @@ def test_old_names_are_read_and_noted(doctor, host):
 
 
 @pytest.mark.parametrize(
-    "save",
+    ("data", "code", "cause"),
     [
-        lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
-        lambda text: text.encode("utf-16"),
-        lambda text: f"# caf\xe9\n{text}\x1a".encode("cp1252"),
-        lambda text: text.replace('"name"', "\u201cname\u201d").replace(" = ", "\xa0=\xa0"),
-        lambda text: "".join(f"    {line}\n" for line in text.splitlines()),
+        (COMPUTE.replace('"gpu"', "\u201cgpu\u201d"), "option-invalid", "left double quotation"),
+        (COMPUTE.replace('": "', '":\xa0"'), "option-invalid", "no-break space"),
+        (mdevs("\u201cnvidia-232\u201d"), "option-invalid", "left double quotation"),
+        (codecs.BOM_UTF8 + COMPUTE.encode(), "config-unreadable", "byte-order mark"),
+        (COMPUTE.encode("utf-16"), "config-unreadable", "plain UTF-8"),
+        (COMPUTE.encode("utf-16-le"), "config-unreadable", "plain UTF-8"),
+        (f"# caf\xe9\n{COMPUTE}".encode("cp1252"), "config-unreadable", "not UTF-8"),
+        (f"{COMPUTE}\x1a", "config-unreadable", "line 4: it holds U+001A"),
+        (COMPUTE.replace("\n", "\n  "), "config-unreadable", "line 2: it is indented"),
+        (f"{{% if gpu %}}\n{COMPUTE}{{% endif %}}", "config-unreadable", "template"),
+        (COMPUTE.replace("alias", "Alias"), "option-ignored", "lower case"),
+        (COMPUTE.replace("alias", "alias\u200b"), "option-ignored", "zero width space"),
+        (COMPUTE.replace("[pci]", "[ pci ]"), "option-ignored", "wrong section"),
+        (pci("x = y", f" {GOOD}"), "option-ignored", "alias is indented"),
     ],
+    ids=lambda value: ascii(value)[:20],
 )
-def test_copy_reads_like_a_clean_file_but_a_services_own_is_an_error(
-    doctor, host, save, monkeypatch
-):
-    faulty = pci(spec(A100.ids), alias(A100.ids, device_type="type-PF"))
-    assert doctor(save(faulty), sysfs=host) == ["error alias-wrong-device-type"]
-    assert doctor(save(COMPUTE), sysfs=host) == [] and "Nova would trip" in doctor.notes
-    monkeypatch.setattr(command, "_IN_SERVICE", [doctor.folder])
-    assert doctor(save(COMPUTE), sysfs=host) == ["error config-unreadable"]
+def test_file_is_judged_as_nova_reads_it_and_never_repaired(doctor, data, code, cause):
+    assert set(doctor(data)) == {f"error {code}"}
+    assert cause in doctor.said
+    with contextlib.suppress(ConfigError):
+        read = novaconf.compute_settings(novaconf.load([doctor.folder / "service0.conf"]))
+        assert read.aliases == ()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        COMPUTE.replace("\n", "\r\n"),
+        COMPUTE.replace(" = ", "\xa0=\xa0"),
+        f"# \u201ccaf\xe9\u201d\n{COMPUTE}[placement]\npassword = \u201c\xe9\n",
+    ],
+    ids=["crlf", "no-break", "elsewhere"],
+)
+def test_oddity_that_nova_reads_well_is_clean(doctor, host, text):
+    assert doctor(text, sysfs=host) == []
+    assert novaconf.compute_settings(novaconf.load([doctor.folder / "service0.conf"])).aliases
 
 
 def test_broken_file_is_named_without_its_secrets(doctor):
@@ -262,6 +284,7 @@ def test_file_that_cannot_be_had(doctor, tmp_path):
 
 
 LINES = ["[pci]", "[PCI]", "[devices]", "[DEFAULT]", "", "# note", "  more", "\tmore", "x = y"]
+LINES += ["[ pci ]", "Alias = d", "alias = \u201ce\u201d", "\ufeff", "\x0c", "\xa0alias = f"]
 LINES += [f"{key} = {value}" for key in ("alias", "pci_alias") for value in ("a", "'b'", "$$c")]
 LINES += [f"enabled_{word}_types: {word}, b" for word in ("mdev", "vgpu")]
 
@@ -274,8 +297,9 @@ def test_whatever_oslo_config_reads_is_read_alike(tmp_path_factory, texts):
     try:
         theirs = novaconf.load([folder])
     except ConfigError:
-        assert any(file.problem or file.blemish for file in conf.read([folder]))
+        assert any(file.problem for file in conf.read([folder]))
         return
+    assert not any(file.problem for file in conf.read([folder]))
     theirs.register_opt(novaconf.ALIAS, "pci")
     theirs.register_opt(novaconf.MDEV_TYPES, "devices")
     ours = conf.Conf(conf.read([folder]))

@@ -57,12 +57,22 @@ def test_a_file_as_people_save_it(tmp_path, data):
         ("cards:\n\t- model: T4\n", "spaces, not tabs"),
         ("cards:\n  model: T4\n", "must be a list"),
         ("cards:\n  - slots: 0\n", "whole number"),
+        ("cards:\n  - host: gpu-07, gpu-08\n", "line 2: host .* a rule for each host"),
+        ("cards:\n  - host: gpu-{07,08}\n", "a rule for each host"),
+        ("cards:\n  - host: gpu-[01:08]\n", "a rule for each host"),
         ("cards: " + "[" * 5000, "nested more than"),
     ],
 )
 def test_mistakes_are_named(text, message):
     with pytest.raises(LayoutError, match=message):
         parse_layout(text)
+
+
+def test_a_code_page_is_not_guessed(tmp_path):
+    path = tmp_path / "layout.yaml"
+    path.write_bytes("cards: [{host: \u0433\u043f\u0443, mode: off}]".encode("cp1251"))
+    with pytest.raises(LayoutError, match="not UTF-8"):
+        load_layout(path)
 
 
 def test_a_huge_file_is_refused(tmp_path):
