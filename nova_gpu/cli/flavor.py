@@ -8,9 +8,11 @@ from typing import Any
 from cliff.lister import Lister
 
 from nova_gpu.cli.base import CloudCommand, Lines, whole_number
-from nova_gpu.policy.flavors import DEFAULT_DISK_GB, DESKTOP_SHARES, HARVEST_SHARES
+from nova_gpu.errors import UsageError
+from nova_gpu.model.flavor import Access
+from nova_gpu.policy.flavors import DEFAULT_DISK_GB
 
-_COLUMNS = ("name", "action", "vcpus", "ram_mb", "disk_gb", "extra_specs", "reason")
+_COLUMNS = ("name", "action", "vcpus", "ram_mb", "disk_gb", "extra_specs", "reason", "access")
 
 
 class SyncFlavors(CloudCommand, Lister):
@@ -25,48 +27,71 @@ class SyncFlavors(CloudCommand, Lister):
             default=DEFAULT_DISK_GB,
             help="The largest root disk; 0 for boot from volume. Default: %(default)s.",
         )
-        parser.add_argument("--private", action="store_true", help="Make new flavors private.")
+        access = parser.add_mutually_exclusive_group()
+        access.add_argument(
+            "--public",
+            action="store_const",
+            const=True,
+            help="Make a new flavor public if no other asks for its class or alias. Default: it "
+            "takes the narrowest access of those that do, and is private if there are none.",
+        )
+        access.add_argument(
+            "--private",
+            dest="public",
+            action="store_const",
+            const=False,
+            help="Make new flavors private, even beside public ones.",
+        )
         parser.add_argument(
             "--replace",
             action="store_true",
-            help="Recreate flavors whose size no longer divides the hosts, keeping their "
-            "extra specs and access.",
+            help="Recreate flavors whose size or alias no longer suits the hosts, keeping their "
+            "other extra specs and access.",
         )
         parser.add_argument(
             "--prune", action="store_true", help="Delete our flavors that no card offers."
         )
         parser.add_argument(
-            "--no-harvest", action="store_true", help="Make no harvest twins, and set no shares."
+            "--no-harvest",
+            action="store_true",
+            help="Make no harvest twins, and take CPU shares off flavors of one slot.",
         )
-        for name, usual in (("desktop", DESKTOP_SHARES), ("harvest", HARVEST_SHARES)):
+        parser.add_argument(
+            "--no-cpu-shares", action="store_true", help="Take CPU shares off our flavors."
+        )
+        for name in ("desktop", "harvest"):
             parser.add_argument(
                 f"--{name}-cpu-shares",
                 metavar="N",
                 # What both versions of cgroups accept.
                 type=whole_number(2, 10_000),
-                help=f"The CPU weight of {name} flavors. Default: what each has, or else {usual}.",
+                help=f"The CPU weight of {name} flavors. Default: what each has, or none.",
             )
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         from nova_gpu.compute import flavors
 
+        shares = parsed_args.desktop_cpu_shares or parsed_args.harvest_cpu_shares
+        if shares and parsed_args.no_cpu_shares:
+            raise UsageError("give either CPU shares or --no-cpu-shares")
         cloud = self.connect()
         wishes = flavors.Wishes(
             disk_gb=parsed_args.disk_gb,
-            public=not parsed_args.private,
+            public=parsed_args.public,
             replace=parsed_args.replace,
             prune=parsed_args.prune,
             harvest=not parsed_args.no_harvest,
             desktop_shares=parsed_args.desktop_cpu_shares,
             harvest_shares=parsed_args.harvest_cpu_shares,
+            remove_shares=parsed_args.no_cpu_shares,
+            dry_run=parsed_args.dry_run,
         )
         steps, notes = flavors.plan(cloud, wishes)
         for note in notes:
             self.note(f"No flavor for {note}")
         rows = []
         for step in steps:
-            if not parsed_args.dry_run:
-                flavors.apply(cloud, step, wishes)
+            flavors.apply(cloud, step, wishes)
             size, specs = step.flavor.size, dict(step.flavor.extra_specs)
             lines = Lines(specs, [f"{key}={value}" for key, value in sorted(specs.items())])
             rows.append(
@@ -78,8 +103,21 @@ class SyncFlavors(CloudCommand, Lister):
                     size.disk_gb,
                     lines,
                     step.reason,
+                    _access(step.flavor.access),
                 )
+            )
+        if any(step.action == "create" and step.flavor.access == Access() for step in steps):
+            self.note(
+                "Only admins can use a private flavor that lists no project. Let a project in "
+                "with `openstack flavor set --project PROJECT FLAVOR`; the next sync brings the "
+                "flavor's twin in line."
             )
         if parsed_args.dry_run:
             self.note("This was a dry run; nothing was changed.")
-        return _COLUMNS, rows
+        return _COLUMNS, sorted(rows, key=lambda row: row[0])
+
+
+def _access(access: Access) -> Lines:
+    projects = sorted(access.projects)
+    lines = ["public" if access.public else "private", *projects]
+    return Lines({"public": access.public, "projects": projects}, lines)

@@ -52,7 +52,7 @@ class Tour:
         self._say = say
 
     def run(self, captured_hosts: Sequence[str]) -> None:
-        self._say(self._command("flavor", "sync"))
+        self._say(self._command("flavor", "sync", "--public"))
         for host in captured_hosts:
             # A zone directs a server to a host and, unlike a forced host, leaves the filters on.
             with explained():

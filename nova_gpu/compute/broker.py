@@ -15,6 +15,21 @@ SERVICE_TYPE = "gpu-desktop"
 URL_VARIABLE = "NOVA_GPU_BROKER_URL"
 
 
+def is_in_catalogue(cloud: Cloud) -> bool:
+    """Return whether Keystone lists a broker in this region, on any interface."""
+    compute = cloud.nova.client
+    try:
+        return bool(
+            compute.session.get_endpoint(
+                service_type=SERVICE_TYPE,
+                interface=["public", "internal", "admin"],
+                region_name=compute.region_name,
+            )
+        )
+    except exceptions.EndpointNotFound:
+        return False
+
+
 class BrokerClient:
     def __init__(self, cloud: Cloud, url: str | None = None) -> None:
         compute = cloud.nova.client

@@ -1,47 +1,37 @@
-"""Bring the cloud's GPU flavors in line with its cards."""
+"""Bring the cloud's GPU flavors in line with its cards.
+
+Nova makes a flavor in several calls and cannot resize one, so a sync that is killed leaves marks
+by which the next one finishes its work.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import uuid
-from dataclasses import dataclass
-from typing import Any, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Callable, Iterable, Mapping
 
+from novaclient import exceptions
+
+from nova_gpu.compute import broker
 from nova_gpu.compute.cloud import Cloud
 from nova_gpu.errors import CloudError
 from nova_gpu.model.cloud import GpuHost
-from nova_gpu.model.flavor import Flavor, HostSize, Size
-from nova_gpu.model.naming import MDEV_CLASS
+from nova_gpu.model.flavor import Access, Flavor, HostSize, Size
 from nova_gpu.placement.snapshot import SnapshotReader
-from nova_gpu.policy import flavors as policy
+from nova_gpu.policy.flavor_steps import Planner, Step, Wishes
+from nova_gpu.policy.flavors import design, handles_of
+
+__all__ = ["Step", "Wishes", "apply", "flavor_id", "plan"]
 
 # A flavor is ours if its ID is derived from its name under this. A copy made by hand keeps the
 # extra specs, so a mark among those would not do.
 _NAMESPACE = uuid.UUID("7b1f7a3e-5d0c-4b8e-9a57-6e0f2c4d9b11")
-_REQUEST_KEYS = ("resources:", "pci_passthrough:alias")
-
-
-@dataclass(frozen=True)
-class Wishes:
-    disk_gb: int = policy.DEFAULT_DISK_GB
-    public: bool = True
-    replace: bool = False
-    prune: bool = False
-    harvest: bool = True
-    desktop_shares: int | None = None
-    harvest_shares: int | None = None
-
-
-@dataclass(frozen=True)
-class Step:
-    """`action` is create, update, replace, delete, keep or skip.
-
-    `present` is Nova's flavor of that name, or for a twin that is to be created, its original.
-    """
-
-    action: str
-    flavor: Flavor
-    reason: str = ""
-    present: Any = None
+# A flavor's description until it has its extra specs and its access list.
+_UNFINISHED = "Unfinished: do not use. `nova-gpu flavor sync` finishes it."
+# Ends the name of the copy that keeps a flavor's specs and access list while it is replaced.
+_BACKUP = ".backup"
+_LEFT_OVER = "an earlier sync was cut short"
 
 
 def flavor_id(name: str) -> str:
@@ -56,37 +46,53 @@ def plan(cloud: Cloud, wishes: Wishes) -> tuple[list[Step], list[str]]:
         raise CloudError(f"cannot read {name}: {cause}; upgrade nova-gpu here")
     if not snapshot.hosts:
         raise CloudError("no host has reported GPUs; start nova-gpu-agent on the GPU hosts")
-    present = {flavor.name: flavor for flavor in cloud.flavors()}
-    ours = {name: flavor for name, flavor in present.items() if flavor.id == flavor_id(name)}
-    existing = {name: flavor.extra_specs for name, flavor in ours.items()}
-    sizes = _host_sizes(cloud, snapshot.hosts.values())
-    wanted, notes = policy.design(snapshot.hosts.values(), sizes, existing, wishes.disk_gb)
-    if wishes.harvest:
-        wanted = policy.with_twins(wanted, existing, wishes.desktop_shares, wishes.harvest_shares)
-    steps = [_step(flavor, present, wishes) for flavor in wanted]
-    for name in sorted(ours.keys() - {flavor.name for flavor in wanted}):
-        unwanted = not wishes.harvest and name.endswith(policy.HARVEST_SUFFIX)
-        reason = "it is for harvesting" if unwanted else "no card offers it"
-        reason += "" if wishes.prune else "; --prune deletes it"
-        action = "delete" if wishes.prune else "keep"
-        steps.append(Step(action, _as_flavor(ours[name]), reason, ours[name]))
+    hosts, listed = list(snapshot.hosts.values()), cloud.flavors()
+    stored = {flavor.name: _read(cloud, flavor) for flavor in listed}
+    theirs = {flavor.name for flavor in listed if flavor.id != flavor_id(flavor.name)}
+    ours = {name: flavor for name, flavor in stored.items() if name not in theirs}
+    present = {**_finished(ours), **{name: stored[name] for name in theirs}}
+    existing = {name: flavor.extra_specs for name, flavor in present.items() if name not in theirs}
+    designed, notes = design(hosts, _host_sizes(cloud, hosts), existing, wishes.disk_gb)
+    begun_private = {name for name in ours.keys() - present.keys() if not ours[name].access.public}
+    has_broker = broker.is_in_catalogue(cloud)
+    planner = Planner(present, set(existing), begun_private, hosts, has_broker, wishes)
+    steps = [_resumed(step, stored.get(step.flavor.name)) for step in planner.steps(designed)]
+    # Last, since a backup must outlast the making of its flavor.
+    for name in sorted(ours.keys() - {step.flavor.name for step in steps}):
+        steps.append(Step("delete", ours[name], _LEFT_OVER, ours[name]))
     return steps, notes
 
 
 def apply(cloud: Cloud, step: Step, wishes: Wishes) -> None:
-    if step.action == "create":
-        # A twin is open to those who may have the flavor that it is a twin of.
-        public = wishes.public and (step.present is None or step.present.is_public)
-        _create(cloud, step.flavor, public, _projects(cloud, step.present) if step.present else ())
+    """Carry out one step of a plan, unless this is a dry run."""
+    if wishes.dry_run or step.action in ("keep", "skip"):
+        return
+    if step.action == "delete":
+        _delete(cloud, step.flavor)
+    elif step.action == "create" or step.present is None:
+        if step.present is not None:
+            _delete(cloud, step.present)
+        _create(cloud, step.flavor)
     elif step.action == "update":
-        step.present.set_keys(dict(step.flavor.extra_specs))
-        stale = step.present.extra_specs.keys() - step.flavor.extra_specs.keys()
-        if stale:
-            step.present.unset_keys(sorted(stale))
-    elif step.action == "replace":
+        _update(cloud, step.present, step.flavor)
+    else:
         _replace(cloud, step.present, step.flavor)
-    elif step.action == "delete":
-        step.present.delete()
+
+
+def _finished(ours: Mapping[str, Flavor]) -> dict[str, Flavor]:
+    """Return our whole flavors by name. A backup stands in for one that is gone or unfinished."""
+    whole = {name: flavor for name, flavor in ours.items() if flavor.description != _UNFINISHED}
+    for backup in [name for name in whole if name.endswith(_BACKUP)]:
+        name = backup[: -len(_BACKUP)]
+        whole.setdefault(name, replace(whole.pop(backup), name=name))
+    return whole
+
+
+def _resumed(step: Step, stored: Flavor | None) -> Step:
+    """Return the step for a flavor that Nova may hold only in part, or only as a backup."""
+    if stored == step.present or step.action == "delete":
+        return step
+    return Step("create", step.flavor, _LEFT_OVER, stored)
 
 
 def _host_sizes(cloud: Cloud, hosts: Iterable[GpuHost]) -> dict[str, HostSize]:
@@ -105,77 +111,85 @@ def _host_sizes(cloud: Cloud, hosts: Iterable[GpuHost]) -> dict[str, HostSize]:
     return sizes
 
 
-def _step(wanted: Flavor, flavors: Mapping[str, Any], wishes: Wishes) -> Step:
-    present = flavors.get(wanted.name)
-    if present is None:
-        is_twin = wanted.name.endswith(policy.HARVEST_SUFFIX)
-        original = flavors.get(wanted.name[: -len(policy.HARVEST_SUFFIX)]) if is_twin else None
-        if original is None:
-            return Step("create", wanted)
-        # The operator may have confined the original, by a trait or an aggregate.
-        specs = {**_operators_specs(original.extra_specs, wanted), **wanted.extra_specs}
-        specs.pop("gpu:display", None)
-        return Step(
-            "create", Flavor(wanted.name, wanted.size, specs, wanted.description), "", original
-        )
-    now = _as_flavor(present)
-    if present.id != flavor_id(wanted.name):
-        return Step("skip", now, "a flavor that nova-gpu did not make has this name")
-    specs = {**_operators_specs(now.extra_specs, wanted), **wanted.extra_specs}
-    if now.size != wanted.size and wishes.replace:
-        merged = Flavor(wanted.name, wanted.size, specs, now.description)
-        return Step("replace", merged, f"it was {now.size}", present)
-    kept = Flavor(now.name, now.size, specs, now.description)
-    reason = "" if now.size == wanted.size else f"--replace makes it {wanted.size}"
-    return Step("keep" if specs == now.extra_specs else "update", kept, reason, present)
+def _read(cloud: Cloud, stored: Any) -> Flavor:
+    """The access list costs a call, so it is read only where it can matter."""
+    matters = stored.id == flavor_id(stored.name) or handles_of(stored.extra_specs)
+    listed = (
+        cloud.nova.flavor_access.list(flavor=stored) if matters and not stored.is_public else []
+    )
+    return Flavor(
+        name=stored.name,
+        size=Size(stored.vcpus, stored.ram, stored.disk),
+        extra_specs=dict(stored.extra_specs),
+        description=stored.description or "",
+        ephemeral_gb=stored.ephemeral,
+        swap_mb=stored.swap or 0,
+        access=Access(stored.is_public, frozenset(entry.tenant_id for entry in listed)),
+    )
 
 
-def _operators_specs(specs: Mapping[str, str], wanted: Flavor) -> dict[str, str]:
-    """All but a request for GPUs that are now offered under another class or alias."""
-    if any(key in specs for key in wanted.extra_specs if key.startswith(_REQUEST_KEYS)):
-        return dict(specs)
-    return {key: value for key, value in specs.items() if not _asks_for_gpus(key)}
-
-
-def _asks_for_gpus(key: str) -> bool:
-    return key.startswith(("pci_passthrough:alias", "resources:VGPU", f"resources:{MDEV_CLASS}"))
-
-
-def _as_flavor(present: Any) -> Flavor:
-    size = Size(present.vcpus, present.ram, present.disk)
-    return Flavor(present.name, size, dict(present.extra_specs), present.description or "")
-
-
-def _projects(cloud: Cloud, present: Any) -> list[str]:
-    access = [] if present.is_public else cloud.nova.flavor_access.list(flavor=present)
-    return [entry.tenant_id for entry in access]
-
-
-def _replace(cloud: Cloud, present: Any, flavor: Flavor) -> None:
-    """Nova cannot resize a flavor. Running servers keep their own copy of the old one."""
-    projects = _projects(cloud, present)
-    present.delete()
+def _replace(cloud: Cloud, present: Flavor, flavor: Flavor) -> None:
+    """Delete the flavor and make it anew. Running servers keep their own copy of the old one."""
+    backup = replace(present, name=present.name + _BACKUP)
+    _delete(cloud, backup)
+    _create(cloud, backup)
+    _delete(cloud, present)
     try:
-        _create(cloud, flavor, present.is_public, projects)
+        _create(cloud, flavor)
     except Exception:
-        _create(cloud, _as_flavor(present), present.is_public, projects)
+        _create(cloud, present)
+        _delete(cloud, backup)
         raise
+    _delete(cloud, backup)
 
 
-def _create(cloud: Cloud, flavor: Flavor, public: bool, projects: Iterable[str]) -> None:
-    created = cloud.nova.flavors.create(
+def _create(cloud: Cloud, flavor: Flavor) -> None:
+    cloud.nova.flavors.create(
         name=flavor.name,
         ram=flavor.size.ram_mb,
         vcpus=flavor.size.vcpus,
         disk=flavor.size.disk_gb,
+        ephemeral=flavor.ephemeral_gb,
+        swap=flavor.swap_mb,
         flavorid=flavor_id(flavor.name),
-        is_public=public,
-        description=flavor.description or None,
+        is_public=flavor.access.public,
+        description=_UNFINISHED,
     )
+    empty = replace(flavor, extra_specs={}, description=_UNFINISHED, access=Access())
     try:
-        created.set_keys(dict(flavor.extra_specs))
-        for project in projects:
-            cloud.nova.flavor_access.add_tenant_access(created, project)
-    except Exception:
-        created.delete()  # Without its extra specs it would boot servers that have no GPU.
+        _update(cloud, empty, flavor)
+    except (Exception, KeyboardInterrupt):
+        _delete(cloud, flavor)  # Without its extra specs it would boot servers that have no GPU.
         raise
+
+
+def _update(cloud: Cloud, present: Flavor, flavor: Flavor) -> None:
+    """Projects are let in last, so that a sync which is cut short has opened nothing too wide."""
+    stored, access = cloud.nova.flavors.get(flavor_id(flavor.name)), cloud.nova.flavor_access
+    had, has = present.access.projects, flavor.access.projects
+    _for_projects(access.remove_tenant_access, stored, had - has)
+    # Nova validates each key that it is sent, and an old flavor can hold one that it would refuse.
+    if changed := dict(flavor.extra_specs.items() - present.extra_specs.items()):
+        stored.set_keys(changed)
+    if stale := present.extra_specs.keys() - flavor.extra_specs.keys():
+        stored.unset_keys(sorted(stale))
+    _for_projects(access.add_tenant_access, stored, has - had)
+    if flavor.description != present.description:
+        stored.update(description=flavor.description or None)
+
+
+def _for_projects(
+    change: Callable[[Any, str], object], stored: Any, projects: Iterable[str]
+) -> None:
+    """A project stays on access lists after Keystone has deleted it, and Nova then refuses it."""
+    for project in sorted(projects):
+        try:
+            change(stored, project)
+        except exceptions.BadRequest as error:
+            if "not a valid project" not in error.message:
+                raise
+
+
+def _delete(cloud: Cloud, flavor: Flavor) -> None:
+    with contextlib.suppress(exceptions.NotFound):
+        cloud.nova.flavors.delete(flavor_id(flavor.name))

@@ -97,6 +97,9 @@ class SmokeTest:
         if flavor is None:
             raise CloudError(
                 "no GPU flavor can start; see `nova-gpu capacity`, or name one with --flavor"
+                if self._is_admin
+                else "your project has access to no GPU flavor; ask an admin, or name one with "
+                "--flavor"
             )
         if wishes.image:
             image = launch.find_image(self._cloud, wishes.image)

@@ -27,8 +27,25 @@ class HostSize:
 
 
 @dataclass(frozen=True)
+class Access:
+    """Who may use a flavor: every project if it is `public`, or else the `projects`, by ID."""
+
+    public: bool = False
+    projects: frozenset[str] = frozenset()
+
+    def __and__(self, other: Access) -> Access:
+        """Return the access of those who have both."""
+        if self.public or other.public:
+            return other if self.public else self
+        return Access(projects=self.projects & other.projects)
+
+
+@dataclass(frozen=True)
 class Flavor:
     name: str
     size: Size
     extra_specs: Mapping[str, str]
     description: str = ""
+    ephemeral_gb: int = 0
+    swap_mb: int = 0
+    access: Access = Access()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Iterable, Iterator, Mapping, Sequence
 
@@ -12,13 +12,9 @@ from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, State
 from nova_gpu.model.flavor import Flavor, HostSize, Size
 from nova_gpu.model.names import slug
 from nova_gpu.model.naming import REMOTEFX_CLASS
-from nova_gpu.model.request import HARVEST, PRIORITY_SPEC
 from nova_gpu.policy.demand import wants_of
 
 DEFAULT_DISK_GB = 100
-SHARES_SPEC = "quota:cpu_shares"
-DESKTOP_SHARES, HARVEST_SHARES = 1000, 10
-HARVEST_SUFFIX = ".harvest"
 _CARD_COUNTS = (1, 2, 4, 8)
 _RAM_STEP_MB = 256
 _REMOTEFX_VRAM_MB = {"1920x1200": 256, "2560x1600": 512, "3840x2160": 1024}
@@ -84,32 +80,10 @@ def design(
     return sorted(flavors, key=lambda flavor: flavor.name), notes
 
 
-def with_twins(
-    flavors: Iterable[Flavor],
-    existing: Mapping[str, Mapping[str, str]],
-    desktop_shares: int | None = None,
-    harvest_shares: int | None = None,
-) -> list[Flavor]:
-    """Add a harvest twin for each flavor of one slot. Shares that are not given are kept."""
-
-    def shared(flavor: Flavor, given: int | None, usual: int) -> Flavor:
-        shares = given or existing.get(flavor.name, {}).get(SHARES_SPEC, usual)
-        return replace(flavor, extra_specs={**flavor.extra_specs, SHARES_SPEC: str(shares)})
-
-    found = []
-    for flavor in flavors:
-        if sum(want.slots for want in wants_of(flavor.extra_specs)) != 1:
-            found.append(flavor)
-            continue
-        twin = Flavor(
-            flavor.name + HARVEST_SUFFIX,
-            flavor.size,
-            {**flavor.extra_specs, PRIORITY_SPEC: HARVEST},
-            f"{flavor.description}; shelved whenever a desktop needs it",
-        )
-        found.append(shared(flavor, desktop_shares, DESKTOP_SHARES))
-        found.append(shared(twin, harvest_shares, HARVEST_SHARES))
-    return sorted(found, key=lambda flavor: flavor.name)
+def handles_of(extra_specs: Mapping[str, str]) -> frozenset[str]:
+    """Return the resource classes and PCI aliases that a flavor asks for."""
+    remotefx = [REMOTEFX_CLASS] if extra_specs.get("os:resolution") else []
+    return frozenset([*remotefx, *(want.handle for want in wants_of(extra_specs))])
 
 
 def _slots(card: CardFacts) -> int:
@@ -151,7 +125,7 @@ def _names(kinds: Sequence[_Kind], existing: Mapping[str, Mapping[str, str]]) ->
         return f"{plain(kind)}.{slug(kind.handle).lower()}"
 
     def seniority(kind: _Kind) -> tuple[bool, _Kind]:
-        return not _request(kind, 1).items() <= existing.get(plain(kind), {}).items(), kind
+        return kind.handle not in handles_of(existing.get(plain(kind), {})), kind
 
     names: dict[_Kind, str] = {}
     for kind in sorted(kinds, key=seniority):

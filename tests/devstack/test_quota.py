@@ -23,7 +23,7 @@ def rig(tmp_path_factory):
         sysfs.passthrough(address, A100)
     with embedded_cloud.running(folder, [SimulatedHost("one", "", sysfs.root)]) as embedded:
         rig, site = Rig(embedded), embedded.site
-        rig.json("flavor", "sync")
+        rig.json("flavor", "sync", "--public")
         for line in re.findall(r"(?m)^\$ openstack (.*)", PAGE):
             done = rig.run(*line.split(), program="openstack")
             assert done.returncode == 0, done.stderr

@@ -85,7 +85,7 @@ def shared_rig(tmp_path_factory):
         hosts.append(SimulatedHost(name, "", sysfs.root))
     with embedded_cloud.running(folder, hosts) as embedded, explained():
         rig = Rig(embedded)
-        rig.first_sync = rig.json("flavor", "sync")
+        rig.first_sync = rig.json("flavor", "sync", "--public")
         yield rig
 
 

@@ -26,7 +26,7 @@ def every_mode(tmp_path_factory):
     hosts = [*standard_hosts(folder), SimulatedHost("kvm-mi210", "", plain_vfs.root)]
     with embedded_cloud.running(folder, hosts) as embedded, explained():
         rig = Rig(embedded)
-        rig.json("flavor", "sync")
+        rig.json("flavor", "sync", "--public")
         yield rig
 
 

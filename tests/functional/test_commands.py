@@ -46,18 +46,6 @@ def test_flavor_sync_repairs_and_resizes_but_keeps_the_operators_specs(rig):
     assert {"hw_rng:allowed", "group_policy"} < rig.flavor(name).extra_specs.keys()
 
 
-def test_a_harvest_twin_is_as_confined_as_its_original(rig):
-    name, twin = "vgpu.t4-4q", "vgpu.t4-4q.harvest"
-    rig.flavor(name).set_keys({"gpu:vendor": "nvidia"})
-    assert actions(rig.json("flavor", "sync", "--no-harvest", "--prune"))[twin] == "delete"
-    rig.json("flavor", "sync", "--harvest-cpu-shares", "20")
-    shares = {"gpu:priority": "harvest", "quota:cpu_shares": "20"}
-    assert rig.flavor(name).extra_specs["quota:cpu_shares"] == "1000"
-    assert rig.flavor(twin).extra_specs == {**rig.flavor(name).extra_specs, **shares}
-    for each in (name, twin):
-        rig.flavor(each).unset_keys(["gpu:vendor"])
-
-
 def test_nova_refuses_a_bad_extra_spec(rig):
     with pytest.raises(exceptions.BadRequest, match="expected a whole number of MiB"):
         rig.flavor("vgpu.t4-4q").set_keys({"gpu:min_memory_mb": "8G"})

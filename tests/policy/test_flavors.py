@@ -3,9 +3,8 @@ from hypothesis import strategies as st
 
 from nova_gpu.model.card import Mode, RemoteFx
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, State
-from nova_gpu.model.flavor import Flavor, HostSize, Size
-from nova_gpu.model.request import is_harvest
-from nova_gpu.policy.flavors import SHARES_SPEC, design, with_twins
+from nova_gpu.model.flavor import HostSize, Size
+from nova_gpu.policy.flavors import design
 
 SIZE = HostSize(64, 262144, 2000)
 
@@ -91,16 +90,3 @@ def test_cards_that_get_no_flavor_say_why():
     found, notes = flavors([whole("A2", alias=None), {"state": State.UNUSABLE}])
     assert found == {}
     assert "cannot attach" in notes[0] and "no [pci] alias" in notes[1]
-
-
-def test_a_flavor_of_one_slot_gets_a_harvest_twin_and_shares_are_kept():
-    size = Size(1, 1, 1)
-    one, two = (Flavor(f"x{n}", size, {"pci_passthrough:alias": f"a:{n}"}) for n in (1, 2))
-
-    def shares(*arguments):
-        found = with_twins([one, two], *arguments)
-        return {f.name: (is_harvest(f.extra_specs), f.extra_specs.get(SHARES_SPEC)) for f in found}
-
-    assert shares({}) == {"x1": (False, "1000"), "x1.harvest": (True, "10"), "x2": (False, None)}
-    tuned = {"x1": {SHARES_SPEC: "500"}, "x1.harvest": {SHARES_SPEC: "50"}}
-    assert list(shares(tuned, None, 20).values())[:2] == [(False, "500"), (True, "20")]

@@ -20,7 +20,7 @@ def pool_of_two():
 
 def test_vgpus_until_the_card_is_used_up(cloud):
     cloud.start(Member("xs1", xapi.Pool()).add_card(FIRST))
-    specs = {"resources:VGPU": "1", "gpu:profile": "M60-2Q", "quota:cpu_shares": "1000"}
+    specs = {"resources:VGPU": "1", "gpu:profile": "M60-2Q"}
     assert cloud.flavors == {VGPU: specs}
 
     servers = cloud.boot(VGPU, count=4)
