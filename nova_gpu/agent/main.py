@@ -20,6 +20,7 @@ from oslo_log import log
 from nova_gpu import options
 from nova_gpu.agent import monitoring
 from nova_gpu.agent.service import Agent
+from nova_gpu.agent.settings import SettingsFiles
 from nova_gpu.agent.watch import Watch
 from nova_gpu.discovery import Source, load_driver
 from nova_gpu.discovery.libvirt import is_local
@@ -29,6 +30,14 @@ from nova_gpu.layout import novaconf
 from nova_gpu.placement import client
 
 STOP_TIMEOUT_S = 30
+
+
+class Configuration(cfg.ConfigOpts):
+    """The agent's options, with the arguments by which their files can be read again."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        super().__init__()
+        self.arguments = list(arguments)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -87,9 +96,9 @@ def _publish_once(agent: Agent) -> int:
         return 0
 
 
-def load_configuration(argv: Sequence[str]) -> cfg.ConfigOpts:
+def load_configuration(argv: Sequence[str]) -> Configuration:
     """Read the same files as nova-compute, since its settings say what each card offers."""
-    conf = cfg.ConfigOpts()
+    conf = Configuration(argv)
     log.register_options(conf)
     client.register_options(conf)
     conf.register_opts(options.AGENT_OPTIONS, group=options.AGENT_GROUP)
@@ -121,7 +130,7 @@ def load_configuration(argv: Sequence[str]) -> cfg.ConfigOpts:
     return conf
 
 
-def build_agents(conf: cfg.ConfigOpts) -> list[Agent]:
+def build_agents(conf: Configuration) -> list[Agent]:
     groups = [options.SOURCE_GROUP.format(name=name) for name in conf.gpu_agent.sources]
     for group in groups:
         if group not in conf.list_all_sections():
@@ -131,7 +140,7 @@ def build_agents(conf: cfg.ConfigOpts) -> list[Agent]:
     return [_agent(conf, group) for group in dict.fromkeys(groups or [options.AGENT_GROUP])]
 
 
-def _agent(conf: cfg.ConfigOpts, group: str) -> Agent:
+def _agent(conf: Configuration, group: str) -> Agent:
     own = conf[group]
     source = Source(
         sysfs_root=Path(own.sysfs_root) if own.sysfs_root else None,
@@ -143,8 +152,7 @@ def _agent(conf: cfg.ConfigOpts, group: str) -> Agent:
         insecure=own.insecure,
         timeout_s=own.timeout,
     )
-    hosts_conf = novaconf.load([Path(path) for path in own.nova_conf]) if own.nova_conf else conf
-    driver, settings = load_driver(own.driver, source), novaconf.compute_settings(hosts_conf)
+    driver, settings = load_driver(own.driver, source), _settings(conf, own.nova_conf)
     placement = None if conf.standalone else client.from_conf(conf)
     watch = None
     # A single run must not take the socket and the state of an agent that is running.
@@ -155,13 +163,28 @@ def _agent(conf: cfg.ConfigOpts, group: str) -> Agent:
     root = source.sysfs_root or Path("/sys")
     return Agent(
         driver=driver,
-        settings=settings,
+        settings=settings.current,
         client=placement,
         watch=watch,
         node_name=own.node_name,
         local_names=tuple if own.uri else functools.partial(_local_names, conf),
         heartbeat_interval_s=conf.gpu_agent.heartbeat_interval,
         lacks_cpu_controller=lambda: is_here and cgroups.lacks_cpu_controller(root),
+    )
+
+
+def _settings(conf: Configuration, paths: Sequence[str]) -> SettingsFiles:
+    """Nova's settings in these files and folders, or else in the agent's own."""
+    if paths:
+        return SettingsFiles(lambda: paths, lambda: novaconf.load([Path(path) for path in paths]))
+    return SettingsFiles(
+        # A host's first `layout render --write` may create the default folder.
+        lambda: [
+            *conf.config_file,
+            *conf.config_dirs,
+            *cfg.find_config_dirs("nova", "nova-compute"),
+        ],
+        lambda: load_configuration(conf.arguments),
     )
 
 

@@ -10,10 +10,11 @@ from typing import Callable, Sequence
 from nova_gpu.agent.watch import Watch
 from nova_gpu.discovery import Driver
 from nova_gpu.errors import ConfigError, NovaGpuError
+from nova_gpu.layout import leftovers
 from nova_gpu.layout.novaconf import ComputeSettings, installed_release
 from nova_gpu.layout.offers import card_facts
 from nova_gpu.model.card import Host, Problem
-from nova_gpu.model.release import Target
+from nova_gpu.model.release import NEWEST, Target
 from nova_gpu.placement.client import PlacementClient
 from nova_gpu.placement.publisher import Publisher
 
@@ -25,13 +26,14 @@ FIRST_RETRY_S = 1.0
 class Agent:
     """Serves one source. `local_names` gives those under which Nova may know this machine.
 
-    Without a client it publishes nothing, and only tells `watch` of the cards.
+    Without a client it publishes nothing, and only tells `watch` of the cards. `settings` are
+    Nova's, or a function that gives the present ones.
     """
 
     def __init__(
         self,
         driver: Driver,
-        settings: ComputeSettings,
+        settings: ComputeSettings | Callable[[], ComputeSettings],
         client: PlacementClient | None,
         node_name: str | None = None,
         local_names: Callable[[], Sequence[str]] = tuple,
@@ -42,7 +44,8 @@ class Agent:
     ) -> None:
         self.watch = watch
         self._driver = driver
-        self._settings = settings
+        self._settings = settings if callable(settings) else lambda: settings
+        self._release = installed_release()
         self._client = client
         self._node_name = node_name
         self._local_names = local_names
@@ -118,17 +121,22 @@ class Agent:
         self._problems[host.name] = host.problems
         if self._client is None:
             return 0
+        target = Target(host.hypervisor, self._release or NEWEST)
         if host.name not in self._publishers:
             self._publishers[host.name] = Publisher(self._client, self._node_names(host))
-            release = installed_release()
-            unsupported = release and Target(host.hypervisor, release).why_unsupported
-            if unsupported:
-                LOG.warning("%s", unsupported)
-        cards = [card_facts(card, self._settings, host.hypervisor) for card in host.cards]
+            if self._release and target.why_unsupported:
+                LOG.warning("%s", target.why_unsupported)
+        settings = leftovers.as_nova_reads(self._settings(), target)
+        cards = [card_facts(card, settings, host.hypervisor) for card in host.cards]
         unreadable = [problem.device for problem in host.problems]
         publisher = self._publishers[host.name]
         changed = publisher.publish(
-            host.hypervisor, cards, self._heartbeat, unreadable, self._lacks_cpu_controller()
+            host.hypervisor,
+            cards,
+            self._heartbeat,
+            unreadable,
+            self._lacks_cpu_controller(),
+            lambda parent: leftovers.is_left_over(parent, host, settings),
         )
         if self.watch:
             self.watch.published(host, publisher.root, changed > 0)

@@ -65,7 +65,7 @@ def read(cloud: Cloud) -> Audit:
         tracked[node] = frozenset(devices.values())
         if host is None and devices:
             unreported[node] = _totals(cloud, list(devices))
-        idle = {uuid for uuid, p in host.providers.items() if not p.used} if host else set()
+        idle = {p.uuid for p in host.all_providers if not p.used} if host else set()
         busy = {uuid: address for uuid, address in devices.items() if uuid not in idle}
         held[node] = allocations.on_providers(client, busy)
     everyone = cloud.nova.servers.list(search_opts={"all_tenants": True}, limit=-1)

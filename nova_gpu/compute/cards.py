@@ -30,7 +30,7 @@ def list_cards(cloud: Cloud, hosts: Iterable[GpuHost]) -> list[CardUse]:
     rows = []
     for host in sorted(hosts, key=lambda host: host.name):
         for card in host.cards.values():
-            providers = [p for p in host.providers.values() if p.card == card.address]
+            providers = [p for p in host.all_providers if p.card == card.address]
             consumers = {
                 consumer
                 for provider in providers
@@ -42,7 +42,8 @@ def list_cards(cloud: Cloud, hosts: Iterable[GpuHost]) -> list[CardUse]:
                 listed = cloud.nova.servers.list(detailed=False, search_opts=everyone, limit=-1)
                 names = {server.id: server.name for server in listed}
             servers = {each: (names or {}).get(each, each) for each in sorted(consumers)}
-            used = sum(p.used for p in providers) if providers or not card.offers else None
+            is_tracked = any(p.uuid in host.providers for p in providers)
+            used = sum(p.used for p in providers) if is_tracked or not card.offers else None
             rows.append(CardUse(host, card, used, servers))
     return rows
 
@@ -52,7 +53,8 @@ def cards_of(cloud: Cloud, server_id: str) -> list[CardFacts]:
     return [
         host.cards[address]
         for host in SnapshotReader(cloud.placement).read().hosts.values()
-        for address in sorted({p.card for p in host.providers.values() if p.uuid in held})
+        for address in sorted({p.card for p in host.all_providers if p.uuid in held})
+        if address in host.cards
     ]
 
 

@@ -11,14 +11,13 @@ from nova_gpu.compute.cloud import Cloud
 from nova_gpu.errors import CloudError, ExtraSpecError
 from nova_gpu.model.cloud import GpuHost
 from nova_gpu.model.flavor import Flavor, Size
-from nova_gpu.model.naming import MDEV_CLASS, VF_CLASS
+from nova_gpu.model.naming import GPU_CLASSES
 from nova_gpu.placement.holds import Hold
 from nova_gpu.placement.snapshot import SnapshotReader
 from nova_gpu.policy import capacity
 from nova_gpu.policy.capacity import Demand, Node
 from nova_gpu.policy.demand import wants_of
 
-_GPU_CLASSES = ("VGPU", "PGPU", MDEV_CLASS, VF_CLASS)
 _GPU_ALIASES = ("gpu-", "vgpu-")
 
 
@@ -85,7 +84,7 @@ def asks_for_gpus(demand: Demand, handles: frozenset[str]) -> bool:
     """A name that no card offers still counts, if it is one that only GPUs have."""
     return demand.remotefx is not None or any(
         want.handle in handles
-        or want.handle.startswith(_GPU_ALIASES if want.by_alias else _GPU_CLASSES)
+        or want.handle.startswith(_GPU_ALIASES if want.by_alias else GPU_CLASSES)
         for want in demand.wants
     )
 

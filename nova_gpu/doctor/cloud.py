@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+from typing import Iterator, Sequence
 
 from nova_gpu.compute.audit import Audit
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
-from nova_gpu.model.cloud import CardFacts, GpuHost, State
+from nova_gpu.model.cloud import CardFacts, GpuHost, Provider, State
 from nova_gpu.policy.remedies import remedy
 
 
@@ -29,11 +29,12 @@ def check(audit: Audit, now: float, agent_timeout_s: int) -> Iterator[Finding]:
             yield warning(
                 Code.AGENT_SILENT,
                 f"the agent of {host.name} has been silent for {(now - host.heartbeat) // 60:.0f} "
-                "minutes, so that host is scheduled as by stock Nova",
+                "minutes, so its cards are judged by what it last reported",
                 "restart nova-gpu-agent there and read its log, and check the host's clock",
             )
         for card in host.cards.values():
             yield from _card(host, card)
+        yield from _left_over(host)
     for node, held in sorted(audit.allocations.items()):
         for each in held:
             if each.consumer in audit.strays:
@@ -45,19 +46,40 @@ def check(audit: Audit, now: float, agent_timeout_s: int) -> Iterator[Finding]:
                 )
 
 
+def _left_over(host: GpuHost) -> Iterator[Finding]:
+    found = sorted(host.left_over.values(), key=lambda provider: (provider.card, provider.uuid))
+    if idle := [provider for provider in found if not provider.used]:
+        yield error(
+            Code.PROVIDER_LEFT_OVER,
+            f"Placement still offers {sum(p.capacity for p in idle)} of "
+            f"{some(p.resource_class for p in idle)} from {some(p.card for p in idle)} on "
+            f"{host.name}, which its settings do not name; only GpuFilter keeps servers from "
+            "booting there without a GPU",
+            "stop nova-compute there, run `nova-gpu layout render --write` or `openstack resource "
+            f"provider delete {' '.join(p.uuid for p in idle)}`, and start nova-compute; if the "
+            "settings do name them, give nova-gpu-agent the same files as nova-compute",
+        )
+    if used := [provider for provider in found if provider.used]:
+        yield _orphans(used, f"{some(p.card for p in used)} on {host.name}", gone=False)
+
+
+def _orphans(providers: Sequence[Provider], where: str, gone: bool) -> Finding:
+    return error(
+        Code.ALLOCATION_WITHOUT_DEVICE,
+        f"{sum(p.used for p in providers)} of {some(p.resource_class for p in providers)} is "
+        f"allocated from {where}, which {'is gone' if gone else 'no longer offers that'}",
+        "restore the card and its settings, then move or delete the servers that "
+        "`nova-gpu card list` names",
+    )
+
+
 def _card(host: GpuHost, card: CardFacts) -> Iterator[Finding]:
     where = f"{card.address} ({card.model or 'unknown'}) on {host.name}"
     providers = [provider for provider in host.providers.values() if provider.card == card.address]
     gone = card.state is State.MISSING
     orphans = [p for p in providers if p.used and (gone or card.offer(p.resource_class) is None)]
     if orphans:
-        yield error(
-            Code.ALLOCATION_WITHOUT_DEVICE,
-            f"{sum(p.used for p in orphans)} of {some(p.resource_class for p in orphans)} is "
-            f"allocated from {where}, which {'is gone' if gone else 'no longer offers that'}",
-            "restore the card and its settings, then move or delete the servers that "
-            "`nova-gpu card list` names",
-        )
+        yield _orphans(orphans, where, gone)
     elif card.state is not State.OK:
         # The agent never deletes the provider of a card that was taken out for good.
         worrying = card.state is State.SICK or (gone and providers)

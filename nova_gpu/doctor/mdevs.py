@@ -9,9 +9,10 @@ from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor.devices import is_offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
 from nova_gpu.doctor.settings import MdevType, Settings
+from nova_gpu.hardware import mdevctl
 from nova_gpu.hardware.pci import PciFunction
 from nova_gpu.model import naming
-from nova_gpu.model.card import Card, Hypervisor, Mode, Profile
+from nova_gpu.model.card import Card, Hypervisor, Mode, Profile, Vgpu
 from nova_gpu.policy.layout import fit_together, label
 
 _LIST_FEWER = "list only as many VFs as fit in device_addresses, as `nova-gpu layout render` does"
@@ -23,6 +24,7 @@ def check(machine: Machine, settings: Settings) -> Iterator[Finding]:
             if not any(card.profile(kind.id) for card in machine.host.cards):
                 yield _no_such_profile(kind, "any card", machine.host.cards, Severity.ERROR)
         return
+    yield from _definitions(machine)
     overstated = set()
     for kind in settings.mdev_types:
         yield from _existence(kind, machine, settings)
@@ -32,6 +34,32 @@ def check(machine: Machine, settings: Settings) -> Iterator[Finding]:
     for card in machine.host.cards:
         if card.mode is Mode.SRIOV_MDEV and card.address not in overstated:
             yield from _together(card, machine, settings)
+
+
+def _definitions(machine: Machine) -> Iterator[Finding]:
+    """nova-compute starts every inactive mdev that is defined, whatever its settings say."""
+    unreadable = {problem.device for problem in machine.host.problems}
+    stuck = [
+        vgpu
+        for vgpu in (mdevctl.defined(machine.root) if machine.root else ())
+        if vgpu.profile_id and ":" in vgpu.parent and vgpu.parent not in unreadable
+        if not _can_start(vgpu, machine.functions.get(vgpu.parent))
+    ]
+    if stuck:
+        yield error(
+            Code.MDEV_CANNOT_START,
+            f"mdev {some(str(v.uuid) for v in stuck)} is defined as "
+            f"{some(v.profile_id for v in stuck)} on {some(v.parent for v in stuck)}, which cannot "
+            "hold it now; nova-compute does not start until it can",
+            "run `nova-gpu layout apply`, or `mdevctl undefine --uuid UUID` if no server has it",
+        )
+
+
+def _can_start(vgpu: Vgpu, parent: PciFunction | None) -> bool:
+    if parent is None or parent.vendor_vfio:
+        return False
+    is_live = any(each.uuid == vgpu.uuid for each in parent.vgpus)
+    return is_live or any(each.id == vgpu.profile_id and each.available for each in parent.types)
 
 
 def _supports(function: PciFunction, type_id: str) -> bool:

@@ -59,5 +59,17 @@ def command_lines(proc: Path) -> list[list[str]]:
     return found
 
 
+def may_be_running(proc: Path, program: str) -> bool:
+    """False only where every process shows, and none is the program."""
+    try:
+        # The kernel's own threads are hidden in a container, and by hidepid.
+        sees_all = (proc / "2/comm").read_text(errors="replace").strip() == "kthreadd"
+    except OSError:
+        return True
+    # An interpreter and its options come before a script's name.
+    names = (os.path.basename(word) for words in command_lines(proc) for word in words[:3])
+    return not sees_all or any(name.rstrip(":") == program for name in names)
+
+
 def _processes(proc: Path) -> list[Path]:
     return [path for path in proc.glob("[0-9]*") if path.name.isdigit()]

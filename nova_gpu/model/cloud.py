@@ -80,7 +80,8 @@ class GpuHost:
     """One compute node. Cards are keyed by address and providers by UUID.
 
     `pooled_use` counts, by class, the slots in use that Nova keeps on the node and not on a card.
-    `stock` and `traits` are those of the node's own provider.
+    `stock` and `traits` are those of the node's own provider. `left_over` are the mdev providers
+    that Nova has kept although its settings do not name them; none is among `providers`.
     """
 
     uuid: str
@@ -93,6 +94,12 @@ class GpuHost:
     stock: Mapping[str, Stock] = field(default_factory=dict)
     traits: frozenset[str] = frozenset()
     lacks_cpu_controller: bool = False
+    left_over: Mapping[str, Provider] = field(default_factory=dict)
+
+    @property
+    def all_providers(self) -> list[Provider]:
+        """Every provider on which a server may hold a slot, the left-over ones too."""
+        return [*self.providers.values(), *self.left_over.values()]
 
     def providers_of(self, address: str, resource_class: str) -> list[Provider]:
         return [

@@ -16,6 +16,8 @@ MODEL_TRAIT = PREFIX + "MODEL_"
 VENDOR_TRAIT = PREFIX + "VENDOR_"
 MDEV_CLASS = "CUSTOM_VGPU_"
 VF_CLASS = "CUSTOM_VF_"
+# The beginnings of the classes that only GPUs have.
+GPU_CLASSES = ("VGPU", "PGPU", MDEV_CLASS, VF_CLASS)
 
 # Nova tracks nothing for RemoteFX, so this class exists only in the agent's offers.
 REMOTEFX_CLASS = "REMOTEFX"
@@ -72,6 +74,12 @@ def named_address(provider_name: str) -> str | None:
         return MTTY_ADDRESS
     match = _NAMED_ADDRESS.search(provider_name.lower())
     return "{}:{}:{}.{}".format(*match.groups()) if match else None
+
+
+def mdev_parent(provider_name: str) -> str | None:
+    """The function whose mdevs a provider of Nova's holds, or None for any other provider."""
+    address = named_address(provider_name)
+    return address if address and provider_name.endswith(f"_{device_name(address)}") else None
 
 
 def nova_address(address: str, hypervisor: Hypervisor) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Callable, Mapping
 
 from nova_gpu.errors import ExtraSpecError
@@ -84,11 +84,12 @@ SPECS = {
         "pack or spread",
     ),
 }
+_RULING_NOTHING_OUT = ("gpu:display", PRIORITY_SPEC, DISCARD_EPHEMERAL_SPEC, "gpu:policy")
 
 
 @dataclass(frozen=True)
 class Constraints:
-    """An empty tuple accepts anything."""
+    """An empty tuple accepts anything. `invalid` are the keys of bad specs, which no card meets."""
 
     vendors: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
@@ -96,6 +97,12 @@ class Constraints:
     min_memory_mb: int = 0
     hypervisors: tuple[Hypervisor, ...] = ()
     policy: Policy | None = None
+    invalid: tuple[str, ...] = ()
+
+    @property
+    def limits_cards(self) -> bool:
+        """Whether they can rule a card out, so that only a known card will do."""
+        return any((self.vendors, self.models, self.profiles, self.min_memory_mb, self.invalid))
 
 
 @dataclass(frozen=True)
@@ -139,19 +146,23 @@ def check_spec(key: str, value: str) -> None:
 
 
 def valid_constraints(
-    extra_specs: Mapping[str, str], ignoring: Callable[[ExtraSpecError], None]
+    extra_specs: Mapping[str, str], report: Callable[[ExtraSpecError], None]
 ) -> Constraints:
-    """A flavor can hold a bad spec from before the validators came; its other specs still count."""
-    valid = {}
+    """The constraints of a flavor that may hold bad specs, set where no validator saw them.
+
+    A bad spec is `invalid`, unless it is one that could not have ruled a place out.
+    """
+    valid, invalid = {}, []
     for key, value in extra_specs.items():
         if key.startswith(PREFIX):
             try:
                 check_spec(key, str(value))
             except ExtraSpecError as error:
-                ignoring(error)
+                report(error)
+                invalid += [] if key in _RULING_NOTHING_OUT else [key]
             else:
                 valid[key] = value
-    return parse_constraints(valid)
+    return replace(parse_constraints(valid), invalid=tuple(sorted(invalid)))
 
 
 def parse_constraints(extra_specs: Mapping[str, str]) -> Constraints:

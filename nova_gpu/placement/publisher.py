@@ -9,6 +9,7 @@ from typing import Any, Callable, Collection, Sequence
 from nova_gpu.errors import CloudError, GenerationConflict, NodeNotRegistered
 from nova_gpu.model.card import Hypervisor
 from nova_gpu.model.cloud import CardFacts, State
+from nova_gpu.model.naming import mdev_parent
 from nova_gpu.placement import schema
 from nova_gpu.placement.client import PlacementClient
 from nova_gpu.placement.schema import Record
@@ -56,8 +57,12 @@ class Publisher:
         heartbeat: float,
         unreadable: Collection[str] = (),
         lacks_cpu_controller: bool = False,
+        is_left_over: Callable[[str], bool] = lambda _: False,
     ) -> int:
-        """Return how many providers changed. Cards at `unreadable` addresses stay as they are."""
+        """Return how many providers changed. Cards at `unreadable` addresses stay as they are.
+
+        `is_left_over` judges the address of each mdev parent that has a provider.
+        """
         root = self.root = self._find_root()
         node = root["name"]
         tree = {p["name"]: p for p in self._client.providers(in_tree=root["uuid"])}
@@ -66,9 +71,10 @@ class Publisher:
         facts = {a: CardFacts(a, state=State.MISSING) for a in known if a not in unreadable}
         facts.update((card.address, card) for card in cards)
         wanted = {prefix + address: schema.encode_card(card) for address, card in facts.items()}
+        left_over = filter(is_left_over, filter(None, map(mdev_parent, tree)))
         # Last, because readers find a host by this provider and should see all of its cards.
         wanted[schema.host_provider_name(node)] = schema.encode_host(
-            hypervisor, heartbeat, lacks_cpu_controller
+            hypervisor, heartbeat, lacks_cpu_controller, left_over
         )
         return sum(
             self._settle(tree.get(name) or self._create(name, root["uuid"]), record)

@@ -38,6 +38,7 @@ _STATES = {
     CORDONED: State.CORDONED,
 }
 _FAULT = PREFIX + "FAULT_"
+_LEFT_OVER = PREFIX + "LEFT_OVER_"
 _REASON_PART = 200
 _REMOTEFX = PREFIX + "REMOTEFX_"
 _MONITORS = _REMOTEFX + "MONITORS_"
@@ -107,11 +108,24 @@ def decode_standing(traits: frozenset[str]) -> Standing:
 
 
 def encode_host(
-    hypervisor: Hypervisor, heartbeat: float, lacks_cpu_controller: bool = False
+    hypervisor: Hypervisor,
+    heartbeat: float,
+    lacks_cpu_controller: bool = False,
+    left_over: Iterable[str] = (),
 ) -> Record:
     numbers = {ANCHOR: 1, SCHEMA: VERSION, HEARTBEAT: int(heartbeat // 60)}
     lacks = [NO_CPU_CONTROLLER] if lacks_cpu_controller else []
-    return _record([f"{PREFIX}HYPERVISOR_{hypervisor.name}", *lacks], numbers)
+    marks = map(left_over_trait, left_over)
+    return _record([f"{PREFIX}HYPERVISOR_{hypervisor.name}", *lacks, *marks], numbers)
+
+
+def left_over_trait(parent: str) -> str:
+    """The host's mark for the provider of an mdev parent that Nova's settings do not name."""
+    return _LEFT_OVER + placement_word(parent)
+
+
+def has_left_over(traits: Iterable[str]) -> bool:
+    return any(trait.startswith(_LEFT_OVER) for trait in traits)
 
 
 def decode_host(record: Record) -> tuple[Hypervisor, float]:

@@ -5,18 +5,20 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, Mapping
+from typing import Any, Collection, Mapping
 
 from nova_gpu.model.card import Mode
-from nova_gpu.model.cloud import CardFacts, GpuHost, Provider, Stock
+from nova_gpu.model.cloud import CardFacts, GpuHost, Provider, State, Stock
 from nova_gpu.model.names import routing_id
-from nova_gpu.model.naming import CARD_TRAIT, PREFIX, named_address
+from nova_gpu.model.naming import CARD_TRAIT, PREFIX, mdev_parent, named_address
 from nova_gpu.placement import schema
 from nova_gpu.placement.client import PlacementClient
 from nova_gpu.placement.holds import Hold, hold_in
 from nova_gpu.placement.schema import Record
 
 _TREES_ASKED_ONE_BY_ONE = 20
+# Nova's PCI tracker marks its providers so, and deletes them itself.
+_IS_PCI = "COMPUTE_MANAGED_PCI_DEVICE"
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,12 @@ class SnapshotReader:
         # Placement's max_allocation_candidates cuts that answer short in a large cloud.
         for root in anchors.keys() - trees.keys():
             trees.update(self._trees(resources=anchor, in_tree=root))
-        self._learn_names(trees)
+        marked = {
+            root
+            for root in anchors.keys() & trees.keys()
+            if schema.has_left_over(trees[root][anchors[root]["uuid"]]["traits"])
+        }
+        self._learn_names(trees, marked)
 
         hosts, unreadable = {}, {}
         for root in anchors.keys() & trees.keys():
@@ -67,13 +74,17 @@ class SnapshotReader:
             trees[summary["root_provider_uuid"]][uuid] = summary
         return dict(trees)
 
-    def _learn_names(self, trees: Mapping[str, Mapping[str, Any]]) -> None:
-        """Settings written by hand leave Nova's providers without the trait of their card."""
+    def _learn_names(self, trees: Mapping[str, Mapping[str, Any]], marked: set[str]) -> None:
+        """Settings written by hand leave Nova's providers without the trait of their card.
+
+        In a `marked` tree, only its name tells which provider is left over.
+        """
         unlinked = {
             uuid: root
             for root, tree in trees.items()
             for uuid, summary in tree.items()
-            if _is_novas_child(summary) and schema.linked_address(summary["traits"]) is None
+            if _is_novas_child(summary)
+            and (root in marked or schema.linked_address(summary["traits"]) is None)
         }
         roots = {root for uuid, root in unlinked.items() if uuid not in self._names}
         queries = [{}] if len(roots) > _TREES_ASKED_ONE_BY_ONE else [{"in_tree": r} for r in roots]
@@ -85,13 +96,7 @@ class SnapshotReader:
         hypervisor, heartbeat = schema.decode_host(_record(tree[anchor]))
         found = (schema.decode_card(_record(s)) for s in tree.values() if _is_card(s))
         cards = {card.address: card for card in found if card is not None}
-        providers = {}
-        for uuid, summary in tree.items():
-            if not _is_novas_child(summary):
-                continue
-            address = schema.linked_address(summary["traits"]) or self._named_card(uuid, cards)
-            if address is not None and address in cards:
-                providers[uuid] = _provider(uuid, cards[address], summary)
+        providers, left_over = self._providers(tree, cards, tree[anchor]["traits"])
         classes = {offer.resource_class for card in cards.values() for offer in card.offers}
         on_node = tree[root]["resources"]
         pooled_use = {name: on_node[name]["used"] for name in classes & on_node.keys()}
@@ -100,8 +105,43 @@ class SnapshotReader:
         traits = _shared(frozenset(tree[root]["traits"]))
         lacks = schema.NO_CPU_CONTROLLER in tree[anchor]["traits"]
         return GpuHost(
-            root, name, hypervisor, heartbeat, cards, providers, pooled_use, stock, traits, lacks
+            root,
+            name,
+            hypervisor,
+            heartbeat,
+            cards,
+            providers,
+            pooled_use,
+            stock,
+            traits,
+            lacks,
+            left_over,
         )
+
+    def _providers(
+        self, tree: Mapping[str, Any], cards: Mapping[str, CardFacts], marks: Collection[str]
+    ) -> tuple[dict[str, Provider], dict[str, Provider]]:
+        """Nova's providers of the cards: those that its settings name, and those left over."""
+        named, left_over = {}, {}
+        for uuid, summary in tree.items():
+            if not _is_novas_child(summary):
+                continue
+            linked = schema.linked_address(summary["traits"])
+            card = cards.get(linked or self._named_card(uuid, cards) or "")
+            parent = mdev_parent(self._names[uuid]) if uuid in self._names else None
+            if parent and schema.left_over_trait(parent) in marks:
+                left_over[uuid] = _provider(uuid, card or CardFacts(parent), summary)
+            elif card is not None:
+                provider = _provider(uuid, card, summary)
+                # Until nova-compute restarts, a provider that is still named has its old class.
+                is_mdevs = parent or (linked and _IS_PCI not in summary["traits"])
+                outdated = is_mdevs and card.offer(provider.resource_class) is None
+                # A card that is gone or unusable publishes no offers to go by.
+                if outdated and card.state not in (State.MISSING, State.UNUSABLE):
+                    left_over[uuid] = provider
+                else:
+                    named[uuid] = provider
+        return named, left_over
 
     def _named_card(self, uuid: str, cards: Mapping[str, CardFacts]) -> str | None:
         address = named_address(self._names.get(uuid, ""))

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Iterator, Mapping, Sequence
 
-from nova_gpu.model.card import Hypervisor
+from nova_gpu.model.card import Hypervisor, Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
 from nova_gpu.model.flavor import Flavor
 from nova_gpu.model.naming import REMOTEFX_CLASS
@@ -202,6 +202,8 @@ def card_room(node: Node) -> dict[tuple[str, str], tuple[int, int]]:
     for address, card in host.cards.items():
         for offer in card.offers:
             providers = host.providers_of(address, offer.resource_class)
+            if not providers and _needs_provider(host, card):
+                continue
             slots = min(offer.slots, sum(p.capacity for p in providers) or offer.slots)
             used = sum(provider.used for provider in providers)
             if not providers:
@@ -211,6 +213,11 @@ def card_room(node: Node) -> dict[tuple[str, str], tuple[int, int]]:
             if slots:
                 room[address, offer.resource_class] = max(slots - used, 0), slots
     return room
+
+
+def _needs_provider(host: GpuHost, card: CardFacts) -> bool:
+    """Nova's libvirt driver has one for each mdev parent, once it has read the card's settings."""
+    return host.hypervisor is Hypervisor.KVM and card.mode in (Mode.MDEV, Mode.SRIOV_MDEV)
 
 
 def _cards(node: Node, demand: Demand, wants: Sequence[Want]) -> Fit:

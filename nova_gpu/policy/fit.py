@@ -13,6 +13,8 @@ def why_unfit(card: CardFacts, offer: Offer | None, wanted: Constraints) -> str 
     """The card's state if it is out of service, or else the first extra spec that it fails."""
     if card.state is not State.OK:
         return str(card.state.value)
+    if wanted.invalid:
+        return wanted.invalid[0]
     if wanted.vendors and {card.vendor_id, vendor_name(card.vendor_id)}.isdisjoint(wanted.vendors):
         return "gpu:vendor"
     if wanted.models and not _is_any_model(wanted.models, card.model):

@@ -10,12 +10,14 @@ from operator import indexOf, itemgetter
 from typing import Any, Hashable, Iterator, Mapping, NamedTuple, Sequence
 
 from nova_gpu.model.cloud import State
+from nova_gpu.model.naming import GPU_CLASSES
 from nova_gpu.model.room import Take
 from nova_gpu.policy import fit
 from nova_gpu.policy.packing import Cost
 from nova_gpu.scheduler.fleet import HostView
 from nova_gpu.scheduler.ledger import Ledger
 from nova_gpu.scheduler.request import GpuRequest
+from nova_gpu.scheduler.verdict import UNKNOWN_CARD
 
 Candidate = Mapping[str, Any]
 Pools = Sequence[Mapping[str, Any]]
@@ -82,13 +84,13 @@ class CardPicker:
             by_card[card] = by_card.get(card, 0) + amount
         return [(self._view.loads[card], amount) for card, amount in by_card.items()]
 
-    def in_service(self) -> list[Candidate]:
-        """Placement's candidates in its own order, less those on a card that is out of service."""
-        cards, providers = self._host.cards, self._host.providers
+    def fit(self) -> list[Candidate]:
+        """Placement's candidates in its own order, less those on an unfit or unknown card."""
         return [
             candidate
             for candidate in self._all
-            if all(cards[providers[u].card].state is State.OK for u in self.slots_in(candidate))
+            if not any(map(self._why_unfit, slots := self.slots_in(candidate)))
+            and not self._has_unknown_card(candidate, slots)
         ]
 
     def refusals(self) -> dict[str, str]:
@@ -98,6 +100,8 @@ class CardPicker:
             reason = self._why_unfit(uuid)
             if reason is not None:
                 reasons[self._host.providers[uuid].card] = reason
+        if any(self._has_unknown_card(each, self.slots_in(each)) for each in self._all):
+            reasons[self._host.name] = UNKNOWN_CARD
         return reasons
 
     def obvious_option(self) -> Option | None:
@@ -184,6 +188,8 @@ class CardPicker:
         options = []
         for signature, candidate in firsts.items():
             slots = self.slots_in(candidate)
+            if self._request.is_choosy and self._has_unknown_card(candidate, slots):
+                continue
             outlook = Outlook.FREE if slots else Outlook.UNKNOWN
             for uuid, amount in slots.items():
                 if self._why_unfit(uuid):
@@ -250,6 +256,18 @@ class CardPicker:
         if card.state is State.OK and not self._request.is_choosy:
             return None
         return fit.why_unfit(card, card.offer(provider.resource_class), self._request.constraints)
+
+    def _has_unknown_card(self, candidate: Candidate, slots: Mapping[str, int]) -> bool:
+        """Whether the request's `gpu:` specs cannot be checked against all that it would get."""
+        if not self._request.is_choosy:
+            return False
+        classes = {self._host.providers[uuid].resource_class for uuid in slots}
+        return not slots or any(
+            name in classes or name.startswith(GPU_CLASSES)
+            for uuid, allocation in candidate["allocations"].items()
+            if uuid not in slots
+            for name in allocation["resources"]
+        )
 
     def _offered(self) -> dict[str, int]:
         return {uuid: n for each in self._all for uuid, n in self.slots_in(each).items()}

@@ -12,7 +12,7 @@ from nova.scheduler import filters, utils
 
 from nova_gpu import options
 from nova_gpu.model.card import Hypervisor
-from nova_gpu.model.request import Policy
+from nova_gpu.model.request import Policy, is_harvest, valid_constraints
 from nova_gpu.placement import client
 from nova_gpu.placement.snapshot import Snapshot, SnapshotReader
 from nova_gpu.scheduler import settings
@@ -33,7 +33,7 @@ LOG = logging.getLogger(__name__)
 TRIES = 256
 
 _HYPERVISORS = {"qemu": Hypervisor.KVM, **{kind.value: kind for kind in Hypervisor}}
-_AS_STOCK = "scheduling as stock Nova does, except that cards last known to be sick stay out"
+_AS_LAST_KNOWN = "cards are ruled out by what was last known of them, and Nova picks among the rest"
 
 
 class GpuFilter(filters.BaseHostFilter):
@@ -60,26 +60,52 @@ class GpuFilter(filters.BaseHostFilter):
                 return states
             chosen = self._filter(states, spec_obj)
         except Exception as error:
-            self._notices.warn(f"GpuFilter failed with {error!r}; {_AS_STOCK}", trace=True)
-            chosen = self._in_service(states)
+            self._notices.warn(f"GpuFilter failed with {error!r}; {_AS_LAST_KNOWN}", trace=True)
+            chosen = self._as_last_known(states, spec_obj)
         return states if settings.current().shadow else chosen
 
-    def _in_service(self, states: list[Any]) -> list[Any]:
-        """If even this fails, nothing is filtered."""
-        try:
-            plans = [getattr(state, "nova_gpu_plan", None) for state in states]
-            found = [plan.in_service() if plan else state for plan, state in zip(plans, states)]
-            return [state for state in found if state is not None]
-        except Exception:
-            return states
+    def _as_last_known(self, states: list[Any], spec: Any) -> list[Any]:
+        """The hosts and cards that are not ruled out, unranked.
 
-    def _filter(self, states: list[Any], spec: Any) -> list[Any]:
-        request = read_request(spec, Policy(settings.current().policy), self._notices.warn)
+        A host for which even this fails is left to the requests that have no `gpu:` limits.
+        """
+        try:
+            request = self._read(spec)
+            states = self._eligible(states, request)
+            if not request.wants_device:
+                return states
+            reading = self._cache.get(0)
+            ledger = self._ledger(request, reading)
+        except Exception:
+            return [] if _has_limits(spec) else states
+        passed = []
+        for state in states:
+            try:
+                view = reading.snapshot.views.get(state.uuid)
+                choice = HostPlan(state, view, False, request, ledger).best()
+            except Exception:
+                choice = None if _has_limits(spec) else state
+            passed += [] if choice is None else [choice]
+        return passed
+
+    def _read(self, spec: Any) -> GpuRequest:
+        return read_request(spec, Policy(settings.current().policy), self._notices.warn)
+
+    def _eligible(self, states: list[Any], request: GpuRequest) -> list[Any]:
+        """The hosts that remain before any card is looked at."""
+        if request.lacks_its_gpu:
+            LOG.info("GpuFilter finds no host for a flavor that has gpu: specs and asks for no GPU")
+            return []
         if wanted := request.constraints.hypervisors:
             states = [s for s in states if _hypervisor(s.hypervisor_type) in wanted]
         if request.remotefx is not None:
             # Any other would ignore the specs, and boot the server without a GPU.
             states = [s for s in states if _hypervisor(s.hypervisor_type) is Hypervisor.HYPERV]
+        return states
+
+    def _filter(self, states: list[Any], spec: Any) -> list[Any]:
+        request = self._read(spec)
+        states = self._eligible(states, request)
         if not states:
             return states
         if not request.wants_device:
@@ -150,20 +176,20 @@ class GpuFilter(filters.BaseHostFilter):
         reading = self._cache.get(0 if conf.shadow else conf.snapshot_wait, fresh=fresh)
         if reading.age_s > conf.snapshot_max_age:
             cause = reading.failure or "it has not answered yet"
-            self._notices.warn(f"No recent snapshot of Placement ({cause}); {_AS_STOCK}")
+            self._notices.warn(f"No recent snapshot of Placement ({cause}); {_AS_LAST_KNOWN}")
         return reading
 
     def _has_agent(self, state: Any, snapshot: Snapshot, oldest_beat: float) -> bool:
         host = snapshot.hosts.get(state.uuid)
         if host is not None and host.heartbeat >= oldest_beat:
             return True
-        if host is not None:
-            self._notices.warn(f"The GPU agent of {host.name} is silent; there, {_AS_STOCK}")
-        elif state.nodename in snapshot.unreadable:
+        if state.nodename in snapshot.unreadable:
             cause = snapshot.unreadable[state.nodename]
             self._notices.warn(f"Cannot read {state.nodename}: {cause}; upgrade the scheduler")
+        elif host is not None:
+            self._notices.warn(f"The GPU agent of {host.name} is silent; there, {_AS_LAST_KNOWN}")
         elif not snapshot.hosts:
-            self._notices.warn("No GPU agent has reported; scheduling as stock Nova does")
+            self._notices.warn("No GPU agent has reported, so no host meets a gpu: spec for a card")
         return False
 
     def _report(self, plans: Sequence[HostPlan], passed: Sequence[tuple[HostPlan, Choice]]) -> None:
@@ -179,6 +205,13 @@ class GpuFilter(filters.BaseHostFilter):
             plan, choice = min(passed, key=lambda pair: pair[1].rank)
             plan.learn_from(choice)
             LOG.info("GpuFilter would choose %s", plan.describe(choice))
+
+
+def _has_limits(spec: Any) -> bool:
+    """Whether the flavor has a `gpu:` spec that can rule a host out."""
+    specs = spec.flavor.extra_specs
+    wanted = valid_constraints(specs, lambda _: None)
+    return wanted.limits_cards or bool(wanted.hypervisors) or is_harvest(specs)
 
 
 def _hypervisor(novas_name: object) -> Hypervisor | None:

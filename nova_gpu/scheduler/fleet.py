@@ -123,10 +123,18 @@ class Market:
         self._policy = usual_policy
         self._learner = Learner()
         self._lock = threading.Lock()
+        self._hosts: Mapping[str, GpuHost] = {}
 
     def digest(self, snapshot: Snapshot) -> Fleet:
+        """A host that has become unreadable stays as it was last read, with a silent agent."""
+        kept = {
+            uuid: dataclasses.replace(host, heartbeat=0)
+            for uuid, host in self._hosts.items()
+            if host.name in snapshot.unreadable
+        }
+        hosts = self._hosts = {**kept, **snapshot.hosts}
         views, samples = {}, {}
-        for uuid, host in snapshot.hosts.items():
+        for uuid, host in hosts.items():
             views[uuid] = HostView(host, supply.free_slots(host))
             views[uuid].order(self._policy, self._learner.prices)
             traits = {provider.card: provider.traits for provider in host.providers.values()}
@@ -137,7 +145,7 @@ class Market:
             (dataclasses.replace(card, state=State.OK), own, of_host)
             for card, own, of_host in samples.values()
         )
-        return Fleet(snapshot.hosts, snapshot.unreadable, snapshot.holds, views, sound)
+        return Fleet(hosts, snapshot.unreadable, snapshot.holds, views, sound)
 
     def prices(self, fleet: Fleet) -> Prices:
         with self._lock:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 
 from nova_gpu.model.cloud import GpuHost, State
@@ -15,7 +14,8 @@ from nova_gpu.scheduler.request import GpuRequest
 
 def is_held(host: GpuHost, request: GpuRequest, pools: Pools, ledger: Ledger) -> bool:
     hold = ledger.holds.get(host.uuid)
-    if hold is None or hold.until < time.time():
+    # The broker may have renewed it since the snapshot, so it lapses only in a later one.
+    if hold is None or hold.until < ledger.read_at:
         return False
     left = _free_slots(host, pools, ledger)
     offers = [(card, offer) for card in host.cards.values() for offer in card.offers]

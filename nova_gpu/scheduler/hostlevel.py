@@ -16,7 +16,7 @@ from nova_gpu.model.cloud import CardFacts, GpuHost, Offer
 from nova_gpu.model.room import Load
 from nova_gpu.policy import fit, packing, supply
 from nova_gpu.scheduler.request import GpuRequest
-from nova_gpu.scheduler.verdict import Verdict
+from nova_gpu.scheduler.verdict import LEFT_OVER, UNKNOWN_CARD, Verdict
 
 Pool = Mapping[str, Any]
 
@@ -40,6 +40,11 @@ def judge(
     """
     demands = [(list(_by_alias(host, pci, pci_pools)), pci.count) for pci in request.pci]
     refusals, loads, take = {}, {}, {}
+    if request.is_choosy and any(
+        _has_unknown_device(host, pci, reaches, pci_pools)
+        for pci, (reaches, _) in zip(request.pci, demands)
+    ):
+        refusals[host.name] = UNKNOWN_CARD
     for name, slots in request.resources.items():
         reaches = list(_by_class(host, name, (claimed or {}).get(name, 0)))
         demands.append((reaches, slots))
@@ -59,6 +64,34 @@ def judge(
         loads.update(reached)
         take.update(packing.likely_take(reached, slots))
     return Verdict(loads, [(loads[address], count) for address, count in take.items()], refusals)
+
+
+def left_over_refusals(host: GpuHost, request: GpuRequest) -> dict[str, str]:
+    """The cards whose left-over providers Nova could allocate from."""
+    return {
+        provider.card: LEFT_OVER
+        for provider in host.left_over.values()
+        if provider.resource_class in request.resources and provider.used < provider.capacity
+    }
+
+
+def _has_unknown_device(
+    host: GpuHost, pci: Any, reaches: Sequence[_Reach], pools: Sequence[Pool]
+) -> bool:
+    """Whether an alias for GPUs could also get a free device that is none of the cards reached."""
+    return bool(reaches) and any(
+        pool["count"]
+        and any(_has_ids(pool, spec) for spec in pci.spec)
+        and not any(_may_hold(pool, reach.card, host.hypervisor) for reach in reaches)
+        for pool in pools
+    )
+
+
+def _has_ids(pool: Pool, spec: Mapping[str, Any]) -> bool:
+    keys = [key for key in ("vendor_id", "product_id", "dev_type") if key in spec]
+    return "vendor_id" in keys and all(
+        str(spec[key]).lower() == str(pool.get(key)).lower() for key in keys
+    )
 
 
 def free_by_card(host: GpuHost, pci_pools: Sequence[Pool]) -> dict[str, int]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import time
 from typing import Callable, Mapping
 
 from nova_gpu.model.cloud import GpuHost
 from nova_gpu.model.room import Take
+from nova_gpu.policy.prices import Prices
 from nova_gpu.scheduler import settings
 from nova_gpu.scheduler.cache import Reading
 from nova_gpu.scheduler.fleet import Market
@@ -32,7 +35,7 @@ class Ledger:
         self.is_current = reading.age_s <= settings.current().snapshot_max_age
         self.claimed = reading.claimed
         self.taken: dict[str, int] = {}
-        self.prices = market.prices(reading.snapshot)
+        self.read_at = time.time() - reading.age_s
         self.holds = reading.snapshot.holds
         self.video_memory = video_memory
         self.promises: list[Promise] = []
@@ -40,6 +43,13 @@ class Ledger:
         self._fleet = reading.snapshot
         self._record = record
         self._market = market
+
+    @functools.cached_property
+    def prices(self) -> Prices:
+        return self._market.prices(self._fleet)
+
+    def knows_holds(self, node_name: str) -> bool:
+        return self.read_at > 0 and node_name not in self._fleet.unreadable
 
     def touches(self, host: GpuHost) -> bool:
         return host.uuid in self.claimed or host.uuid in self.taken

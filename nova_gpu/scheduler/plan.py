@@ -8,7 +8,6 @@ from typing import Any, Mapping, Sequence
 
 from nova_gpu.model.card import Hypervisor
 from nova_gpu.model.cloud import GpuHost
-from nova_gpu.model.request import Constraints
 from nova_gpu.model.room import Take
 from nova_gpu.policy import supply
 from nova_gpu.policy.packing import Appraisal
@@ -19,7 +18,7 @@ from nova_gpu.scheduler.fleet import HostView
 from nova_gpu.scheduler.held import is_held
 from nova_gpu.scheduler.ledger import Ledger, pooled_key
 from nova_gpu.scheduler.request import GpuRequest
-from nova_gpu.scheduler.verdict import Verdict
+from nova_gpu.scheduler.verdict import LEFT_OVER, UNKNOWN_CARD, Verdict
 
 LOG = logging.getLogger(__name__)
 
@@ -28,15 +27,11 @@ _NOTHING_TO_SAY = Verdict()
 
 
 class HostPlan:
-    """Unless the host's facts are `trusted`, all that counts is which cards are out of service."""
+    """Unless the host's facts are `trusted`, they only rule cards out, as last known."""
 
     def __init__(
         self, state: Any, view: HostView | None, trusted: bool, request: GpuRequest, ledger: Ledger
     ) -> None:
-        if not trusted:
-            request = dataclasses.replace(
-                request, constraints=Constraints(), is_choosy=False, remotefx=None
-            )
         self.state = state
         self._host = view.host if view else None
         self._trusted = trusted
@@ -46,6 +41,13 @@ class HostPlan:
         self._options: Sequence[Option] = ()
         self._verdict = _NOTHING_TO_SAY
         self._picker = None
+        self._barred: Mapping[str, str] | None = None
+        if view is None:
+            self._barred = {state.nodename: UNKNOWN_CARD} if request.is_choosy else None
+        elif view.host.left_over:
+            self._drop_left_over(view.host)
+        if request.is_harvest and not ledger.knows_holds(state.nodename):
+            self._barred = {state.nodename: "unknown-holds"}
         # Hyper-V does not attach the device that was claimed, so there a candidate is no choice.
         if view is not None and view.host.hypervisor is not Hypervisor.HYPERV:
             picker = CardPicker(view, request, self._candidates, ledger)
@@ -53,11 +55,14 @@ class HostPlan:
 
     @property
     def refusals(self) -> Mapping[str, str]:
-        return self._verdict.refusals or (self._picker.refusals() if self._picker else {})
+        known = self._barred or self._verdict.refusals
+        return known or (self._picker.refusals() if self._picker else {})
 
     def best(self) -> Choice | None:
         """Decide afresh for the next server of the request."""
         self._options = ()
+        if self._barred:
+            return None
         if self._host is None:
             return Choice(self.state, self._candidates, _UNKNOWN)
         pools = self.state.pci_stats.pools if self.state.pci_stats else ()
@@ -69,7 +74,8 @@ class HostPlan:
         if self._picker is None:
             return Choice(self.state, self._candidates, self._host_rank(self._host), self._claimed)
         if not self._trusted:
-            return self.in_service()
+            fit = self._picker.fit()
+            return Choice(self.state, fit, _UNKNOWN) if fit else None
         if self._request.is_one_vgpu and (option := self._picker.obvious_option()):
             return self._choice(self._picker, option, [option.candidate], spare=False)
         self._options = self._picker.options(pools)
@@ -78,12 +84,15 @@ class HostPlan:
         candidates = self._picker.for_later_filters(self._options)
         return self._choice(self._picker, self._options[0], candidates, spare=False)
 
-    def in_service(self) -> Choice | None:
-        """Stock Nova's choice, less the cards that are out of service."""
-        if self._picker is None:
-            return Choice(self.state, self._candidates, _UNKNOWN)
-        candidates = self._picker.in_service()
-        return Choice(self.state, candidates, _UNKNOWN) if candidates else None
+    def _drop_left_over(self, host: GpuHost) -> None:
+        """Before Nova 27 the filter is shown no candidates, and so must refuse the whole host."""
+        if not self._candidates:
+            self._barred = hostlevel.left_over_refusals(host, self._request)
+            return
+        avoids = host.left_over.keys().isdisjoint
+        self._candidates = [each for each in self._candidates if avoids(each["allocations"])]
+        if not self._candidates:
+            self._barred = {provider.card: LEFT_OVER for provider in host.left_over.values()}
 
     def spares(self, best: Choice, most: int) -> list[Choice]:
         """Other cards for a lost claim to try, sharing no provider with an earlier try."""
@@ -134,7 +143,9 @@ class HostPlan:
     def _judge_unsteered(self, host: GpuHost, pools: Pools) -> Verdict:
         request = self._request
         if request.remotefx is not None:
-            verdict = self._ledger.video_memory.judge(host, request, request.remotefx)
+            memory = self._ledger.video_memory
+            judge = memory.judge if self._trusted else memory.judge_as_last_known
+            verdict = judge(host, request, request.remotefx)
             if verdict.refusals or not request.pci:
                 return verdict
         if self._picker is not None:
@@ -147,7 +158,11 @@ class HostPlan:
                 return _NOTHING_TO_SAY
             request = dataclasses.replace(request, resources={})
         claimed = {name: self._ledger.total(pooled_key(host, name)) for name in request.resources}
-        return hostlevel.judge(host, request, pools, claimed if self._trusted else None)
+        verdict = hostlevel.judge(host, request, pools, claimed if self._trusted else None)
+        unseen = not (verdict.loads or verdict.refusals or self._picker or request.remotefx)
+        if unseen and request.is_choosy:
+            return Verdict(refusals={host.name: UNKNOWN_CARD})
+        return verdict
 
     def _host_rank(self, host: GpuHost) -> Rank:
         request, verdict = self._request, self._verdict

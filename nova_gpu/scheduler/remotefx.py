@@ -37,6 +37,13 @@ class VideoMemory:
             return Verdict(refusals=refusals or {host.name: "no RemoteFX"})
         return Verdict(loads, [(loads[_roomiest(loads)], wanted.vram_mb)])
 
+    def judge_as_last_known(
+        self, host: GpuHost, request: GpuRequest, wanted: RemoteFxRequest
+    ) -> Verdict:
+        """The same, except that an old figure of free memory refuses nothing."""
+        verdict = self.judge(host, request, wanted)
+        return Verdict() if "os:vram" in verdict.refusals.values() else verdict
+
     def promise(self, host: GpuHost, request: GpuRequest, wanted: RemoteFxRequest) -> list[Promise]:
         loads, _ = self._loads(host, request, wanted)
         if not loads:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Callable, Mapping, Sequence
 
 from nova_gpu.errors import ExtraSpecError
 from nova_gpu.model.request import (
+    SPECS,
     Constraints,
     Policy,
     RemoteFxRequest,
@@ -44,27 +45,35 @@ class GpuRequest:
     def wants_device(self) -> bool:
         return bool(self.resources or self.pci or self.remotefx)
 
+    @property
+    def lacks_its_gpu(self) -> bool:
+        """Whether it describes a card and asks for none. A key that is not ours describes none."""
+        if self.wants_device or not self.is_choosy:
+            return False
+        ours = tuple(key for key in self.constraints.invalid if key in SPECS)
+        return replace(self.constraints, invalid=ours).limits_cards
+
 
 def read_request(spec: Any, default_policy: Policy, warn: Callable[[str], None]) -> GpuRequest:
-    def ignoring(error: ExtraSpecError) -> None:
-        warn(f"Ignoring an extra spec of flavor {spec.flavor.name}: {error}")
+    def report(error: ExtraSpecError) -> None:
+        warn(f"Flavor {spec.flavor.name} has a bad extra spec: {error}")
 
     wants = wants_of(spec.flavor.extra_specs)
     resources: Counter[str] = Counter()
     for want in wants:
         resources[want.handle] += 0 if want.by_alias else want.slots
-    constraints = valid_constraints(spec.flavor.extra_specs, ignoring)
+    constraints = valid_constraints(spec.flavor.extra_specs, report)
     try:
         remotefx = parse_remotefx(spec.flavor.extra_specs)
     except ExtraSpecError as error:
-        ignoring(error)
+        report(error)
         remotefx = RemoteFxRequest(spec.flavor.extra_specs["os:resolution"])
     pci = spec.pci_requests.requests if "pci_requests" in spec and spec.pci_requests else ()
     return GpuRequest(
         cpus=spec.flavor.vcpus,
         ram_mb=spec.flavor.memory_mb,
         constraints=constraints,
-        is_choosy=constraints != Constraints(policy=constraints.policy),
+        is_choosy=constraints.limits_cards,
         has_topology="numa_topology" in spec and spec.numa_topology is not None,
         is_one_vgpu=sum(want.slots for want in wants) == 1 and not pci,
         is_harvest=is_harvest(spec.flavor.extra_specs),

@@ -7,6 +7,10 @@ from typing import Mapping
 
 from nova_gpu.model.room import Load, Take
 
+# Why a host is refused, beside a card's state and the key of an extra spec.
+LEFT_OVER = "left-over"
+UNKNOWN_CARD = "unknown-card"
+
 
 @dataclass(frozen=True)
 class Verdict:

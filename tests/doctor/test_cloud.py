@@ -5,8 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from nova_gpu.agent.service import Agent
 from nova_gpu.compute.cloud import Cloud
 from nova_gpu.demo.sysfs import A10, A100, T4
+from nova_gpu.discovery import Source, load_driver
 from nova_gpu.layout.novaconf import ComputeSettings, MdevType
 from nova_gpu.layout.offers import card_facts
 from nova_gpu.model.card import Hypervisor
@@ -41,6 +43,10 @@ class Site:
     def report(self, settings, age_s=0):
         cards = [card_facts(card, settings) for card in cards_in(self.sysfs.root)]
         self.publisher.publish(Hypervisor.KVM, cards, time.time() - age_s, [])
+
+    def report_by_agent(self, settings):
+        driver = load_driver("sysfs", Source(self.sysfs.root))
+        Agent(driver, settings, self.placement.client, "gpu-1").poll()
 
     def flavor(self, specs, ram=1024):
         facts = {"name": "f", "vcpus": 1, "ram": ram, "disk": 0, "extra_specs": specs}
@@ -99,6 +105,17 @@ def test_allocation_that_no_server_has_and_no_card_backs(doctor, site, t4):
     assert "is gone" in doctor.said
 
 
+def test_providers_that_the_settings_no_longer_name(doctor, site):
+    site.sysfs.sriov_mdev(CARD, A10, vfs=4)
+    uuids = [site.placement.add(f"gpu-1_pci_0000_17_00_{n}", site.node, VGPU=1) for n in (4, 5)]
+    site.report_by_agent(ComputeSettings(mdev_types=(MdevType("nvidia-596", ("0000:17:00.4",)),)))
+    assert doctor(cloud=site.cloud) == ["error provider-left-over"]
+    assert f"provider delete {uuids[1]}`" in doctor.said
+    site.placement.allocate(uuids[1], VGPU=1)
+    assert doctor(cloud=site.cloud)[0] == "error allocation-without-device"
+    assert "provider delete" not in doctor.said
+
+
 def test_placement_has_more_slots_than_the_card_and_than_nova_asks_for(doctor, site):
     site.sysfs.sriov_mdev(CARD, A10, vfs=4)
     for number in range(4, 8):
@@ -118,7 +135,12 @@ def test_placement_has_more_slots_than_the_card_and_than_nova_asks_for(doctor, s
             1024,
             ["error flavor-never-starts"],
         ),
-        ({"resources:VGPU": "1", "gpu:modle": "T4"}, 1024, ["warning flavor-invalid"]),
+        (
+            {"resources:VGPU": "1", "gpu:modle": "T4"},
+            1024,
+            ["error flavor-never-starts", "warning flavor-invalid"],
+        ),
+        ({"resources:VGPU": "1", "gpu:policy": "tight"}, 1024, ["warning flavor-invalid"]),
         ({"resources:CUSTOM_BAREMETAL": "1", "pci_passthrough:alias": "qat:1"}, 1 << 20, []),
     ],
 )

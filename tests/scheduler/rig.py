@@ -84,12 +84,13 @@ class Scheduler:
         self.hosts = hosts
         self.failure = None
         self.holds = {}
+        self.unreadable = {}
         self.filter = GpuFilter(self._read)
 
     def _read(self):
         if self.failure:
             raise self.failure
-        return Snapshot({host.uuid: host for host in self.hosts}, holds=self.holds)
+        return Snapshot({host.uuid: host for host in self.hosts}, self.unreadable, self.holds)
 
     def rank(self, spec=None, states=None):
         """What Nova would try to claim, in order."""

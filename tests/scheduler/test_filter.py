@@ -178,7 +178,7 @@ def test_a_rebuild_is_left_alone():
     assert len(Scheduler(gpu_host("a", card(state=State.SICK))).rank(spec)) == 1
 
 
-def test_a_bad_spec_is_logged_and_the_others_still_count(caplog):
+def test_a_bad_policy_is_logged_and_the_others_still_count(caplog):
     scheduler = Scheduler(gpu_host("a", card(model="A10"), card()))
     assert scheduler.tries(request({**VGPU, "gpu:policy": "x", "gpu:model": "T4"})) == ["a/1"]
     assert "gpu:policy='x' is not valid" in caplog.text
