@@ -5,7 +5,6 @@ from prometheus_client import generate_latest
 
 from nova_gpu.broker import metrics
 from nova_gpu.broker.db.tables import Batch, Harvested
-from nova_gpu.cli.usage import as_text
 from nova_gpu.errors import CloudError
 from nova_gpu.model.harvest import DONE_AT_KEY, PARK_AT_KEY
 from nova_gpu.model.times import seconds_of, timestamp
@@ -360,7 +359,7 @@ def test_the_status_the_metrics_and_the_hours(world):
     recovered = call(ADMIN, "GET", "/harvest")["harvest"]["recovered_gpu_hours"]
     assert round(recovered - status["recovered_gpu_hours"], 2) == 0.15
     (own,) = call(student(1), "GET", "/usage?since=2027-01-04")["usages"]
-    assert (own["priority"], as_text(own["project"])) == ("desktop", "'=cmd()")
+    assert (own["priority"], own["project"]) == ("desktop", "=cmd()")
     assert call(ADMIN, "GET", "/usage?until=2027-01-03") == {"usages": []}
     call(ADMIN, "GET", "/usage?since=yesterday", 400)
     text = generate_latest(metrics.registry(world.db)).decode()
