@@ -162,7 +162,7 @@ SCHEDULER_OPTIONS = [
         "snapshot_max_age",
         default=300,
         min=1,
-        help="Seconds after which a reading is no longer trusted, except that sick cards stay out.",
+        help="Seconds after which a reading only rules cards out, and Nova picks among the rest.",
     ),
     cfg.FloatOpt(
         "snapshot_wait",
@@ -174,8 +174,8 @@ SCHEDULER_OPTIONS = [
         "agent_timeout",
         default=AGENT_TIMEOUT_S,
         min=120,
-        help="Seconds without a heartbeat after which a host is scheduled as by stock Nova, "
-        "except that its sick cards stay out.",
+        help="Seconds without a heartbeat after which a host's last facts only rule cards out, "
+        "and Nova picks among the rest.",
     ),
 ]
 

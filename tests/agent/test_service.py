@@ -54,7 +54,8 @@ class Rig:
 
 
 @pytest.fixture
-def rig(placement, sysfs):
+def rig(placement, sysfs, monkeypatch):
+    monkeypatch.setattr(service, "installed_release", lambda: 34)  # 21 reads only the first type.
     return Rig(placement, sysfs)
 
 

@@ -122,6 +122,16 @@ def test_type_whose_name_is_too_long_for_a_file(doctor, sysfs):
     assert doctor(mdevs("x", "a_" + "b" * 300), sysfs=sysfs.root) == ["error address-missing"]
 
 
+def test_defined_mdev_that_nova_compute_could_not_start(doctor, sysfs):
+    kernel = Kernel(sysfs)
+    sysfs.mdev(CARD, T4)
+    kernel.define(CARD, "nvidia-232", "fits")
+    assert doctor(mdevs("nvidia-232"), sysfs=sysfs.root) == []
+    stuck = [kernel.define(CARD, "nvidia-9", "a"), kernel.define("0000:99:00.4", "nvidia-232", "b")]
+    assert doctor(mdevs("nvidia-232"), sysfs=sysfs.root) == ["error mdev-cannot-start"]
+    assert all(uuid in doctor.said for uuid in stuck)
+
+
 def test_iommu_off(doctor, sysfs):
     sysfs.passthrough(CARD, A100)
     sysfs.mdev(OTHER, T4)

@@ -59,7 +59,8 @@ class Host:
 
 
 @pytest.fixture
-def host(placement, sysfs, tmp_path):
+def host(placement, sysfs, tmp_path, monkeypatch):
+    monkeypatch.setattr("nova_gpu.agent.service.installed_release", lambda: 34)
     return Host(placement, sysfs, tmp_path)
 
 
