@@ -60,6 +60,8 @@ class SimulateTrace(Command, Lister):
         if plot is not None and (plot.suffix.lower() != ".svg" or not plot.parent.is_dir()):
             raise UsageError(f"cannot draw in {plot}; name an .svg file in a folder that exists")
         listed = trace.read(parsed_args.nodes, parsed_args.tasks)
+        for note in listed.notes:
+            self.note(note)
         load = parsed_args.load and parsed_args.load / 100
         outcomes: dict[str, list[replay.Outcome]] = {p: [] for p in _policies(parsed_args)}
         for number, seed in enumerate(parsed_args.seeds, 1):

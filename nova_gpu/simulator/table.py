@@ -1,24 +1,26 @@
-"""Read a CSV file as people, Windows and spreadsheets save it."""
+"""Read the rows of a CSV file by the names of its columns."""
 
 from __future__ import annotations
 
 import csv
 import io
 import re
-import unicodedata
 from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
 from typing import Iterator, Mapping, Sequence
 
 from nova_gpu.errors import TraceError
-from nova_gpu.model.text import decode
 
 _DELIMITERS = ",;\t|"
-_LINES_BEFORE_HEADER = 30
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
-_PLAIN = re.compile(r"\+?\d{1,15}([.,]\d{1,20})?(e\+?\d{1,2})?", re.ASCII)
-_GROUPED = re.compile(r"\+?[1-9]\d{0,2}([,. '\u2019_])\d{3}(\1\d{3}){0,4}((?!\1)[.,]0+)?", re.ASCII)
+# 1.500 is one and a half in some countries, and fifteen hundred in others.
+_AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_PLAIN = re.compile(r"(?P<whole>[0-9]{1,15})([.,]0+)?")
+_EXPONENT = re.compile(r"(?P<whole>[1-9][.,](?P<decimals>[0-9]{1,14}))[eE]\+?(?P<power>[0-9]{1,2})")
+_GROUPED = re.compile(
+    r"(?P<whole>[1-9][0-9]{0,2}(?P<mark>[,.'\u2019\s])[0-9]{3}((?P=mark)[0-9]{3}){0,3})"
+    r"((?!(?P=mark))[.,]0+)?"
+)
 
 
 @dataclass(frozen=True)
@@ -32,72 +34,76 @@ class Row:
         return "" if value.lower() in _BLANKS else value
 
     def number(self, column: str, most: int) -> int:
-        """Every number in a trace is whole, so 64.000 and 64,000 both mean thousands."""
+        """Return the whole number in a column."""
         value = self.cells.get(column, "")
-        text = value.lower().lstrip("'")
-        grouped = _GROUPED.fullmatch(text)
-        number = None
-        if grouped:
-            number = Decimal(re.sub(r"\D", "", text[: len(text) - len(grouped[3] or "")]))
-            # As a count of GPUs, 2.000 can only be a decimal.
-            if number > most and re.fullmatch(r"\d+[.,]000", text):
-                number /= 1000
-        elif _PLAIN.fullmatch(text):
-            number = Decimal(text.replace(",", "."))
-        if number is None or number != int(number) or number > most:
-            raise self.error(f"{column} is {value!r}; expected a whole number from 0 to {most}")
-        return int(number)
+        if _AMBIGUOUS.fullmatch(value):
+            raise self.error(
+                f"{column} is {value!r}, which may have decimals or thousands; write a whole "
+                "number with no separator"
+            )
+        number = _whole(value)
+        if number is None or number > most:
+            raise self.error(
+                f"{column} is {value!r}; expected all the digits of a whole number from 0 to {most}"
+            )
+        return number
 
     def error(self, problem: str) -> TraceError:
         return TraceError(f"{self.path}, line {self.line}: {problem}")
 
 
 def read(path: Path, required: Sequence[str]) -> list[Row]:
-    """Columns may come in any order, and a title may stand above them."""
+    """Return the rows below the header, less empty ones. The `required` columns hold numbers."""
     text = _text_of(path)
-    try:
-        delimiter, header_line, header = _find_header(path, text, required)
-        rows = []
-        for line, cells in _records(text, delimiter):
-            if line <= header_line or not any(cells) or cells[0].startswith(("#", "```")):
-                continue
-            row = Row(path, line, dict(zip(header, cells)))
-            if any(cells[len(header) :]):
-                raise row.error(f"it has {len(cells)} cells and the header has {len(header)}")
-            is_header = all(_column(row.cells.get(name, "")) == name for name in required)
-            if not is_header and _column(cells[0]) not in ("total", "sum", "grand_total"):
-                rows.append(row)
-    except csv.Error as error:
-        raise TraceError(f"{path} is not a CSV file: {error}") from error
+    delimiter, header_line, header = _find_header(path, text, required)
+    rows = []
+    for line, cells in _records(path, text, delimiter):
+        row = Row(path, line, dict(zip(header, cells)))
+        if any("\n" in cell and cell.count(delimiter) >= len(header) - 1 for cell in cells):
+            raise row.error("a quote that opens here takes in the lines after it; remove it")
+        if line < header_line:
+            if all(_whole(row.text(name)) is not None for name in required):
+                raise row.error(f"it is above the header, which is on line {header_line}")
+        elif any(cells[len(header) :]):
+            raise row.error(f"it has {len(cells)} cells and the header has {len(header)}")
+        elif any(cells) and _names(cells) != header:
+            rows.append(row)
     if not rows:
         raise TraceError(f"{path} has no rows below its header")
+    _refuse_totals(rows, required)
     return rows
 
 
 def _text_of(path: Path) -> str:
     try:
-        data = path.read_bytes()
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise TraceError(f"cannot read {path}: {error.strerror}") from error
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise TraceError(f"{path} is a workbook or an archive; save or unpack it as CSV")
-    # This also turns the several no-break spaces into plain ones.
-    return re.sub("[\ufeff\u200b\x1a\0]", "", unicodedata.normalize("NFKC", decode(data)))
+    except UnicodeError as error:
+        raise TraceError(f"{path} is not UTF-8 text; save or unpack it as CSV in UTF-8") from error
 
 
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    for cells in reader:
-        yield reader.line_num, [re.sub(r'^="(.*)"$', r"\1", cell.strip()) for cell in cells]
+def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield the cells of each record, with the line on which it starts."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, [cell.strip() for cell in cells]
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise TraceError(f"{path}, line {line}: it is not CSV: {error}") from error
 
 
 def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
+    """Return the delimiter, and the line and names of the first row that has every column."""
     missing = list(required)
-    for delimiter in _DELIMITERS:
-        for _, (line, cells) in zip(range(_LINES_BEFORE_HEADER), _records(text, delimiter)):
-            header = [_column(cell) for cell in cells]
+    for line, written in enumerate(text.split("\n"), 1):
+        for delimiter in _DELIMITERS:
+            header = _names(written.split(delimiter))
             absent = [name for name in required if name not in header]
             if not absent:
+                header = _names(next(_records(path, written, delimiter))[1])
                 twice = [name for name in header if name and header.count(name) > 1]
                 if twice:
                     raise TraceError(f"{path}, line {line}: there are two columns {twice[0]}")
@@ -108,5 +114,35 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, i
     )
 
 
-def _column(cell: str) -> str:
-    return "_".join(re.findall("[a-z0-9]+", cell.lower()))
+def _refuse_totals(rows: Sequence[Row], required: Sequence[str]) -> None:
+    """Raise for a row that is called a total.
+
+    Being the sum of the others may be chance, unless the row is called that or has empty cells.
+    """
+    numbers = [[_whole(row.text(name)) or 0 for name in required] for row in rows]
+    sums = [sum(column) for column in zip(*numbers)]
+    for row, own in zip(rows, numbers):
+        words = _names([cell for name, cell in row.cells.items() if name not in required and cell])
+        label = words[0] if words else ""
+        is_sum = len(rows) > 2 and [2 * number for number in own] == sums
+        sparse = is_sum and all(_filled(row) < _filled(other) for other in rows if other is not row)
+        if re.fullmatch("(grand_|sub_?)?totals?", label) or sparse or (is_sum and label == "sum"):
+            raise row.error(
+                "it looks like a total; delete it, or else rename it and fill its cells"
+            )
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row.cells.values()))
+
+
+def _whole(text: str) -> int | None:
+    """A spreadsheet rounds 262144 to 2.62E+05, so an exponent counts only with every digit."""
+    match = _EXPONENT.fullmatch(text)
+    if not match or len(match["decimals"]) != int(match["power"]):
+        match = _PLAIN.fullmatch(text) or _GROUPED.fullmatch(text)
+    return int(re.sub("[^0-9]", "", match["whole"])) if match else None
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    return ["_".join(re.findall("[a-z0-9]+", cell.lower())) for cell in cells]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Sequence
 
@@ -20,6 +21,7 @@ _MOST_CARDS = 64
 class Trace:
     hosts: Sequence[Room]
     tasks: Sequence[Shape]
+    notes: Sequence[str] = field(default=(), compare=False)
 
     @property
     def gpus(self) -> int:
@@ -37,7 +39,14 @@ def read(nodes: Path, tasks: Path) -> Trace:
         raise TraceError(f"no task in {tasks} asks for a GPU")
     if not any(shape.kinds & models for shape in shapes):
         raise TraceError(f"no gpu_spec in {tasks} names a model that {nodes} has")
-    return Trace(hosts, shapes)
+    unplaceable = [row for row, s in zip(rows, shapes) if s.cards and not s.kinds & models]
+    notes = [
+        f"{len(unplaceable)} task(s) can never be placed, since they name no model that {nodes} "
+        f"has in its column model; the first is on line {row.line} of {tasks}, and asks for "
+        f"{row.text('gpu_spec')}"
+        for row in unplaceable[:1]
+    ]
+    return Trace(hosts, shapes, notes)
 
 
 def _host(row: table.Row) -> Room:
@@ -54,5 +63,5 @@ def _task(row: table.Row, models: frozenset[str]) -> Shape:
         raise row.error(f"num_gpu is {cards} and gpu_milli is {share}; both or neither must be 0")
     if not cards:
         return Shape(cpus, ram_mb)
-    wanted = frozenset(name.strip() for name in row.text("gpu_spec").upper().split("|")) - {""}
+    wanted = frozenset(map(str.strip, re.split("[|,;]", row.text("gpu_spec").upper()))) - {""}
     return Shape(cpus, ram_mb, cards, share, MILLI, wanted or models)

@@ -1,8 +1,10 @@
 import pytest
 
+from nova_gpu.cli.simulate import SimulateTrace
 from nova_gpu.errors import TraceError
 from nova_gpu.model.room import Shape
 from nova_gpu.simulator import trace
+from tests.doctor.rig import run
 from tests.simulator.conftest import NODES, TASKS
 
 SAVED = {
@@ -13,10 +15,11 @@ SAVED = {
     "title and gaps": lambda text: "Export of May,,\n\n" + text.replace("\n", "\n,,,\n"),
     "padding": lambda text: text.replace(",", " ,\u00a0"),
     "capitals": lambda text: text.upper().replace("_", " "),
-    "thousands": lambda text: text.replace(",", ";").replace("000;", ".000;"),
-    "decimals": lambda text: text.replace("00,", "00.0,").replace(",2,", ",2.000,"),
+    "thousands": lambda text: text.replace("000,", "\u202f000,"),
+    "decimals": lambda text: text.replace("00,", "00.0,").replace(",2,", ",2.00,"),
     "two exports": lambda text: text.replace("\n", "\n" + text.partition("\n")[0] + "\n", 1),
-    "total": lambda text: text + "Total,9,9,9\n",
+    "exponents": lambda text: text.replace("262144", "2.62144E+05"),
+    "quotes": lambda text: '"' + text.strip().replace(",", '","').replace("\n", '"\n"') + '"',
 }
 
 
@@ -31,10 +34,9 @@ def test_a_trace_is_read(files):
 
 
 @pytest.mark.parametrize("how", SAVED)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_it_is_the_same_however_it_was_saved(files, how, encoding):
+def test_it_is_the_same_however_it_was_saved(files, how):
     plain = trace.read(*files())
-    assert trace.read(*files(SAVED[how](NODES), SAVED[how](TASKS), encoding)) == plain
+    assert trace.read(*files(SAVED[how](NODES), SAVED[how](TASKS))) == plain
 
 
 @pytest.mark.parametrize(
@@ -51,9 +53,44 @@ def test_it_is_the_same_however_it_was_saved(files, how, encoding):
         (NODES, TASKS + "t5,1", "line 7: memory_mib is ''"),
         (NODES, "cpu_milli,memory_mib,num_gpu,gpu_milli\n1,1,0,0", "asks for a GPU"),
         ("cpu_milli,memory_mib,gpu\n1,1,0", TASKS, "has a GPU"),
-        ("PK\x03\x04", TASKS, "a workbook"),
+        (NODES.replace("64000", "1.500"), TASKS, "line 2: cpu_milli is '1.500', which may have"),
+        (NODES, TASKS.replace("16384", '"16,384"'), "line 2: memory_mib is '16,384', which may"),
+        (NODES.replace("262144", "2.62E+05"), TASKS, "line 2: memory_mib is '2.62E"),
+        (NODES + "Totals,192000,786432,14,", TASKS, "line 5: it looks like a total"),
+        (NODES + "Total,9,9,9", TASKS, "line 5: it looks like a total"),
+        (NODES + "sum,192000,786432,14,T4", TASKS, "line 5: it looks like a total"),
+        (NODES + "Gesamt,192000,786432,14,", TASKS, "line 5: it looks like a total"),
+        ("z,8000,8192,1,T4\n" + NODES, TASKS, "line 1: it is above the header"),
+        (NODES.replace("T4", '"T4').replace("G2", 'G2"'), TASKS, "line 2: a quote"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_place(files, nodes, tasks, message):
     with pytest.raises(TraceError, match=message):
         trace.read(*files(nodes, tasks))
+
+
+@pytest.mark.parametrize("name", ["sum", "#3", "```", "total-recall"])
+def test_a_row_counts_whatever_its_name(files, name):
+    plain = trace.read(*files())
+    named = files(NODES.replace("\nb,", f"\n{name},"), TASKS.replace("t3", name))
+    assert trace.read(*named) == plain
+
+
+def test_a_host_as_large_as_all_the_others_is_no_total(files):
+    assert trace.read(*files(NODES + "d,192000,786432,14,T4")).gpus == 28
+
+
+def test_a_file_that_is_not_utf_8_is_named(files):
+    with pytest.raises(TraceError, match=r"nodes\.csv is not UTF-8"):
+        trace.read(*files(encoding="utf-16"))
+
+
+def test_models_may_be_joined_by_commas(files):
+    plain = trace.read(*files())
+    assert trace.read(*files(tasks=TASKS.replace("T4|V100", '"T4, V100"'))) == plain
+
+
+def test_a_task_for_a_model_that_no_host_has_is_told_of(files):
+    nodes, tasks = files(tasks=TASKS.replace("T4|V100", "H100"))
+    options = ("--nodes", nodes, "--tasks", tasks, "--seeds", "42", "--policy", "default")
+    assert "line 3 of" in run(SimulateTrace, *options)[2]
