@@ -6,12 +6,17 @@ import argparse
 from typing import TYPE_CHECKING, Any, Callable, NoReturn, Sequence
 
 from cliff import columns, command
+from cliff.lister import Lister
+
+from nova_gpu.cli.escaping import make_log_printable, printable, safe_cell
 
 if TYPE_CHECKING:
     from nova_gpu.compute.cloud import Cloud
 
 
 class Command(command.Command):
+    """Escapes its results, notes and errors. Name it before cliff's class among the bases."""
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         """For a command that has any."""
 
@@ -20,14 +25,28 @@ class Command(command.Command):
         self.add_arguments(parser)
 
         def error(message: str) -> NoReturn:
-            parser.exit(2, f"{prog_name}: {message}; see `{prog_name} --help`\n")
+            parser.exit(2, f"{prog_name}: {printable(message)}; see `{prog_name} --help`\n")
 
         parser.error = error  # type: ignore[method-assign]
         return parser
 
+    def run(self, parsed_args: argparse.Namespace) -> int:
+        make_log_printable()
+        return super().run(parsed_args)
+
+    def produce_output(
+        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Any
+    ) -> int:
+        if isinstance(self, Lister):
+            data = [[safe_cell(cell, parsed_args) for cell in row] for row in data]
+        else:
+            alone = len(parsed_args.columns or column_names) == 1
+            data = [safe_cell(cell, parsed_args, alone) for cell in data]
+        return super().produce_output(parsed_args, column_names, data)  # type: ignore[misc,no-any-return]
+
     def note(self, text: str) -> None:
         """For the person, so that standard output holds only the result."""
-        print(text, file=self.app.stderr, flush=True)
+        print(printable(text, "\n"), file=self.app.stderr, flush=True)
 
 
 class CloudCommand(Command):
@@ -60,11 +79,6 @@ class Lines(columns.FormattableColumn):  # type: ignore[type-arg]
 
     def human_readable(self) -> str:
         return "\n".join(map(printable, self._lines))
-
-
-def printable(text: str) -> str:
-    """Names come from other users, and must not steer an operator's terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def whole_number(least: int, most: int) -> Callable[[str], int]:

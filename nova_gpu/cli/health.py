@@ -11,8 +11,9 @@ from urllib.parse import urlencode
 
 from cliff.lister import Lister
 
-from nova_gpu.cli.base import Command, Lines, printable
+from nova_gpu.cli.base import Command, Lines
 from nova_gpu.cli.card import card_address
+from nova_gpu.cli.escaping import printable
 from nova_gpu.options import AGENT_SOCKET
 
 _COLUMNS = ("host", "address", "model", "state", "faults", "cordon_reason", "servers")
@@ -87,9 +88,9 @@ def _row(card: Any) -> tuple[Any, ...]:
     ]
     servers = [server["id"] or server["guest"] for server in card["servers"]]
     return (
-        printable(card["host"]),
+        card["host"],
         card["address"],
-        printable(card["model"]),
+        card["model"],
         card["state"],
         Lines(card["faults"], faults),
         Lines(card["cordon_reason"], [card["cordon_reason"] or ""]),

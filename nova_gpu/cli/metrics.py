@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nova_gpu.cli import source
-from nova_gpu.cli.base import Command, printable
+from nova_gpu.cli.base import Command
+from nova_gpu.cli.escaping import without_controls
 from nova_gpu.errors import UsageError
 from nova_gpu.model.reading import Block
 
@@ -35,17 +36,17 @@ class PrintMetrics(Command):
         failed = [
             o for o in report.sources if o.error and (o.needed or unseen or parsed_args.source)
         ]
-        causes = [printable(f"{outcome.source}: {outcome.error}") for outcome in failed]
+        causes = [f"{outcome.source}: {outcome.error}" for outcome in failed]
         if failed and all(outcome.error for outcome in report.sources):
             raise TelemetryError("; ".join(causes))
         for cause in causes:
             self.note(f"Cannot read {cause}")
         for outcome in report.sources:
             for problem in outcome.sample.problems:
-                self.note(printable(f"{outcome.source}: {problem}"))
+                self.note(f"{outcome.source}: {problem}")
         if not report.cards:
             self.note("No GPU was found.")
-        self.app.stdout.write(prometheus.text([report]).decode())
+        self.app.stdout.write(without_controls(prometheus.text([report]).decode()))
         return 0
 
 

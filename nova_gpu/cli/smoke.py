@@ -8,7 +8,7 @@ from typing import Any
 
 from cliff.lister import Lister
 
-from nova_gpu.cli.base import CloudCommand, Lines, printable, whole_number
+from nova_gpu.cli.base import CloudCommand, Lines, whole_number
 
 
 class Smoke(CloudCommand, Lister):
@@ -47,7 +47,7 @@ class Smoke(CloudCommand, Lister):
         def report(outcome: smoke.Outcome) -> None:
             failed = outcome.result == smoke.FAILED
             self._failed |= failed
-            why = f": {printable(outcome.detail)}" if failed else ""
+            why = f": {outcome.detail}" if failed else ""
             self.note(f"{outcome.check} {outcome.result}{why}")
             rows.append((outcome.check, outcome.result, Lines(outcome.detail, [outcome.detail])))
 

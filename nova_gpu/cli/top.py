@@ -10,7 +10,8 @@ import time
 from typing import Any, Callable, Iterator, Mapping
 
 from nova_gpu.cli import health, metrics
-from nova_gpu.cli.base import Command, printable, whole_number
+from nova_gpu.cli.base import Command, whole_number
+from nova_gpu.cli.escaping import printable
 from nova_gpu.errors import NovaGpuError
 from nova_gpu.model import reading as q
 

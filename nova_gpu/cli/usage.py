@@ -7,14 +7,13 @@ from typing import Any
 
 from cliff.lister import Lister
 
-from nova_gpu.cli.base import printable
 from nova_gpu.cli.brokered import BrokerCommand, many
 
 _COLUMNS = ("project", "project_id", "priority", "gpu_hours", "slot_hours")
 
 
 class ShowUsage(BrokerCommand, Lister):
-    """Report GPU-hours by project and priority. `-f csv` is safe to open in a spreadsheet."""
+    """Report GPU-hours by project and priority."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--since", metavar="DATE", help="The first day in UTC, as 2027-01-31.")
@@ -23,14 +22,4 @@ class ShowUsage(BrokerCommand, Lister):
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         days = {name: day for name in ("since", "until") if (day := getattr(parsed_args, name))}
         rows = self.broker.call("GET", "usage", **days)["usages"]
-        if parsed_args.formatter == "csv":
-            return _COLUMNS, [[as_text(row[name]) for name in _COLUMNS] for row in rows]
         return many(_COLUMNS, rows)
-
-
-def as_text(value: Any) -> Any:
-    """Others choose a project's name, and a spreadsheet would run one that is like a formula."""
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -9,7 +9,7 @@ from typing import Any
 from cliff.lister import Lister
 
 from nova_gpu.cli import source
-from nova_gpu.cli.base import Command, printable
+from nova_gpu.cli.base import Command
 
 
 class RecordXenserver(Command, Lister):
@@ -24,7 +24,7 @@ class RecordXenserver(Command, Lister):
         pool = xenserver.connect(source.of(parsed_args), parsed_args.timeout)
         with contextlib.closing(pool):
             rows = [
-                (printable(host), name, "turned on" if was_off else "already on")
+                (host, name, "turned on" if was_off else "already on")
                 for host, name, was_off in xenserver.record(pool)
             ]
         if not rows:
