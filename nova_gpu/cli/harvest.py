@@ -46,7 +46,7 @@ class SubmitJobs(BrokerCommand, Lister):
             "--network",
             action="append",
             default=[],
-            help="Name or ID. Repeatable. Default: the project's only network.",
+            help="Name or ID. Repeatable. Default: the project's only internal network.",
         )
         parser.add_argument(
             "--security-group", metavar="GROUP", action="append", default=[], help="Repeatable."

@@ -50,7 +50,7 @@ class Launch(CloudCommand, ShowOne):
             "--network",
             action="append",
             default=[],
-            help="Name or ID. Repeatable. Default: the project's only network.",
+            help="Name or ID. Repeatable. Default: the project's only internal network.",
         )
         parser.add_argument(
             "--security-group",

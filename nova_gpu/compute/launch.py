@@ -13,6 +13,7 @@ from novaclient import exceptions
 
 from nova_gpu.compute.cards import cards_of
 from nova_gpu.compute.cloud import Cloud, explained, is_no_host, is_windows
+from nova_gpu.compute.networks import choose_nics
 from nova_gpu.display import guest
 from nova_gpu.display.metadata import DEFAULT_USER, Display, Protocol
 from nova_gpu.display.software import Software
@@ -65,7 +66,7 @@ def boot(cloud: Cloud, order: Order) -> tuple[str, Display, str]:
         image=image.id,
         meta=display.metadata(),
         userdata=user_data,
-        nics=[{"net-id": find_network(cloud, name)} for name in order.networks] or "auto",
+        nics=choose_nics(cloud, [find_network(cloud, name) for name in order.networks]),
         security_groups=list(order.security_groups) or None,
         key_name=order.key_name,
         availability_zone=order.availability_zone,

@@ -89,6 +89,41 @@ def test_a_refusal_is_one_line(rig, arguments, message):
     assert done.returncode == 1 and message in line
 
 
+def test_launch_takes_an_external_network_only_by_name(rig):
+    http, site = rig.nova.client.session, rig.embedded.site
+    networks = f"{site.url('neutron')}/v2.0/networks"
+    owned = {"tenant_id": http.get_project_id()}
+    body = {"network": {"name": "public", "router:external": True, **owned}}
+    public = http.post(networks, json=body).json()["network"]["id"]
+    subnet = {"network_id": public, "cidr": "127.254.254.0/24", **owned}
+    http.post(f"{site.url('neutron')}/v2.0/subnets", json={"subnet": subnet})
+
+    def share_internal(shared):
+        http.put(f"{networks}/{site.network_id}", json={"network": {"shared": shared}})
+
+    def networks_of(*options):
+        return list(rig.nova.servers.get(rig.json(*LAUNCH, *options, "desk")["id"]).addresses)
+
+    try:
+        share_internal(False)
+        done = rig.run(*LAUNCH, "desk")
+        assert not rig.servers() and "only external networks (public)" in done.stderr
+        assert networks_of("--network", "public") == ["public"]
+        share_internal(True)
+        assert networks_of() == ["simulated"]
+    finally:
+        share_internal(True)
+        rig.clear()
+        http.delete(f"{networks}/{public}")
+
+
+def test_text_is_escaped_under_the_openstack_client(rig):
+    rig.boot("vgpu.t4-4q", name="a;=1")
+    assert "a;'=1" in rig.run("gpu", "card", "list", "-f", "csv", program="openstack").stdout
+    said = rig.run("gpu", *LAUNCH, "--user-data", "a\u202eb", "x", program="openstack").stderr
+    assert "a\\u202eb" in said and "\u202e" not in said
+
+
 def test_launch_says_why_nothing_fits(rig):
     flavor = rig.nova.flavors.create("h100", 512, 1, 1)
     flavor.set_keys({"resources:CUSTOM_VGPU_T4_4Q": "1", "gpu:model": "H100"})
