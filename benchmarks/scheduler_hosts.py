@@ -44,8 +44,9 @@ KINDS = {
 def configure_nova(more=""):
     """Read the settings that `nova-gpu layout render` writes for a controller."""
     objects.register_all()
+    layout = Layout(pci_in_placement=True)
     files = settings.controller_files(
-        Layout(), plan_host(Layout(), (), "any", Target()), SchedulerSettings()
+        layout, plan_host(layout, (), "any", Target()), SchedulerSettings()
     )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "nova.conf")

@@ -63,6 +63,7 @@ def _rule(advice: Advice) -> Lines:
     else:
         rule["mode"] = "passthrough"
         ours = [naming.default_pci_class(card.vendor_id, card.product_id)]
-    if offer.resource_class not in ours:
+    # A host that changes its one profile keeps the class VGPU, unless the rule names another.
+    if offer.resource_class not in ours or (offer.profile and card.offer("VGPU")):
         rule["resource_class"] = offer.resource_class
     return Lines(rule, [f"{key}: {json.dumps(value)}" for key, value in rule.items()])

@@ -10,7 +10,7 @@ from typing import Sequence
 from oslo_config import cfg
 
 from nova_gpu.cli.base import Command
-from nova_gpu.errors import NovaGpuError
+from nova_gpu.errors import ConfigError, NovaGpuError
 from nova_gpu.layout import file, novaconf
 from nova_gpu.model.guest import Claim
 from nova_gpu.model.layout import Layout
@@ -35,7 +35,18 @@ class HostCommand(Command):
         return file.load_layout(path) if path else Layout()
 
     def allocations(self, nova_files: Sequence[Path], name: str) -> list[Claim] | None:
-        """Ask with --os-cloud, or as nova-compute does. None if Placement cannot be asked."""
+        """As `ask_placement`, but None with a note if Placement does not answer."""
+        try:
+            return self.ask_placement(nova_files, name)
+        except NovaGpuError as error:
+            self.note(f"Going on without the allocations: {error}")
+            return None
+
+    def ask_placement(self, nova_files: Sequence[Path], name: str) -> list[Claim] | None:
+        """The node's allocations, asked for with --os-cloud or as nova-compute does.
+
+        None if there are no credentials, or Placement knows no node of this name.
+        """
         from nova_gpu.compute.cloud import connect
         from nova_gpu.placement import allocations, client
 
@@ -48,13 +59,14 @@ class HostCommand(Command):
                 placement = client.from_conf(conf)
             else:
                 return None
-            found = allocations.on_node(placement, _long_and_short(name))
-        except (NovaGpuError, cfg.Error) as error:
-            self.note(f"Going on without the allocations: {error}")
+        except cfg.Error as error:
+            raise ConfigError(f"[placement] in nova.conf: {error}") from error
+        known = [each for each in _long_and_short(name) if placement.providers(name=each)]
+        if not known:
             return None
         return [
             Claim(f"server {a.consumer}", a.address, None, a.resource_class, from_nova=True)
-            for a in found
+            for a in allocations.on_node(placement, known)
         ]
 
 

@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import argparse
+import tempfile
 from pathlib import Path
+from typing import Mapping
 
-from nova_gpu.cli import source
+from nova_gpu.cli import in_use, source
 from nova_gpu.cli.base import whole_number
+from nova_gpu.cli.escaping import printable
 from nova_gpu.cli.host import HostCommand, node_name
 from nova_gpu.discovery.machine import Machine, read_machines
-from nova_gpu.errors import LayoutError, UsageError
-from nova_gpu.layout import dropins, matching, novaconf, settings
-from nova_gpu.model.card import Host, Hypervisor
-from nova_gpu.model.layout import Plan
+from nova_gpu.doctor import conf
+from nova_gpu.errors import ConfigError, LayoutError, UsageError
+from nova_gpu.layout import dropins, existing, novaconf, settings
+from nova_gpu.layout.existing import NovaFiles
+from nova_gpu.model.card import Host
+from nova_gpu.model.layout import Layout, Plan, Present
 from nova_gpu.model.release import OLDEST, Target
 from nova_gpu.policy.layout import plan_host
-from nova_gpu.policy.orphans import orphaned
 
+_CONFIG_DIR = "is started with --config-file, add --config-dir /etc/nova/nova.conf.d after it"
 _ROLES = ("compute", "controller", "placement")
 
 
 class RenderLayout(HostCommand):
-    """Generate Nova's and Placement's settings for this host's GPUs, and show the difference."""
+    """Generate Nova's and Placement's settings for this host's GPUs, and show the difference.
+
+    Where the layout has no rule, what the host's settings offer stays as it is.
+    """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         super().add_arguments(parser)
@@ -36,8 +44,8 @@ class RenderLayout(HostCommand):
             metavar="PATH",
             type=Path,
             action="append",
-            help="The scheduler's present configuration, whose filters and weighers are kept: "
-            "a file or a folder, repeatable. Default: that under the output folder.",
+            help="The scheduler's or nova-compute's present configuration, where that is not under "
+            "the output folder: a file or a folder, repeatable.",
         )
         parser.add_argument(
             "--nova-release",
@@ -57,7 +65,13 @@ class RenderLayout(HostCommand):
         source.add_arguments(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
-        changes = dropins.compare(self._files(parsed_args), parsed_args.output_dir)
+        layout, root = self.layout(parsed_args), parsed_args.output_dir
+        roles = set(parsed_args.role or _ROLES)
+        files = _placement_files(layout, root) if "placement" in roles else {}
+        if roles - {"placement"}:
+            files.update(self._nova_files(parsed_args, layout, roles))
+        changes = dropins.compare(files, root)
+        changes = [c for c in changes if c.old is not None or not settings.is_empty(c.new)]
         self.app.stdout.write("".join(change.diff() for change in changes))
         self.app.stdout.flush()
         if not changes:
@@ -69,74 +83,109 @@ class RenderLayout(HostCommand):
         else:
             self.note(f"Nothing was written. Add --write to change {len(changes)} file(s).")
 
-    def _files(self, arguments: argparse.Namespace) -> dict[str, str]:
-        layout = self.layout(arguments)
-        roles = arguments.role or _ROLES
-        files = settings.placement_files(layout) if "placement" in roles else {}
-        if set(roles) == {"placement"}:
-            return files
-        host = source.one_host(source.discover(arguments, self.note), arguments.node_name)
-        name = node_name(arguments, host.name)
-        plan = plan_host(layout, host.cards, name, _target(host, arguments.nova_release))
+    def _nova_files(
+        self, arguments: argparse.Namespace, layout: Layout, roles: set[str]
+    ) -> dict[str, str]:
+        """Nova's new files, once they have passed every check."""
+        from nova_gpu.doctor import drafts
+
+        root = arguments.output_dir
+        local = conf.read(novaconf.files_in(root / "nova"))
+        given = conf.read(arguments.nova_conf or ())
+        if arguments.nova_conf and not given:
+            raise UsageError(f"there is no *.conf file in {arguments.nova_conf[0]}")
+        drafts.check_sources([*local, *given])
+        nova = NovaFiles(root, [file.path for file in local], [file.path for file in given])
+        read = {file.path: file for file in (*local, *given)}
+
+        machine = self._machine(arguments)
+        name = node_name(arguments, machine.host.name)
+        target = _target(machine.host, arguments.nova_release)
+        present = nova.compute(machine.host.cards, target)
+        plan = plan_host(layout, machine.host.cards, name, target, present)
         for note in plan.notes:
             self.note(note)
+        files = {}
         if "compute" in roles:
-            if not plan.assignments:
-                self.note("This host offers no GPU.")
-            files.update(settings.compute_files(plan, name))
-            ours = {settings.COMPUTE_FILE: files[settings.COMPUTE_FILE]}
-            if arguments.write and dropins.compare(ours, arguments.output_dir):
-                self._refuse_orphans(arguments, host, plan, name)
+            files.update(self._compute_files(nova, plan, present, name))
         if "controller" in roles:
-            files.update(settings.controller_files(layout, plan, self._scheduler(arguments)))
+            files.update(self._controller_files(arguments, nova, layout, plan))
+        # Nova refuses an alias that is defined twice.
+        for alias in nova.aliases_by_hand():
+            if not nova.ours(settings.ALIAS_FILE.format(name=alias)):
+                files.pop(settings.ALIAS_FILE.format(name=alias), None)
+
+        texts = {root / path: text for path, text in files.items() if path.endswith(".conf")}
+        hardware = machine if "compute" in roles else None
+        for finding in drafts.check([read[path] for path in nova.every], texts, hardware):
+            self.note(printable(f"The doctor finds {finding.code.value}: {finding.message}"))
+        if "compute" in roles and arguments.write:
+            in_use.refuse_orphans(
+                machine,
+                present,
+                _offered_with(files, nova, machine.host, target),
+                plan.changed,
+                lambda: self.ask_placement(nova.every, name),
+                has_nova_conf=bool(nova.every),
+            )
         return files
 
-    def _refuse_orphans(
-        self, arguments: argparse.Namespace, host: Host, plan: Plan, name: str
-    ) -> None:
-        machine = Machine(host)
-        if host.hypervisor in (Hypervisor.KVM, Hypervisor.XEN):
-            machine = read_machines(arguments.driver, source.of(arguments), self.note)[0]
-        allocated = self.allocations(novaconf.files_in(arguments.output_dir / "nova"), name)
-        before = _offered(arguments.output_dir / settings.COMPUTE_FILE)
-        claims = [*machine.claims(), *(allocated or ())]
-        lost = sorted(
-            {f"{c.holder} on {c.address}" for c in orphaned(claims, plan, host.cards, before)}
-        )
-        if lost:
+    def _machine(self, arguments: argparse.Namespace) -> Machine:
+        machines = read_machines(arguments.driver, source.of(arguments), self.note)
+        host = source.one_host([machine.host for machine in machines], arguments.node_name)
+        for problem in host.problems:
+            self.note(f"Cannot read {problem.device}: {problem.message}")
+        return next(machine for machine in machines if machine.host is host)
+
+    def _compute_files(
+        self, nova: NovaFiles, plan: Plan, present: Present, name: str
+    ) -> dict[str, str]:
+        if not (plan.assignments or present.has_gpu_settings):
+            self.note("This host offers no GPU.")
+        files = settings.compute_files(plan, name, *nova.providers())
+        later = nova.overrider(files[settings.COMPUTE_FILE]) if plan.changed else None
+        if later is not None:
             raise LayoutError(
-                f"nothing was written, because these settings would orphan {', '.join(lost)}; "
-                "shelve, migrate or delete each first, or keep its card's mode, profile and "
-                "resource_class in the layout"
+                f"{later} is read after {Path(settings.COMPUTE_FILE).name}, and would undo it; "
+                "give it a name that sorts before that, such as one that starts with 50-"
             )
-        if before and allocated is None and machine.domains is None:
-            self.note("Neither libvirt nor Placement was asked whether a server has these cards.")
+        if plan.replaces_types:
+            self.note(f"Our vGPU types replace nova.conf's. If nova-compute {_CONFIG_DIR}.")
+        return files
 
-    def _scheduler(self, arguments: argparse.Namespace) -> novaconf.SchedulerSettings:
-        nova = arguments.output_dir / "nova"
-        found = [nova / "nova.conf", *sorted(nova.glob("nova.conf.d/*.conf"))]
-        # Our own file would hide a filter that the operator has enabled since it was written.
-        ours = arguments.output_dir / settings.CONTROLLER_FILE
-        paths = arguments.nova_conf or [path for path in found if path.exists() and path != ours]
-        if not paths:
+    def _controller_files(
+        self, arguments: argparse.Namespace, nova: NovaFiles, layout: Layout, plan: Plan
+    ) -> dict[str, str]:
+        current = nova.scheduler(layout, insisted=bool(arguments.role))
+        if current is None:
+            problem = (
+                "no file here says which filters the scheduler has; name the scheduler's "
+                "nova.conf with --role controller --nova-conf PATH"
+            )
+            if arguments.role:
+                raise UsageError(problem)
+            self.note(f"The controller's file is left out, because {problem}.")
+            return {}
+        if nova.sets_scheduler_options():
             self.note(
-                "The controller's file starts from Nova's default filters. "
-                "To keep the cloud's own, name its nova.conf with --nova-conf."
+                f"nova.conf sets scheduler options too. If nova-scheduler {_CONFIG_DIR}, "
+                "or those win."
             )
-        current = novaconf.scheduler_settings(novaconf.load(paths))
-        if current != novaconf.SchedulerSettings():
-            self.note(
-                "nova.conf sets scheduler options too. If nova-scheduler is started with "
-                "--config-file, add --config-dir /etc/nova/nova.conf.d after it, or those win."
-            )
-        return current
+        return settings.controller_files(layout, plan, current)
 
 
-def _offered(path: Path) -> set[str]:
-    """The functions that a file of ours names."""
-    before = novaconf.compute_settings(novaconf.load([path] if path.exists() else []))
-    named = {address for mdev_type in before.mdev_types for address in mdev_type.addresses}
-    return named | set(filter(None, map(matching.exact_address, before.device_specs)))
+def _placement_files(layout: Layout, root: Path) -> dict[str, str]:
+    folder = root / "placement"
+    paths = [folder / "placement.conf", folder / "placement.conf.d"]
+    read = conf.read([path for path in paths if path.exists()])
+    for file in (file for file in read if file.problem):
+        raise ConfigError(f"Placement cannot read {file.path}: {file.problem}")
+    return settings.placement_files(layout, existing.placement_options([f.path for f in read]))
+
+
+def _offered_with(files: Mapping[str, str], nova: NovaFiles, host: Host, target: Target) -> Present:
+    with tempfile.TemporaryDirectory() as scratch:
+        return nova.with_drafts(files, Path(scratch)).compute(host.cards, target)
 
 
 def _target(host: Host, release: int | None) -> Target:

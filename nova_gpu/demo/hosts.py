@@ -12,9 +12,10 @@ from nova_gpu.demo.sysfs import Sysfs
 from nova_gpu.discovery import Source, hyperv, load_driver
 from nova_gpu.errors import UsageError
 from nova_gpu.model.card import Host
-from nova_gpu.model.layout import Layout
+from nova_gpu.model.layout import Layout, Rule
 
 _HYPERV_ANSWER = "hyperv.json"
+_EVERY_CARD = Layout((Rule(host="*"),), pci_in_placement=True)
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class SimulatedHost:
     name: str
     description: str
     root: Path
-    layout: Layout = Layout()  # noqa: RUF009
+    layout: Layout = _EVERY_CARD
     vcpus: int = 64
     ram_mb: int = 256 * 1024
     extra_cards: tuple[str, ...] = ()

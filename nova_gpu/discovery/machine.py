@@ -51,6 +51,8 @@ def read_machines(driver: str | None, source: Source, note: Callable[[str], None
     if driver not in (None, "sysfs", "libvirt") or (driver == "sysfs" and source.uri):
         with contextlib.closing(load_driver(driver, source)) as loaded:
             hosts = loaded.discover()
+        for down in (host for host in hosts if not host.reachable):
+            note(f"{down.name} is down, and is left out")
         return [Machine(host, _functions_of(host)) for host in hosts if host.reachable]
     libvirt = LibvirtDriver(source)
     if source.uri and not source.sysfs_root and not is_local(source.uri):

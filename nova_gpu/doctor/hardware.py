@@ -35,7 +35,7 @@ def check(machine: Machine, settings: Settings | None) -> Iterator[Finding]:
             yield info(
                 Code.CARD_NOT_OFFERED,
                 f"no setting offers {label(card)}",
-                "if it should serve, `nova-gpu layout render` writes the settings",
+                "if it should serve, give it a rule in the layout and run `nova-gpu layout render`",
             )
     elif settings is None:
         used = spare

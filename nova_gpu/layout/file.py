@@ -76,11 +76,10 @@ class _Reader:
         if cards is not None and not isinstance(cards, yaml.SequenceNode):
             raise self._error(cards, "`cards` must be a list, each rule starting with `- `")
         rules = tuple(map(self._rule, cards.value)) if cards else ()
-        default = Layout()
         return Layout(
             rules=rules,
-            pci_in_placement=self._boolean(top.get("pci_in_placement"), default.pci_in_placement),
-            max_candidates=self._count(top.get("max_candidates")) or default.max_candidates,
+            pci_in_placement=self._boolean(top.get("pci_in_placement")),
+            max_candidates=self._count(top.get("max_candidates")),
         )
 
     def _rule(self, node: yaml.Node) -> Rule:
@@ -105,6 +104,7 @@ class _Reader:
             profiles=profiles,
             slots=self._count(fields.get("slots")),
             resource_class=self._resource_class(fields.get("resource_class")),
+            remotefx="mode" in fields and self._text(fields["mode"]).lower() == Mode.REMOTEFX.value,
         )
 
     def _host(self, node: yaml.Node) -> str:
@@ -119,7 +119,7 @@ class _Reader:
     def _use(self, node: yaml.Node) -> Use:
         text = self._text(node)
         if text.lower() not in _USES:
-            raise self._error(node, f"mode {text!r} is not one of passthrough, vgpu, off")
+            raise self._error(node, f"mode {text!r} is not one of passthrough, vgpu, remotefx, off")
         return _USES[text.lower()]
 
     def _profiles(self, node: yaml.Node) -> tuple[tuple[str, int | None], ...]:
@@ -152,9 +152,9 @@ class _Reader:
             raise self._error(node, f"{text!r} is not a whole number from 1 to 9999999")
         return int(text)
 
-    def _boolean(self, node: yaml.Node | None, default: bool) -> bool:
+    def _boolean(self, node: yaml.Node | None) -> bool | None:
         if node is None:
-            return default
+            return None
         text = self._text(node)
         if text.lower() not in _BOOLEANS:
             raise self._error(node, f"{text!r} is not true or false")

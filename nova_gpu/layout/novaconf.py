@@ -43,6 +43,7 @@ class SchedulerSettings:
     )
     weight_classes: tuple[str, ...] = ("nova.scheduler.weights.all_weighers",)
     max_results: int = 1000
+    pci_in_placement: bool | None = None
 
 
 def _was(name: str) -> list[cfg.DeprecatedOpt]:
@@ -144,10 +145,15 @@ def _mdev_type(conf: cfg.ConfigOpts, type_id: str) -> MdevType:
     return MdevType(type_id, tuple(addresses), resource_class if addresses else "VGPU")
 
 
+def value(conf: cfg.ConfigOpts, group: str, option: cfg.Opt) -> Any:
+    return _read(conf, group, option)[0]
+
+
 def _read(conf: cfg.ConfigOpts, group: str, *options: cfg.Opt) -> list[Any]:
     try:
-        conf.register_opts(options, group=group)
-        return [conf[group][option.dest] for option in options]
+        conf.register_opts(options, group=None if group == "DEFAULT" else group)
+        section = conf if group == "DEFAULT" else conf[group]
+        return [section[option.dest] for option in options]
     except cfg.Error as error:
         raise ConfigError(f"[{group}] in nova.conf: {error}") from error
 
@@ -156,10 +162,10 @@ def json_objects(option: str, lines: Sequence[str]) -> tuple[Mapping[str, Any], 
     objects = []
     for line in filter(None, lines):
         try:
-            value = json.loads(line)
+            parsed = json.loads(line)
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"[pci] {option} = {line[:200]} is not JSON: {error}") from error
-        objects += value if isinstance(value, list) else [value]
+        objects += parsed if isinstance(parsed, list) else [parsed]
     for item in objects:
         if not isinstance(item, dict):
             raise ConfigError(f"[pci] {option} holds {item!r}, where Nova expects a JSON object")

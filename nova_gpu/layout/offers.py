@@ -19,8 +19,7 @@ def card_facts(
     card: Card, settings: ComputeSettings, hypervisor: Hypervisor = Hypervisor.KVM
 ) -> CardFacts:
     offers, mode = _merge(list(_shared_offers(card, settings, hypervisor))), card.mode
-    address = naming.nova_address(card.address, hypervisor)
-    whole = matching.spec_for(settings.device_specs, card.vendor_id, card.product_id, address)
+    whole = whole_spec(card, settings.device_specs, hypervisor)
     if hypervisor is Hypervisor.XENSERVER and offers:
         mode = Mode.XENSERVER_VGPU  # Even a whole card is asked for as a vGPU.
     elif whole is not None and not offers:
@@ -40,6 +39,17 @@ def card_facts(
         state=State.UNUSABLE if card.unusable else State.OK,
         remotefx=card.remotefx,
     )
+
+
+def whole_spec(
+    card: Card, specs: Sequence[Mapping[str, Any]], hypervisor: Hypervisor
+) -> Mapping[str, Any] | None:
+    """The device spec that matches the card itself."""
+    if hypervisor is Hypervisor.HYPERV:
+        # That driver reports ids in upper case, and Nova compares them with lower case.
+        specs = [s for s in specs if all((i or "0").isdigit() for i in matching.ids_of(s))]
+    address = naming.nova_address(card.address, hypervisor)
+    return matching.spec_for(specs, card.vendor_id, card.product_id, address)
 
 
 def _shared_offers(

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from typing import Dict, Iterable, List, Sequence, Tuple
+from typing import Any, Collection, Dict, Iterable, List, Mapping, Sequence, Tuple
 
 import yaml
 
@@ -17,14 +17,24 @@ from nova_gpu.layout.dropins import HEADER
 from nova_gpu.layout.novaconf import SchedulerSettings
 from nova_gpu.model import naming
 from nova_gpu.model.card import Hypervisor, Mode
-from nova_gpu.model.layout import Assignment, Layout, Plan
-from nova_gpu.model.release import Target
+from nova_gpu.model.layout import TYPED_MODES, Assignment, Layout, Plan
 
 COMPUTE_FILE = "nova/nova.conf.d/60-nova-gpu-compute.conf"
 CONTROLLER_FILE = "nova/nova.conf.d/60-nova-gpu-controller.conf"
 ALIAS_FILE = "nova/nova.conf.d/60-nova-gpu-alias-{name}.conf"
 PROVIDER_FILE = "nova/provider_config/nova-gpu.yaml"
 PLACEMENT_FILE = "placement/placement.conf.d/60-nova-gpu.conf"
+
+_MAX_CANDIDATES = "max_allocation_candidates"
+# Without these Placement tries every order of a host's cards: 40,320 for 8 of 8.
+PLACEMENT_DEFAULTS = {
+    ("placement", _MAX_CANDIDATES): "1000",
+    ("placement", "allocation_candidates_generation_strategy"): "breadth-first",
+    # Placement retries a raced claim within its transaction, where MySQL's default isolation still
+    # shows the old usage, and so overfills cards. Nova retries safely.
+    ("placement", "allocation_conflict_retry_count"): "1",
+    ("workarounds", "optimize_for_wide_provider_trees"): "true",
+}
 
 CANDIDATE_FILTERS = ("PciPassthroughFilter", "NUMATopologyFilter")
 # A second mdev type, on no device, for a Nova that reads the types' sections only if it has two.
@@ -34,28 +44,35 @@ _FILLER_ADDRESS = "ffff:ff:1f.7"
 Sections = Dict[str, List[Tuple[str, object]]]
 
 
-def compute_files(plan: Plan, node_name: str) -> dict[str, str]:
+def compute_files(
+    plan: Plan,
+    node_name: str,
+    earlier_providers: Sequence[Mapping[str, Any]] = (),
+    others_providers: Collection[str] = (),
+) -> dict[str, str]:
+    """`others_providers` are the names in other provider files, which Nova lets no file repeat."""
     pci = [a for a in plan.assignments if a.mode.is_pci]
-    mdev = [a for a in plan.assignments if a.mode in (Mode.MDEV, Mode.SRIOV_MDEV)]
-    sections: Sections = {}
-    if pci:
-        if not plan.pci_in_placement:
-            _check_aliases_can_tell_apart(pci)
-        option = plan.target.device_spec_option
-        sections["pci"] = [(option, spec) for a in pci for spec in _device_specs(a, plan)]
-    if plan.pci_in_placement:
-        # Nova refuses to start once this has been on and is off again, so it outlives the cards.
-        sections.setdefault("pci", []).append(("report_in_placement", "true"))
-    sections.update(_mdev_sections(mdev, plan.target))
-    for assignment in plan.assignments:
-        if assignment.mode is Mode.REMOTEFX:
-            sections["hyperv"] = [("enable_remotefx", "true")]
-        elif assignment.mode is Mode.XENSERVER_VGPU and assignment.profile is not None:
-            sections["devices"] = [("enabled_vgpu_types", _checked(assignment.profile.id))]
+    if not plan.pci_in_placement:
+        _check_aliases_can_tell_apart(pci)
+    specs = [spec for a in pci for spec in _device_specs(a, plan)]
+    specs += [each.spec for each in plan.unmatched if each.spec]
+    sections: Sections = {
+        "pci": [(plan.target.device_spec_option, spec) for spec in sorted(specs)],
+        **_type_sections(plan),
+    }
+    if plan.reports:
+        sections["pci"].append(("report_in_placement", "true"))
+    if any(assignment.mode is Mode.REMOTEFX for assignment in plan.assignments):
+        sections["hyperv"] = [("enable_remotefx", "true")]
     files = {COMPUTE_FILE: _ini(sections), **alias_files(plan)}
     if plan.target.has_provider_config and plan.target.hypervisor is Hypervisor.KVM:
-        files[PROVIDER_FILE] = _provider_yaml(mdev, node_name)
+        files[PROVIDER_FILE] = _provider_yaml(plan, node_name, earlier_providers, others_providers)
     return files
+
+
+def is_empty(text: str) -> bool:
+    """Whether a generated file sets nothing."""
+    return text == HEADER or text.endswith("providers: []\n")
 
 
 def alias_files(plan: Plan) -> dict[str, str]:
@@ -71,7 +88,7 @@ def alias_files(plan: Plan) -> dict[str, str]:
             "product_id": _product_id(assignment),
             "device_type": naming.device_type(assignment.card, assignment.mode),
         }
-        if plan.pci_in_placement:
+        if _has_class(assignment, plan):
             alias["resource_class"] = assignment.resource_class
         text = _ini({"pci": [("alias", json.dumps(alias))]})
         if files.setdefault(ALIAS_FILE.format(name=name), text) != text:
@@ -93,28 +110,35 @@ def controller_files(layout: Layout, plan: Plan, current: SchedulerSettings) -> 
             ("enabled_filters", ",".join(filters)),
             ("weight_classes", ",".join(weighers)),
         ],
-        "scheduler": [("max_placement_results", max(layout.max_candidates, current.max_results))],
+        "scheduler": [
+            ("max_placement_results", max(layout.max_candidates or 0, current.max_results))
+        ],
     }
-    if plan.target.has_pci_in_placement:
-        sections["filter_scheduler"].append(
-            ("pci_in_placement", str(plan.pci_in_placement).lower())
-        )
+    wanted = layout.pci_in_placement
+    in_placement = current.pci_in_placement if wanted is None else wanted
+    if plan.target.has_pci_in_placement and in_placement is not None:
+        sections["filter_scheduler"].append(("pci_in_placement", str(in_placement).lower()))
     return {CONTROLLER_FILE: _ini(sections), **alias_files(plan)}
 
 
-def placement_files(layout: Layout) -> dict[str, str]:
-    """Without these Placement tries every order of a host's cards: 40,320 for 8 of 8."""
-    sections: Sections = {
-        "placement": [
-            ("max_allocation_candidates", layout.max_candidates),
-            ("allocation_candidates_generation_strategy", "breadth-first"),
-            # Placement retries a raced claim within its transaction, where MySQL's default
-            # isolation still shows the old usage, and so overfills cards. Nova retries safely.
-            ("allocation_conflict_retry_count", 1),
-        ],
-        "workarounds": [("optimize_for_wide_provider_trees", "true")],
-    }
+def placement_files(
+    layout: Layout, present: Mapping[str, str | None] | None = None
+) -> dict[str, str]:
+    """`present` has the options that are set already, with None for one that the operator set."""
+    values: dict[str, object] = dict(present or {})
+    if layout.max_candidates is not None:
+        values[_MAX_CANDIDATES] = layout.max_candidates
+    sections: Sections = defaultdict(list)
+    for (group, name), default in PLACEMENT_DEFAULTS.items():
+        if values.get(name, default) is not None:
+            sections[group].append((name, values.get(name, default)))
     return {PLACEMENT_FILE: _ini(sections)}
+
+
+def _has_class(assignment: Assignment, plan: Plan) -> bool:
+    """Outside Placement Nova ignores a class, but a VF's tells `layout apply` its profile."""
+    is_vf = assignment.profile is not None
+    return plan.pci_in_placement or (is_vf and plan.target.has_pci_in_placement)
 
 
 def _product_id(assignment: Assignment) -> str:
@@ -127,8 +151,9 @@ def _device_specs(assignment: Assignment, plan: Plan) -> Iterable[str]:
     tags = {}
     if assignment.mode is Mode.VENDOR_VFIO:
         tags["managed"] = "no"  # Rebinding such a VF to vfio-pci breaks it.
-    if plan.pci_in_placement:
+    if _has_class(assignment, plan):
         tags["resource_class"] = assignment.resource_class
+    if plan.pci_in_placement:
         tags["traits"] = ",".join(naming.descriptive_traits(assignment.card))
     ids = {"vendor_id": assignment.card.vendor_id, "product_id": _product_id(assignment)}
     hypervisor = plan.target.hypervisor
@@ -153,28 +178,36 @@ def _check_aliases_can_tell_apart(assignments: Sequence[Assignment]) -> None:
                 )
 
 
-def _mdev_sections(assignments: Sequence[Assignment], target: Target) -> Sections:
-    by_type = defaultdict(list)
-    for assignment in assignments:
-        if assignment.profile is not None:
-            by_type[_checked(assignment.profile.id)].append(assignment)
-    if not by_type:
+def _type_sections(plan: Plan) -> Sections:
+    target = plan.target
+    addresses: dict[str, list[str]] = defaultdict(list)
+    classes: dict[str, str] = {}
+    for each in plan.assignments:
+        if each.mode in TYPED_MODES and each.profile is not None:
+            type_id = _checked(each.profile.id)
+            addresses[type_id] += each.functions
+            if classes.setdefault(type_id, each.resource_class) != each.resource_class:
+                raise LayoutError(f"all of a host's {type_id} cards need the same resource_class")
+    for kept in plan.unmatched if target.reads_mdev_sections or not addresses else ():
+        if kept.type_id is not None:
+            addresses[kept.type_id] += filter(None, [kept.address])
+            classes.setdefault(kept.type_id, kept.resource_class)
+    if not (addresses or plan.replaces_types):
         return {}
+    if len(addresses) == 1 and target.reads_mdev_sections and not target.reads_a_lone_mdev_type:
+        addresses[FILLER_TYPE] = [_FILLER_ADDRESS]
+    order = sorted(addresses, key=lambda type_id: min(addresses[type_id], default=""))
     word = "mdev" if target.has_mdev_classes else "vgpu"
-    if not target.reads_mdev_sections:
-        return {"devices": [(f"enabled_{word}_types", ",".join(by_type))]}
-    fillers = [FILLER_TYPE] if len(by_type) == 1 and not target.reads_a_lone_mdev_type else []
-    sections: Sections = {"devices": [(f"enabled_{word}_types", ",".join([*by_type, *fillers]))]}
-    for type_id, group in by_type.items():
-        if len({assignment.resource_class for assignment in group}) > 1:
-            raise LayoutError(f"all of a host's {type_id} cards need the same resource_class")
-        addresses = ",".join(address for a in group for address in a.functions)
-        addresses = addresses.replace(naming.MTTY_ADDRESS, naming.MTTY_NAME)
-        sections[f"{word}_{type_id}"] = [("device_addresses", addresses)]
-        if target.has_mdev_classes:
-            sections[f"{word}_{type_id}"].append(("mdev_class", group[0].resource_class))
-    for type_id in fillers:
-        sections[f"{word}_{type_id}"] = [("device_addresses", _FILLER_ADDRESS)]
+    sections: Sections = {"devices": [(f"enabled_{word}_types", ",".join(order))]}
+    for type_id in order:
+        if target.reads_mdev_sections and addresses[type_id]:
+            listed = ",".join(sorted(addresses[type_id]))
+            section = sections[f"{word}_{type_id}"] = []
+            section.append(
+                ("device_addresses", listed.replace(naming.MTTY_ADDRESS, naming.MTTY_NAME))
+            )
+            if target.has_mdev_classes and type_id in classes:
+                section.append(("mdev_class", classes[type_id]))
     return sections
 
 
@@ -184,15 +217,18 @@ def _checked(type_id: str) -> str:
     return type_id
 
 
-def _provider_yaml(assignments: Sequence[Assignment], node_name: str) -> str:
-    providers = [
-        {
-            "identification": {"name": f"{node_name}_{naming.device_name(address)}"},
-            "traits": {"additional": naming.descriptive_traits(assignment.card)},
-        }
-        for assignment in assignments
-        for address in assignment.functions
-    ]
+def _provider_yaml(
+    plan: Plan, node_name: str, earlier: Sequence[Mapping[str, Any]], others: Collection[str]
+) -> str:
+    absent = {each.address for each in plan.unmatched if each.type_id and each.address}
+    named = ((str(each["identification"].get("name")), each) for each in earlier)
+    by_name = {name: each for name, each in named if naming.named_address(name) in absent}
+    for assignment in (a for a in plan.assignments if a.mode in TYPED_MODES):
+        for address in assignment.functions:
+            name = f"{node_name}_{naming.device_name(address)}"
+            traits = {"additional": naming.descriptive_traits(assignment.card)}
+            by_name[name] = {"identification": {"name": name}, "traits": traits}
+    providers = [by_name[name] for name in sorted(by_name) if name not in others]
     document = {"meta": {"schema_version": "1.0"}, "providers": providers}
     return HEADER + yaml.safe_dump(document, sort_keys=False)
 
@@ -201,5 +237,6 @@ def _ini(sections: Sections) -> str:
     blocks = [
         f"\n[{name}]\n" + "".join(f"{key} = {value}\n" for key, value in options)
         for name, options in sections.items()
+        if options
     ]
     return HEADER + "".join(blocks)

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from nova_gpu.model.card import Card, Mode, Profile
 from nova_gpu.model.release import Target
 
+# The modes that nova.conf offers by a list of vGPU types, of which a host has only one.
+TYPED_MODES = (Mode.MDEV, Mode.SRIOV_MDEV, Mode.XENSERVER_VGPU)
+
 
 class Use(str, enum.Enum):
     PASSTHROUGH = "passthrough"
@@ -17,7 +20,10 @@ class Use(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Rule:
-    """`profiles` pairs each wanted profile with its number of slots, or None for all that fit."""
+    """`profiles` pairs each wanted profile with its number of slots, or None for all that fit.
+
+    `remotefx` is set only where the rule's mode says so by name.
+    """
 
     where: str = "the default layout"
     host: str | None = None
@@ -27,13 +33,16 @@ class Rule:
     profiles: tuple[tuple[str, int | None], ...] = ()
     slots: int | None = None
     resource_class: str | None = None
+    remotefx: bool = False
 
 
 @dataclass(frozen=True)
 class Layout:
+    """Where a setting is None, the cloud's own stays."""
+
     rules: tuple[Rule, ...] = ()
-    pci_in_placement: bool = True
-    max_candidates: int = 1000
+    pci_in_placement: bool | None = None
+    max_candidates: int | None = None
 
 
 @dataclass(frozen=True)
@@ -49,10 +58,65 @@ class Assignment:
 
 
 @dataclass(frozen=True)
+class Unmatched:
+    """A vGPU type's address, or a device `spec` of ours, that fits no card as the host is now.
+
+    The function may come back, as a VF does after a reboot. `card` is the one that it would be of.
+    A type that is for any parent has no `address`.
+    """
+
+    address: str | None
+    card: str | None
+    type_id: str | None = None
+    resource_class: str = "VGPU"
+    spec: str | None = None
+
+
+@dataclass(frozen=True)
+class Present:
+    """What nova-compute's settings offer before they are rendered.
+
+    `typed` comes from the list of vGPU types that is in effect, whoever wrote it. The other modes
+    add up over the files, so those that we have `written` are apart from those `by_hand`.
+    `limited_types` have a `max_instances`. `has_other_devices` is whether the operator's specs
+    offer any device that could be `reported` to Placement.
+    """
+
+    typed: tuple[Assignment, ...] = ()
+    written: tuple[Assignment, ...] = ()
+    by_hand: tuple[Assignment, ...] = ()
+    unmatched: tuple[Unmatched, ...] = ()
+    has_gpu_settings: bool = False
+    types_written: bool = False
+    types_by_hand: bool = False
+    limited_types: frozenset[str] = frozenset()
+    has_other_devices: bool = False
+    reported: bool = False
+    report_written: bool = False
+    scheduled_in_placement: bool = False
+
+    def of(self, card: Card) -> list[Assignment]:
+        typed, written, by_hand = (
+            [each for each in group if each.card.address == card.address]
+            for group in (self.typed, self.written, self.by_hand)
+        )
+        return [*typed, *(written or by_hand)]
+
+
+@dataclass(frozen=True)
 class Plan:
-    """`notes` are what the operator should know or do before the plan works."""
+    """What our files are to offer, beside whatever the operator's own do.
+
+    `notes` are what the operator should know or do before the plan works. `changed` are the cards
+    that will serve something else than they do. With `replaces_types` our list of vGPU types takes
+    the place of the operator's, and with `reports` our file puts PCI devices in Placement.
+    """
 
     assignments: tuple[Assignment, ...]
     notes: tuple[str, ...]
     target: Target
     pci_in_placement: bool
+    reports: bool = False
+    changed: tuple[Card, ...] = ()
+    unmatched: tuple[Unmatched, ...] = ()
+    replaces_types: bool = False

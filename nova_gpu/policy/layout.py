@@ -9,17 +9,27 @@ from typing import Collection, Iterator, Sequence
 from nova_gpu.errors import LayoutError
 from nova_gpu.model import naming
 from nova_gpu.model.card import MIG_SLICES, Card, Hypervisor, Mode, Profile
-from nova_gpu.model.layout import Assignment, Layout, Plan, Rule, Use
+from nova_gpu.model.layout import TYPED_MODES, Assignment, Layout, Plan, Present, Rule, Use
 from nova_gpu.model.names import model_matches, slug
 from nova_gpu.model.release import Target
+from nova_gpu.policy import keeping
 
 DESKTOP_FRAMEBUFFER_MB = 4096
 _INTEGRATED_GRAPHICS = ("8086", "0000:00:02.0")
 _APPLY = "`nova-gpu layout apply`"
+_NO_SETTINGS = Present()
+_REMOTEFX_RISK = "Microsoft withdrew RemoteFX for security flaws in its design (KB4570006)"
 _HARMLESS_DRIVERS = ("pci-stub", "pciback", "pcieport")
 
 
-def plan_host(layout: Layout, cards: Sequence[Card], node_name: str, target: Target) -> Plan:
+def plan_host(
+    layout: Layout,
+    cards: Sequence[Card],
+    node_name: str,
+    target: Target,
+    present: Present = _NO_SETTINGS,
+) -> Plan:
+    """What the host is to offer: what the rules say, and for the rest what it offers now."""
     rules = [rule for rule in layout.rules if _is_for_host(rule, node_name)]
     for problem in absent_addresses(layout, cards, node_name):
         raise LayoutError(problem)
@@ -28,33 +38,68 @@ def plan_host(layout: Layout, cards: Sequence[Card], node_name: str, target: Tar
         for rule in rules
         if rule.model and not any(_matches(rule, card) for card in cards)
     ]
-    assignments: list[Assignment] = []
+    ruled = {card.address: _rule_for(card, rules) for card in cards}
+    wanted: list[Assignment] = []
     for card in cards:
-        rule = _rule_for(card, rules)
-        obstacle = _obstacle(card, target)
-        use = rule.use or (Use.OFF if obstacle else default_use(card))
-        if use is Use.PASSTHROUGH:
-            assignments.append(_whole(card, rule, target))
-            notes += _passthrough_notes(card)
-        elif use is Use.VGPU:
-            if obstacle:
-                raise LayoutError(f"{rule.where}: {label(card)} cannot be shared: {obstacle}")
-            sliced = _sliced(card, rule)
-            assignments += sliced
-            notes += [note for assignment in sliced for note in _vgpu_notes(assignment)]
-        elif rule.use is None:
-            notes.append(f"{label(card)} is left out: {obstacle or _why_off(card)}")
-    if target.hypervisor is Hypervisor.XENSERVER:
-        notes += _xenserver_notes(cards, assignments)
-    elif not target.reads_mdev_sections:
-        notes += _one_mdev_type_notes(cards, assignments, target)
-    if not target.has_mdev_classes:
-        assignments = [
-            a if a.mode.is_pci else dataclasses.replace(a, resource_class="VGPU")
-            for a in assignments
-        ]
-    in_placement = layout.pci_in_placement and target.has_pci_in_placement
-    return Plan(tuple(assignments), tuple(notes), target, in_placement)
+        assigned, told = _plan_card(card, ruled[card.address], target, present)
+        wanted += assigned
+        notes += told
+    wanted = keeping.with_classes(wanted, ruled, present, target)
+    plan = keeping.our_part(wanted, cards, ruled, present, target, layout.pci_in_placement)
+    if any(each.mode in TYPED_MODES for each in plan.assignments):
+        if target.hypervisor is Hypervisor.XENSERVER:
+            notes += _xenserver_notes(cards, plan.assignments)
+        elif not target.reads_mdev_sections:
+            notes += _one_mdev_type_notes(cards, plan.assignments, target)
+    shared = [each.card for each in wanted if each.mode is Mode.REMOTEFX]
+    for card in cards if shared else ():
+        if card.mode is Mode.REMOTEFX and card not in shared:
+            notes.append(f"{label(card)}: Hyper-V uses it for RemoteFX until it is disabled there")
+    return dataclasses.replace(plan, notes=(*notes, *plan.notes))
+
+
+def _plan_card(
+    card: Card, rule: Rule, target: Target, present: Present
+) -> tuple[list[Assignment], list[str]]:
+    """A card's assignments, and the notes on them."""
+    now = present.of(card)
+    if now and keeping.is_met(rule, now):
+        if card.mode is Mode.REMOTEFX and not rule.remotefx:
+            return now, [f"{label(card)} is still offered, although {_REMOTEFX_RISK}"]
+        return now, []
+    if rule.use is None and any(each.card == card.address for each in present.unmatched):
+        return [], [f"{label(card)} keeps its settings, which it does not fit now; run {_APPLY}"]
+    obstacle = _obstacle(card, target)
+    if rule.use is None:
+        unasked = _why_unasked(card, target, present) if rule == Rule() else None
+        if reason := obstacle or _why_off(card) or unasked:
+            return [], [f"{label(card)} is left out: {reason}"]
+    use = rule.use or default_use(card)
+    if use is Use.OFF:
+        return [], []
+    if use is Use.PASSTHROUGH:
+        return [_whole(card, rule, target)], list(_passthrough_notes(card))
+    if card.mode is Mode.REMOTEFX and not rule.remotefx:
+        return [], [f"{label(card)} is left out: {obstacle or _why_off(card)}"]
+    if obstacle:
+        raise LayoutError(f"{rule.where}: {label(card)} cannot be shared: {obstacle}")
+    running = {each.profile.id for each in now if each.profile and keeping.use_of(each) is use}
+    if not rule.profiles and len(running) == 1:
+        rule = dataclasses.replace(rule, profiles=((running.pop(), None),))
+    sliced = _sliced(card, rule)
+    return sliced, [note for assignment in sliced for note in _vgpu_notes(assignment)]
+
+
+def _why_unasked(card: Card, target: Target, present: Present) -> str | None:
+    """Why a card that nothing names gets no default."""
+    if present.has_gpu_settings:
+        return "this host's GPU settings do not offer it; give it a rule to offer it"
+    # Linux binds nouveau to any NVIDIA card by itself, which shows no wish to use the card.
+    driven = is_host_driver(card.driver) and card.driver != "nouveau"
+    on_linux = target.hypervisor in (Hypervisor.KVM, Hypervisor.XEN)
+    if card.mode is Mode.PASSTHROUGH and driven and on_linux:
+        return f"the host drives it with {card.driver}; give it `mode: passthrough` or `mode: vgpu`"
+    return None
 
 
 def rules_by_card(layout: Layout, cards: Sequence[Card], node_name: str) -> dict[str, Rule]:
@@ -144,7 +189,7 @@ def _rule_for(card: Card, rules: Sequence[Rule]) -> Rule:
 
 def _why_off(card: Card) -> str | None:
     if card.mode is Mode.REMOTEFX:
-        return None
+        return f"{_REMOTEFX_RISK}; give it `mode: remotefx` to offer it anyway"
     if card.mode is not Mode.PASSTHROUGH:
         if not card.profiles:
             return "its VFs offer no vGPU profile; is the vGPU host driver running?"

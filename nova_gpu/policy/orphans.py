@@ -5,41 +5,83 @@ Nova can then neither account for such a server nor, with PCI in Placement, dele
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Collection, Iterable, Sequence
 
-from nova_gpu.model.card import Card
+from nova_gpu.model.card import Card, Mode
 from nova_gpu.model.guest import Claim
-from nova_gpu.model.layout import Assignment, Plan
+from nova_gpu.model.layout import Present
+
+
+@dataclass(frozen=True)
+class Device:
+    """A function as Nova offers it.
+
+    `provider` is the address after which Nova names its provider in Placement. A PCI device has no
+    `type_id`, and outside Placement no `resource_class` either.
+    """
+
+    address: str
+    provider: str
+    type_id: str | None
+    resource_class: str | None
+
+
+def devices(present: Present) -> set[Device]:
+    """All that the settings offer. A server keeps its RemoteFX adapter whatever they say."""
+    found = {
+        Device(address, address, each.profile.id, each.resource_class)
+        for each in present.typed
+        if each.profile is not None
+        for address in each.functions
+    }
+    found |= {
+        Device(address, each.card.address, None, each.resource_class if present.reported else None)
+        for each in (*present.written, *present.by_hand)
+        if each.mode is not Mode.REMOTEFX
+        for address in each.functions
+    }
+    for each in present.unmatched:
+        if each.address is not None:
+            provider = each.address if each.type_id else each.card or each.address
+            tracked = each.resource_class if each.type_id or present.reported else None
+            found.add(Device(each.address, provider, each.type_id, tracked))
+    return found
+
+
+def withdrawn(before: Collection[Device], after: Collection[Device]) -> list[Device]:
+    """The devices that go or change. Nova makes the allocations of one that enters Placement."""
+    staying = {
+        (each.address, each.type_id, c) for each in after for c in (each.resource_class, None)
+    }
+    return [d for d in before if (d.address, d.type_id, d.resource_class) not in staying]
 
 
 def orphaned(
-    claims: Iterable[Claim], plan: Plan, cards: Sequence[Card], offered_before: Collection[str]
+    claims: Iterable[Claim],
+    gone: Collection[Device],
+    after: Collection[Device],
+    changed: Sequence[Card],
+    guests_known: bool,
 ) -> list[Claim]:
-    """`offered_before` are the functions in the file to be replaced, present or not."""
-    planned = {assignment.card.address for assignment in plan.assignments}
-    ours = set(offered_before)
-    for card in cards:
-        functions = {card.address, *(vf.address for vf in card.vfs)}
-        # Our list of mdev types replaces a hand-written one, whereas device specs add up.
-        replaces = not card.mode.is_pci and any(not a.mode.is_pci for a in plan.assignments)
-        if replaces or card.address in planned or functions & ours:
-            ours |= functions
-    return [
-        claim
-        for claim in claims
-        if claim.from_nova
-        and claim.address in ours
-        and not any(_covers(assignment, claim) for assignment in plan.assignments)
-    ]
+    """The claims on what is `gone`, and those on the `changed` cards that nothing `after` covers.
 
+    The latter count where the settings that the servers were made under could not be seen.
+    """
+    touched = {address for c in changed for address in (c.address, *(vf.address for vf in c.vfs))}
+    types = {vgpu.uuid: vgpu.profile_id for card in changed for vgpu in card.vgpus if vgpu.uuid}
 
-def _covers(assignment: Assignment, claim: Claim) -> bool:
-    card = assignment.card
-    if claim.resource_class:
-        # Placement keeps the VFs of a card on one provider, which is named after the card.
-        providers = (card.address,) if assignment.mode.is_pci else assignment.functions
-        return claim.address in providers and claim.resource_class == assignment.resource_class
-    if claim.mdev:
-        live = card.live(assignment.profile.id) if assignment.profile else []
-        return claim.address in assignment.functions and any(v.uuid == claim.mdev for v in live)
-    return claim.address in assignment.functions
+    def is_lost(claim: Claim) -> bool:
+        if claim.resource_class is None:
+            type_id = types.get(claim.mdev or "")
+            hit = any(each.address == claim.address for each in gone)
+            covered = any((d.address, d.type_id) == (claim.address, type_id) for d in after)
+            return hit or (claim.address in touched and not covered)
+        key = claim.address, claim.resource_class
+        hits = [each for each in gone if (each.provider, each.resource_class) == key]
+        if not any((each.provider, each.resource_class) == key for each in after):
+            return bool(hits) or claim.address in touched
+        # An allocation does not say which of a card's VFs it is for, but its guest does.
+        return any(each.address == each.provider or not guests_known for each in hits)
+
+    return [claim for claim in claims if claim.from_nova and is_lost(claim)]

@@ -1,11 +1,9 @@
 import json
-import shutil
 import socket
 
 import pytest
 
 from nova_gpu.demo.sysfs import A100, M60, T4, write
-from tests.fakes.domains import domain, uri
 
 
 def test_discover_as_json(nova_gpu, a2_root):
@@ -92,14 +90,3 @@ def test_doctor_offline(nova_gpu, a2_root, tmp_path):
     (finding,) = json.loads(done.stdout)
     assert (done.returncode, list(finding)) == (1, ["code", "severity", "message", "remedy"])
     assert (finding["code"], finding["severity"]) == ("slots-overstated", "error")
-
-
-def test_render_refuses_to_orphan_a_server_whose_card_has_died(nova_gpu, sysfs, tmp_path):
-    for address in ("0000:17:00.0", "0000:31:00.0"):
-        sysfs.passthrough(address, A100)
-    render = ("layout", "render", "--sysfs-root", sysfs.root, "--output-dir", "etc", "--write")
-    assert nova_gpu(*render).returncode == 0
-    shutil.rmtree(sysfs.root / "bus/pci/devices/0000:31:00.0")
-    guests = uri(tmp_path, domain("a", "0000:31:00.0", running=False))
-    done = nova_gpu(*render, "--uri", guests)
-    assert done.returncode == 1 and "would orphan server" in done.stderr

@@ -32,10 +32,10 @@ def with_bars(sysfs, address, gib):
 
 def rendered(host, etc):
     found = host.discover()
-    plan = plan_host(Layout(), found.cards, host.name, Target.newest_for(found.hypervisor))
+    plan = plan_host(host.layout, found.cards, host.name, Target.newest_for(found.hypervisor))
     files = {
         **settings.compute_files(plan, host.name),
-        **settings.controller_files(Layout(), plan, SchedulerSettings()),
+        **settings.controller_files(host.layout, plan, SchedulerSettings()),
         **settings.placement_files(Layout()),
     }
     for change in dropins.compare(files, etc):

@@ -63,6 +63,8 @@ class LibvirtHostTest(base.ServersTestBase):
         """Have Nova read the generated files, or else `by_hand` for the compute's part."""
         self.cards = cards_in(self.sysfs.root)
         parsed = parse_layout(layout)
+        if parsed.pci_in_placement is None:
+            parsed = parse_layout(f"pci_in_placement: true\n{layout}")
         plan = plan_host(parsed, self.cards, HOST, Target())
         files = settings.controller_files(parsed, plan, novaconf.SchedulerSettings())
         files.update(

@@ -108,8 +108,11 @@ class NovaCloud(contextlib.ExitStack):
         arguments = ["layout", "render", "--write", f"--nova-release={RELEASE}"]
         arguments += [f"--role={role}", f"--output-dir={etc}"]
         layout = self.folder / "layout.yaml"
-        layout.write_text(host.layout if host else "")
+        text = host.layout if host else ""
+        layout.write_text(text if "pci_in_placement" in text else f"pci_in_placement: true\n{text}")
         arguments.append(f"--layout={layout}")
+        if role == "controller":
+            arguments.append(f"--nova-conf={etc}/nova/nova.conf")
         if host:
             arguments += [f"--node-name={host.name}"]
             arguments += [f"--{key.replace('_', '-')}={v}" for key, v in host.source.items()]

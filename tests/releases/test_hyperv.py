@@ -13,7 +13,9 @@ LARGE = "remotefx.3840x2160"
 
 
 def remotefx_host(name, video_mb, **options):
-    return HypervHost(name, Device(M60, 0x05, "remotefx", video_mb), **options)
+    return HypervHost(
+        name, Device(M60, 0x05, "remotefx", video_mb), layout=hyperv.REMOTEFX, **options
+    )
 
 
 @pytest.mark.parametrize("in_placement", [True, False])
@@ -99,7 +101,8 @@ def test_too_many_monitors_for_the_resolution(cloud):
 
 def test_no_flavor_for_partitions_or_a_patched_windows(cloud):
     partitioned = HypervHost("hv1", Device(A2, 0xAF, "partitionable"), windows=hyperv.SERVER_2022)
-    cloud.start(partitioned, remotefx_host("hv2", 8192, windows=hyperv.PATCHED))
+    patched = HypervHost("hv2", Device(M60, 0x05, "remotefx", 8192), windows=hyperv.PATCHED)
+    cloud.start(partitioned, patched)
 
     assert cloud.flavors == {}
     assert ["Nova cannot attach it" in note for note in cloud.flavor_notes] == [True, True]

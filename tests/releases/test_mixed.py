@@ -33,9 +33,10 @@ def test_a_vgpu_flavor_lands_only_where_its_profile_is(cloud):
 
 @pytest.mark.nova(21, 28)
 def test_remotefx_lands_only_on_hyperv(cloud):
-    from tests.releases.hosts.hyperv import M60, Device, HypervHost
+    from tests.releases.hosts.hyperv import M60, REMOTEFX, Device, HypervHost
 
-    cloud.start(HypervHost("hv1", Device(M60, 5, "remotefx", 1024)), KvmHost("kvm1", m60(None)))
+    shared = HypervHost("hv1", Device(M60, 5, "remotefx", 1024), layout=REMOTEFX)
+    cloud.start(shared, KvmHost("kvm1", m60(None)))
 
     assert host_of(*cloud.boot("remotefx.3840x2160")) == "hv1"
     # Stock Nova would boot it on KVM, with no GPU.

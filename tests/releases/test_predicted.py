@@ -28,9 +28,9 @@ def test_xenserver_vgpus(cloud):
 
 @pytest.mark.nova(28)
 def test_remotefx(cloud):
-    from tests.releases.hosts.hyperv import M60, Device, HypervHost
+    from tests.releases.hosts.hyperv import M60, REMOTEFX, Device, HypervHost
 
-    cloud.start(HypervHost("hv1", Device(M60, 5, "remotefx", 3 * 1024 + 256)))
+    cloud.start(HypervHost("hv1", Device(M60, 5, "remotefx", 3 * 1024 + 256), layout=REMOTEFX))
     check(cloud, "remotefx.3840x2160", 2)
 
 

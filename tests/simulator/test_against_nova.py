@@ -31,8 +31,9 @@ HOSTS = 80
 
 @pytest.fixture
 def generated_settings(tmp_path):
-    plan = plan_host(Layout(), (), "any", Target())
-    text = settings.controller_files(Layout(), plan, SchedulerSettings())[settings.CONTROLLER_FILE]
+    layout = Layout(pci_in_placement=True)
+    plan = plan_host(layout, (), "any", Target())
+    text = settings.controller_files(layout, plan, SchedulerSettings())[settings.CONTROLLER_FILE]
     (tmp_path / "nova.conf").write_text(text + "[gpu_scheduler]\nsnapshot_interval = 0\n")
     CONF([], default_config_files=[str(tmp_path / "nova.conf")], default_config_dirs=[])
     yield

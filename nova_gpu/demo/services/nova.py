@@ -71,7 +71,7 @@ def _start_compute(site: Site, host: SimulatedHost) -> None:
     etc = site.host_etc(host.name) / "nova"
     own = novaconf.compute_settings(novaconf.load([etc / "nova.conf.d"]))
     CONF.set_override("device_spec", [json.dumps(spec) for spec in own.device_specs], "pci")
-    CONF.set_override("report_in_placement", host.layout.pci_in_placement, "pci")
+    CONF.set_override("report_in_placement", bool(host.layout.pci_in_placement), "pci")
     CONF.set_override("provider_config_location", str(etc / "provider_config"), "compute")
     # A compute that starts again needs an identity file, and the UUID that its node had before.
     node.get_local_node_uuid()

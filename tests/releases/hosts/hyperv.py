@@ -52,6 +52,9 @@ class Device:
         return f"0000:{self.bus:02x}:00.{self.function}"
 
 
+REMOTEFX = "cards: [{mode: remotefx}]"
+
+
 class HypervHost(Host):
     conf = "compute_driver = hyperv.HyperVDriver\n"
 

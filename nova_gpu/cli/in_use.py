@@ -1,0 +1,84 @@
+"""Refuse new settings that would, or might, take a device from under a server."""
+
+from __future__ import annotations
+
+from typing import Callable, Collection, Iterator, Sequence
+
+from nova_gpu.discovery.machine import Machine
+from nova_gpu.errors import LayoutError, NovaGpuError
+from nova_gpu.model.card import Card, Hypervisor
+from nova_gpu.model.guest import Claim
+from nova_gpu.model.layout import Present
+from nova_gpu.policy import orphans
+from nova_gpu.policy.orphans import Device
+
+_ON_LIBVIRT = (Hypervisor.KVM, Hypervisor.XEN)
+
+
+def refuse_orphans(
+    machine: Machine,
+    before: Present,
+    after: Present,
+    changed: Sequence[Card],
+    ask_placement: Callable[[], list[Claim] | None],
+    has_nova_conf: bool,
+) -> None:
+    """Raise LayoutError unless it is known that every server keeps its device.
+
+    Settings that only add to a known nova.conf need no answer, as on a host that is being built.
+    """
+    offered = orphans.devices(after)
+    gone = orphans.withdrawn(orphans.devices(before), offered)
+    if not (gone or changed):
+        return
+    try:
+        allocated = ask_placement()
+    except NovaGpuError as error:
+        if gone or not has_nova_conf:
+            raise LayoutError(
+                f"nothing was written, because Placement did not say what is in use: {error}"
+            ) from error
+        allocated = None
+    on_libvirt = machine.host.hypervisor in _ON_LIBVIRT
+    guests_known = machine.domains is not None if on_libvirt else not machine.host.problems
+    claims = [*machine.claims(), *(allocated or ())]
+    if not on_libvirt:
+        claims += _guests(machine.host.cards, gone)
+    elif allocated is None:
+        claims += _lost_mdevs(machine, gone)
+    lost = orphans.orphaned(claims, gone, offered, changed, guests_known)
+    if lost:
+        names = sorted({f"{claim.holder} on {claim.address}" for claim in lost})
+        raise LayoutError(
+            f"nothing was written, because these settings would orphan {', '.join(names)}; "
+            "shelve, migrate or delete each first, or keep its card's mode, profile and "
+            "resource_class in the layout"
+        )
+    in_placement = on_libvirt and allocated is not None
+    unknown = sorted({d.provider for d in gone if not (in_placement and d.resource_class)})
+    if unknown and not guests_known:
+        remedy = "mend what could not be read of the host"
+        if on_libvirt:
+            remedy = "name libvirt with --uri"
+            if all(each.resource_class for each in gone):
+                remedy += ", or Placement with --os-cloud and this host with --node-name"
+        raise LayoutError(
+            f"nothing was written, because a server may be using {', '.join(unknown)}; {remedy}"
+        )
+
+
+def _guests(cards: Sequence[Card], gone: Collection[Device]) -> Iterator[Claim]:
+    """The guests of a hypervisor that lists them with its cards."""
+    for card in cards:
+        if any(each.provider == card.address for each in gone):
+            for guest in filter(None, (card.guest, *(vgpu.guest for vgpu in card.vgpus))):
+                yield Claim(f"guest {guest}", card.address, from_nova=True)
+
+
+def _lost_mdevs(machine: Machine, gone: Collection[Device]) -> Iterator[Claim]:
+    """A reboot removes a stopped server's mdev, which may then have been on any parent."""
+    live = {vgpu.uuid for function in machine.functions.values() for vgpu in function.vgpus}
+    for domain in machine.domains or ():
+        for uuid in set(domain.mdevs) - live:
+            for each in (each for each in gone if each.type_id):
+                yield Claim(domain.label, each.address, uuid, from_nova=domain.from_nova)

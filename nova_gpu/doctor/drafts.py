@@ -1,0 +1,57 @@
+"""Run the doctor's checks on settings that are not written yet."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import Mapping, Sequence
+
+from nova_gpu.discovery.machine import Machine
+from nova_gpu.doctor import conf
+from nova_gpu.doctor.conf import File
+from nova_gpu.doctor.examine import Evidence, examine
+from nova_gpu.doctor.finding import Code, Finding, Severity
+from nova_gpu.errors import ConfigError
+from nova_gpu.layout.existing import in_order
+
+# With an error of these kinds a service does not start. The others are mostly of hardware that
+# `layout apply` has yet to change.
+_FATAL = (Code.CONFIG_UNREADABLE, Code.OPTION_INVALID, Code.FILTER_UNAVAILABLE)
+
+
+def check_sources(files: Sequence[File]) -> None:
+    """Raise ConfigError for a file whose meaning is unsure, so that nothing is built on it."""
+    for file in files:
+        found = examine(Evidence([file]))
+        _refuse([each for each in found if each.code is Code.CONFIG_UNREADABLE])
+        _refuse([each for each in found if each.code is Code.OPTION_IGNORED])
+        for setting in file.settings:
+            if setting.key == "enabled_filters":
+                names = [name.strip() for name in setting.text.split(",")]
+                for odd in (name for name in names if name and not name.isidentifier()):
+                    raise ConfigError(
+                        f"{setting} holds {odd[:60]!r}, which is no filter's name; leave only "
+                        "names and commas on the line"
+                    )
+
+
+def check(
+    files: Sequence[File], drafts: Mapping[Path, str], machine: Machine | None
+) -> list[Finding]:
+    """The errors and warnings with the drafts in place. ConfigError if Nova would not start."""
+    by_path = {file.path: file for file in files if all(file.path.name != d.name for d in drafts)}
+    by_path.update((path, conf.parse(path, text)) for path, text in drafts.items())
+    hardware = dataclasses.replace(machine, domains=None) if machine else None
+    after = examine(Evidence([by_path[path] for path in in_order(by_path)], machine=hardware))
+    fatal = list(_FATAL)
+    # Such a host starts, and then gets no server with a PCI device.
+    if all(each.code is not Code.PCI_NOT_REPORTED for each in examine(Evidence(files))):
+        fatal.append(Code.PCI_NOT_REPORTED)
+    _refuse([each for each in after if each.code in fatal])
+    return [each for each in after if each.severity is not Severity.INFO]
+
+
+def _refuse(findings: Sequence[Finding]) -> None:
+    errors = [f"{f.message}; {f.remedy}" for f in findings if f.severity is Severity.ERROR]
+    if errors:
+        raise ConfigError("nothing was written, because Nova would fail: " + "\n".join(errors))

@@ -1,0 +1,152 @@
+"""Work out what nova-compute's settings give each card to serve, as assignments."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from typing import Any, Iterator, Mapping, Sequence
+
+from nova_gpu.layout import matching, offers
+from nova_gpu.layout.novaconf import ComputeSettings, MdevType
+from nova_gpu.layout.settings import FILLER_TYPE
+from nova_gpu.model import naming
+from nova_gpu.model.card import Card, Hypervisor, Mode, Profile
+from nova_gpu.model.layout import TYPED_MODES, Assignment, Unmatched
+from nova_gpu.model.names import routing_id
+from nova_gpu.model.release import Target
+
+Spec = Mapping[str, Any]
+
+
+def by_specs(card: Card, specs: Sequence[Spec], target: Target, reported: bool) -> list[Assignment]:
+    """What device specs offer of a card. `reported` says whether PCI devices are in Placement."""
+    if target.hypervisor is Hypervisor.XENSERVER:
+        return []
+    found = []
+    whole = offers.whole_spec(card, specs, target.hypervisor)
+    if whole is not None:
+        name = matching.resource_class(whole, card.vendor_id, card.product_id)
+        found.append(Assignment(card, Mode.PASSTHROUGH, None, (card.address,), 1, name))
+    groups: dict[tuple[Profile | None, str], list[str]] = defaultdict(list)
+    for vf in card.vfs:
+        spec = matching.spec_for(specs, card.vendor_id, vf.product_id, vf.address, card.address)
+        if spec is not None:
+            name = matching.resource_class(spec, card.vendor_id, vf.product_id)
+            profile = _vf_profile(card, vf.address, name)
+            if profile is not None and not (reported or spec.get("resource_class")):
+                name = naming.resource_class(card, profile)
+            groups[profile, name].append(vf.address)
+    mode = Mode.VENDOR_VFIO if card.mode is Mode.VENDOR_VFIO else Mode.SRIOV
+    for (profile, name), functions in groups.items():
+        found.append(Assignment(card, mode, profile, tuple(functions), len(functions), name))
+    return found
+
+
+def _vf_profile(card: Card, address: str, resource_class: str) -> Profile | None:
+    """A class that names a profile goes before the VF's own, which a reboot takes away."""
+    if not card.mode.is_pci:
+        return None
+    if resource_class.startswith(naming.VF_CLASS):
+        named = (p for p in card.profiles if naming.resource_class(card, p) == resource_class)
+        return next(named, None)
+    if card.mode is Mode.SRIOV:
+        return next(iter(card.profiles), None)
+    return next((card.profile(v.profile_id) for v in card.vgpus if v.parent == address), None)
+
+
+def by_our_specs(
+    cards: Sequence[Card], specs: Sequence[Spec], target: Target, reported: bool
+) -> tuple[list[Assignment], list[Unmatched]]:
+    """The assignments behind the specs that we wrote, and the specs that fit none now."""
+    by_address = {matching.exact_address(spec): spec for spec in specs}
+    found = [
+        each
+        for card in cards
+        for each in by_specs(card, specs, target, reported)
+        if each.mode is Mode.PASSTHROUGH or each.profile is not None
+        if by_address.keys() >= _as_nova_names(each, target)
+    ]
+    used = {address for each in found for address in _as_nova_names(each, target)}
+    return found, [
+        Unmatched(address, _owner(address, cards, target), None, _class(spec), json.dumps(spec))
+        for address, spec in by_address.items()
+        if address is not None and address not in used
+    ]
+
+
+def _class(spec: Spec) -> str:
+    vendor_id, product_id = matching.ids_of(spec)
+    return matching.resource_class(spec, vendor_id or "", product_id or "")
+
+
+def _as_nova_names(assignment: Assignment, target: Target) -> set[str]:
+    return {naming.nova_address(address, target.hypervisor) for address in assignment.functions}
+
+
+def by_types(
+    cards: Sequence[Card], settings: ComputeSettings, target: Target
+) -> tuple[list[Assignment], list[Unmatched]]:
+    """The assignments that the enabled vGPU types make, and the settings that fit none now."""
+    types = _effective(settings.mdev_types, target)
+    default = next((kind for kind in types if not kind.addresses), None)
+    named = {address: kind for kind in types for address in kind.addresses}
+    found, unmatched = [], []
+    for kind in types:
+        used: set[str] = set()
+        name = kind.resource_class if target.has_mdev_classes else "VGPU"
+        for card in cards:
+            profile, mode = card.profile(kind.id), card.mode
+            if target.hypervisor is Hypervisor.XENSERVER:
+                mode = Mode.XENSERVER_VGPU
+            if profile is None or mode not in TYPED_MODES:
+                continue
+            parents = [vf.address for vf in card.vfs] if mode is Mode.SRIOV_MDEV else [card.address]
+            functions = tuple(each for each in parents if named.get(each, default) is kind)
+            slots = len(functions) if mode is Mode.SRIOV_MDEV else card.room_for(profile)
+            if functions:
+                found.append(Assignment(card, mode, profile, functions, slots, name))
+                used.update(functions)
+        unmatched += [
+            Unmatched(address, _owner(address, cards, target), kind.id, name)
+            for address in kind.addresses
+            if address not in used
+        ]
+        if kind is default and not used:
+            unmatched.append(Unmatched(None, None, kind.id))
+    return found, unmatched
+
+
+def _effective(types: Sequence[MdevType], target: Target) -> list[MdevType]:
+    """Older releases give the first type to every card, whatever its section says."""
+    reads_sections = target.reads_mdev_sections and (
+        len(types) > 1 or target.reads_a_lone_mdev_type
+    )
+    read = types if reads_sections else [MdevType(kind.id) for kind in types[:1]]
+    return [kind for kind in read if kind.id not in ("", FILLER_TYPE)]
+
+
+def _owner(address: str, cards: Sequence[Card], target: Target) -> str | None:
+    """The card that is at an address, or that has or would have a VF there."""
+    for card in cards:
+        own = naming.nova_address(card.address, target.hypervisor)
+        if address in (own, *(vf.address for vf in card.vfs)):
+            return card.address
+    before = (
+        card.address
+        for card in cards
+        if card.sriov_capable and card.address[:-4] == address[:-4]
+        if routing_id(card.address) < routing_id(address)
+    )
+    return max(before, default=None)
+
+
+def gpu_specs(cards: Sequence[Card], specs: Sequence[Spec], target: Target) -> Iterator[Spec]:
+    """The specs that are meant for GPUs like these, whether or not one matches now."""
+    for spec in specs:
+        if spec.get("devname") or spec.get("physical_network"):
+            continue
+        address = matching.exact_address(spec)
+        # Intel also makes the NICs and accelerators that are passed through.
+        is_alike = matching.ids_of(spec)[0] in {card.vendor_id for card in cards} - {"8086"}
+        if is_alike or (address and _owner(address, cards, target)):
+            yield spec
