@@ -177,6 +177,12 @@ class TestLibvirtDriver(LibvirtHostTest):
         assert self.cards_of(server) == ["0000:c1:00.0"]
         assert self.hostdevs(server)[0]["managed"] == "no"
 
+    def test_vendor_vfio_outside_placement(self):
+        self.sysfs.vendor_vfio("0000:41:00.0", L40S, vfs=4, profile_gb=24)
+        self.start("pci_in_placement: false")
+        server = self.boot({"pci_passthrough:alias": "vgpu-l40s-24q:1"})
+        assert self.cards_of(server) == ["0000:41:00.0"]
+
     def test_hand_made_settings_that_overstate_the_card(self):
         self.sysfs.sriov_mdev("0000:41:00.0", A10, vfs=8)
         self.start(by_hand="[devices]\nenabled_mdev_types = nvidia-596\n")
