@@ -126,7 +126,7 @@ class Agent:
             self._publishers[host.name] = Publisher(self._client, self._node_names(host))
             if self._release and target.why_unsupported:
                 LOG.warning("%s", target.why_unsupported)
-        settings = leftovers.as_nova_reads(self._settings(), target)
+        settings = self._settings().as_read_by(target)
         cards = [card_facts(card, settings, host.hypervisor) for card in host.cards]
         unreadable = [problem.device for problem in host.problems]
         publisher = self._publishers[host.name]

@@ -57,7 +57,7 @@ class _ChangeCommand(HostCommand, Lister):
         for card in self._unnamed:
             self.note(
                 f"{label(card)} is left alone, since neither the layout nor nova.conf names it. "
-                "To offer it, give it a rule, or run `nova-gpu layout render --write` first."
+                "To offer it, give it a rule; on a new host, `layout render` proposes defaults."
             )
         self._stuck |= any(outcome.reason for outcome in outcomes)
         if not (outcomes or self._stuck):

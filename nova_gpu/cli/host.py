@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import socket
 from pathlib import Path
-from typing import Sequence
+from typing import TYPE_CHECKING, Sequence
 
 from oslo_config import cfg
 
@@ -14,6 +14,9 @@ from nova_gpu.errors import ConfigError, NovaGpuError
 from nova_gpu.layout import file, novaconf
 from nova_gpu.model.guest import Claim
 from nova_gpu.model.layout import Layout
+
+if TYPE_CHECKING:
+    from nova_gpu.placement.client import PlacementClient
 
 
 class HostCommand(Command):
@@ -47,32 +50,35 @@ class HostCommand(Command):
 
         None if there are no credentials, or Placement knows no node of this name.
         """
-        from nova_gpu.compute.cloud import connect
-        from nova_gpu.placement import allocations, client
+        from nova_gpu.placement import allocations
 
-        try:
-            conf = novaconf.load(nova_files)
-            client.register_options(conf)
-            if self.app.options.os_cloud:
-                placement = connect(self.app.options.os_cloud).placement
-            elif conf.placement.auth_type:
-                placement = client.from_conf(conf)
-            else:
-                return None
-        except cfg.Error as error:
-            raise ConfigError(f"[placement] in nova.conf: {error}") from error
-        known = [each for each in _long_and_short(name) if placement.providers(name=each)]
-        if not known:
+        placement = self.placement(nova_files)
+        known = [n for n in long_and_short(name) if placement and placement.providers(name=n)]
+        if placement is None or not known:
             return None
         return [
             Claim(f"server {a.consumer}", a.address, None, a.resource_class, from_nova=True)
             for a in allocations.on_node(placement, known)
         ]
 
+    def placement(self, nova_files: Sequence[Path]) -> PlacementClient | None:
+        """A client with --os-cloud's credentials or nova-compute's, or None without either."""
+        from nova_gpu.compute.cloud import connect
+        from nova_gpu.placement import client
+
+        try:
+            conf = novaconf.load(nova_files)
+            client.register_options(conf)
+            if self.app.options.os_cloud:
+                return connect(self.app.options.os_cloud).placement
+            return client.from_conf(conf) if conf.placement.auth_type else None
+        except cfg.Error as error:
+            raise ConfigError(f"[placement] in nova.conf: {error}") from error
+
 
 def node_name(arguments: argparse.Namespace, reported: str | None) -> str:
     return arguments.node_name or reported or socket.getfqdn()
 
 
-def _long_and_short(name: str) -> Sequence[str]:
+def long_and_short(name: str) -> Sequence[str]:
     return list(dict.fromkeys([name, name.partition(".")[0]]))

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Mapping
 
-from nova_gpu.cli import in_use, source
+from nova_gpu.cli import in_use, leftovers, source
 from nova_gpu.cli.base import whole_number
 from nova_gpu.cli.escaping import printable
 from nova_gpu.cli.host import HostCommand, node_name
@@ -28,7 +28,8 @@ _ROLES = ("compute", "controller", "placement")
 class RenderLayout(HostCommand):
     """Generate Nova's and Placement's settings for this host's GPUs, and show the difference.
 
-    Where the layout has no rule, what the host's settings offer stays as it is.
+    Where the layout has no rule, what the host's settings offer stays as it is. While
+    nova-compute is stopped, --write also deletes the idle providers that the settings do not name.
     """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -69,7 +70,8 @@ class RenderLayout(HostCommand):
         roles = set(parsed_args.role or _ROLES)
         files = _placement_files(layout, root) if "placement" in roles else {}
         if roles - {"placement"}:
-            files.update(self._nova_files(parsed_args, layout, roles))
+            nova_files, nova, machine = self._nova_files(parsed_args, layout, roles)
+            files.update(nova_files)
         changes = dropins.compare(files, root)
         changes = [c for c in changes if c.old is not None or not settings.is_empty(c.new)]
         self.app.stdout.write("".join(change.diff() for change in changes))
@@ -82,11 +84,15 @@ class RenderLayout(HostCommand):
             self.note(f"Wrote {len(changes)} file(s). Restart the services that read them.")
         else:
             self.note(f"Nothing was written. Add --write to change {len(changes)} file(s).")
+        if parsed_args.write and "compute" in roles:
+            target = _target(machine.host, parsed_args.nova_release)
+            name = node_name(parsed_args, machine.host.name)
+            leftovers.delete(self, nova, machine, name, target)
 
     def _nova_files(
         self, arguments: argparse.Namespace, layout: Layout, roles: set[str]
-    ) -> dict[str, str]:
-        """Nova's new files, once they have passed every check."""
+    ) -> tuple[dict[str, str], NovaFiles, Machine]:
+        """Nova's new files, once they have passed every check, and what they were made from."""
         from nova_gpu.doctor import drafts
 
         root = arguments.output_dir
@@ -128,7 +134,7 @@ class RenderLayout(HostCommand):
                 lambda: self.ask_placement(nova.every, name),
                 has_nova_conf=bool(nova.every),
             )
-        return files
+        return files, nova, machine
 
     def _machine(self, arguments: argparse.Namespace) -> Machine:
         machines = read_machines(arguments.driver, source.of(arguments), self.note)

@@ -6,19 +6,8 @@ server that is allocated one of those boots without a GPU, or not at all.
 
 from __future__ import annotations
 
-import dataclasses
-
-from nova_gpu.layout.novaconf import ComputeSettings, MdevType
+from nova_gpu.layout.novaconf import ComputeSettings
 from nova_gpu.model.card import Host
-from nova_gpu.model.release import Target
-
-
-def as_nova_reads(settings: ComputeSettings, target: Target) -> ComputeSettings:
-    """The settings without the mdev sections that this release ignores."""
-    types = settings.mdev_types
-    if target.reads_mdev_sections and (len(types) > 1 or target.reads_a_lone_mdev_type):
-        return settings
-    return dataclasses.replace(settings, mdev_types=tuple(MdevType(t.id) for t in types[:1]))
 
 
 def is_left_over(parent: str, host: Host, settings: ComputeSettings) -> bool:

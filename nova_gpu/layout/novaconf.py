@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Mapping, Sequence
@@ -12,6 +12,7 @@ from oslo_config import cfg
 
 from nova_gpu.errors import ConfigError
 from nova_gpu.model import naming
+from nova_gpu.model.release import Target
 
 FOLDER = Path("/etc/nova")
 
@@ -81,6 +82,13 @@ class ComputeSettings:
     aliases: tuple[Mapping[str, Any], ...] = ()
     mdev_types: tuple[MdevType, ...] = ()
     remotefx: bool = False
+
+    def as_read_by(self, target: Target) -> ComputeSettings:
+        """Older releases give the first type to every card, whatever its section says."""
+        types = self.mdev_types
+        if target.reads_mdev_sections and (len(types) > 1 or target.reads_a_lone_mdev_type):
+            return self
+        return replace(self, mdev_types=tuple(MdevType(kind.id) for kind in types[:1]))
 
 
 def installed_release() -> int | None:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import Any, Iterator, Mapping, Sequence
 
 from nova_gpu.layout import matching, offers
-from nova_gpu.layout.novaconf import ComputeSettings, MdevType
+from nova_gpu.layout.novaconf import ComputeSettings
 from nova_gpu.layout.settings import FILLER_TYPE
 from nova_gpu.model import naming
 from nova_gpu.model.card import Card, Hypervisor, Mode, Profile
@@ -87,7 +87,8 @@ def by_types(
     cards: Sequence[Card], settings: ComputeSettings, target: Target
 ) -> tuple[list[Assignment], list[Unmatched]]:
     """The assignments that the enabled vGPU types make, and the settings that fit none now."""
-    types = _effective(settings.mdev_types, target)
+    read = settings.as_read_by(target).mdev_types
+    types = [kind for kind in read if kind.id not in ("", FILLER_TYPE)]
     default = next((kind for kind in types if not kind.addresses), None)
     named = {address: kind for kind in types for address in kind.addresses}
     found, unmatched = [], []
@@ -114,15 +115,6 @@ def by_types(
         if kind is default and not used:
             unmatched.append(Unmatched(None, None, kind.id))
     return found, unmatched
-
-
-def _effective(types: Sequence[MdevType], target: Target) -> list[MdevType]:
-    """Older releases give the first type to every card, whatever its section says."""
-    reads_sections = target.reads_mdev_sections and (
-        len(types) > 1 or target.reads_a_lone_mdev_type
-    )
-    read = types if reads_sections else [MdevType(kind.id) for kind in types[:1]]
-    return [kind for kind in read if kind.id not in ("", FILLER_TYPE)]
 
 
 def _owner(address: str, cards: Sequence[Card], target: Target) -> str | None:
