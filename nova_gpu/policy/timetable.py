@@ -14,11 +14,13 @@ _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "su
 _DATE = r"\d{4}-\d\d-\d\d"
 _LINE = re.compile(
     rf"(?:(?P<first>{_DATE})(?: ?\.\. ?(?P<last>{_DATE}))?|(?P<days>[a-z]+(?:[,-][a-z]+)*))"
-    r"(?: (?P<start>\d\d?:\d\d)-(?P<end>\d\d?:\d\d))?"
+    r"(?: (?P<start>\d\d?:\d\d)-(?P<end>\d\d?:\d\d)(?P<next_day> ?\+1)?)?"
     r"(?P<counts>(?: (?:spares|seats)=\d{1,6}){1,2})",
     re.ASCII,
 )
 _DAY_MINUTES = 24 * 60
+# Only a time from here on shows that its writer uses the 24-hour clock.
+_ONE_PM = 13 * 60
 
 
 @dataclass(frozen=True)
@@ -51,15 +53,13 @@ def parse_entry(line: str) -> Entry:
     try:
         if not match:
             raise ValueError("expected `mon-fri 08:00-18:00 spares=5` or `2027-01-12 seats=40`")
-        counts = {name: int(n) for name, n in re.findall(r"(\w+)=(\d+)", match["counts"])}
-        start, end = _minute(match["start"] or "0:00"), _minute(match["end"] or "24:00")
-        if start in (end, _DAY_MINUTES):
-            raise ValueError("its hours are empty")
+        counts = _counts(match["counts"])
+        start, end = _hours(match["start"] or "0:00", match["end"] or "24:00", match["next_day"])
         return Entry(
             weekdays=frozenset(_weekdays(match["days"])) if match["days"] else frozenset(),
             dates=_dates(match["first"], match["last"]) if match["first"] else None,
             start_minute=start,
-            end_minute=end if end > start else end + _DAY_MINUTES,
+            end_minute=end,
             spares=counts.get("spares"),
             seats=counts.get("seats", 0),
         )
@@ -71,11 +71,24 @@ def demand(lines: Sequence[str], zone: tzinfo, spares: int, now: float, ahead_s:
     """The most that is wanted from `now` until `ahead_s` later. `spares` holds outside any line."""
     spans = list(_spans([parse_entry(line) for line in lines], zone, now, now + ahead_s))
     edges = [edge for start, end, _ in spans for edge in (start, end)]
-    most_spares = 0
+    most_spares = most_seats = 0
     for moment in (now, *(edge for edge in edges if now < edge <= now + ahead_s)):
-        stated = [e.spares for start, end, e in spans if start <= moment < end]
-        most_spares = max(most_spares, max((n for n in stated if n is not None), default=spares))
-    return Demand(most_spares, max((entry.seats for _, _, entry in spans), default=0))
+        entries = [entry for start, end, entry in spans if start <= moment < end]
+        # A dated line takes the place of the weekly ones during its own hours.
+        entries = [entry for entry in entries if entry.dates] or entries
+        stated = [entry.spares for entry in entries if entry.spares is not None]
+        most_spares = max(most_spares, max(stated, default=spares))
+        most_seats = max([most_seats, *(entry.seats for entry in entries)])
+    return Demand(most_spares, most_seats)
+
+
+def check_fits(lines: Sequence[str], most: int, limit: str) -> None:
+    """Refuse a line that asks for more than `most` desktops. `limit` says what sets that number."""
+    for line in lines:
+        entry = parse_entry(line)
+        wanted = max(entry.seats, entry.spares or 0)
+        if wanted > most:
+            raise UsageError(f"timetable line {line!r} asks for {wanted} desktops, but {limit}")
 
 
 def _spans(
@@ -83,16 +96,36 @@ def _spans(
 ) -> Iterator[tuple[float, float, Entry]]:
     day = datetime.fromtimestamp(since, zone).date() - timedelta(days=1)
     while day <= datetime.fromtimestamp(until, zone).date():
-        # On a day that has dated lines, the weekly ones do not count.
         dated = [e for e in entries if e.dates and e.dates[0] <= day <= e.dates[1]]
         midnight = datetime.combine(day, time(), zone)
-        for entry in dated or [e for e in entries if day.weekday() in e.weekdays]:
+        for entry in dated + [e for e in entries if day.weekday() in e.weekdays]:
             # This adds wall-clock time, so nine o'clock stays nine when the clocks change.
             start = (midnight + timedelta(minutes=entry.start_minute)).timestamp()
             end = (midnight + timedelta(minutes=entry.end_minute)).timestamp()
             if start <= until and since < end:
                 yield start, end, entry
         day += timedelta(days=1)
+
+
+def _counts(text: str) -> dict[str, int]:
+    found = re.findall(r"(\w+)=(\d+)", text)
+    counts = {name: int(number) for name, number in found}
+    if len(counts) < len(found):
+        raise ValueError(f"it gives {found[0][0]} twice")
+    return counts
+
+
+def _hours(first: str, last: str, next_day: str | None) -> tuple[int, int]:
+    start, end = _minute(first), _minute(last)
+    if start in (end, _DAY_MINUTES):
+        raise ValueError("its hours are empty")
+    if next_day and end > start:
+        raise ValueError("it lasts more than a day; give each day a line")
+    if 0 < end < start < _ONE_PM and not next_day:
+        raise ValueError(
+            f"it ends before it starts; use the 24-hour clock, or write {last}+1 for the next day"
+        )
+    return start, end if end > start else end + _DAY_MINUTES
 
 
 def _minute(text: str) -> int:

@@ -39,6 +39,23 @@ def test_demand_a_quarter_of_an_hour_ahead(moment, expected):
 
 
 @pytest.mark.parametrize(
+    ("hour", "seats"), [("10:34", 5), ("11:30", 2), ("18:30", 1), ("20:00", 0)]
+)
+def test_a_dated_line_replaces_the_weekly_ones_only_during_its_hours(hour, seats):
+    lines = ["sun 10:00-12:00 seats=5", "2027-03-21 18:00-19:00 seats=1"]
+    now = datetime.fromisoformat(f"2027-03-21 {hour}").replace(tzinfo=OSLO).timestamp()
+    assert demand([*lines, "2027-03-21 11:00-12:00 seats=2"], OSLO, 0, now, 0).seats == seats
+
+
+@pytest.mark.parametrize(
+    ("hours", "length"), [("9:00-5:00+1", 20), ("18:00-8:00", 14), ("8:00-0:00", 16)]
+)
+def test_a_line_runs_past_midnight_where_that_is_plainly_meant(hours, length):
+    entry = parse_entry(f"tue {hours} seats=1")
+    assert entry.end_minute - entry.start_minute == length * 60
+
+
+@pytest.mark.parametrize(
     ("line", "message"),
     [
         ("tue 09:00-11:00", "expected `mon-fri"),
@@ -46,6 +63,9 @@ def test_demand_a_quarter_of_an_hour_ahead(moment, expected):
         ("tue 09:00-25:00 seats=1", "not a time of day"),
         ("tue 09:00-09:00 seats=1", "hours are empty"),
         ("2027-02-30 seats=1", "day"),
+        ("tue 9:00-5:00 seats=1", "use the 24-hour clock"),
+        ("tue 12:30-1:30 seats=1", "use the 24-hour clock"),
+        ("tue seats=4 seats=9", "gives seats twice"),
         ("2027-02-03..2027-02-01 seats=1", "ends before it starts"),
     ],
 )
