@@ -260,6 +260,16 @@ def test_nothing_is_touched_in_a_dry_run_or_a_pause(world, how):
         assert world.reasons("would-park") == ["lab needs the slot for a spare"]
 
 
+def test_a_dry_run_leaves_the_holds_of_a_live_broker(world):
+    world.fill()
+    world.open_pool(rounds=2, spares=1)
+    held = world.nova.held
+    assert held is not None
+    world.set(dry_run=True)
+    world.run()
+    assert world.nova.held == held
+
+
 def test_the_queue_boots_in_order_as_its_user_and_then_ends_the_trust(world):
     world.submit(3)
     world.run(4)

@@ -66,8 +66,9 @@ class Harvester:
             needs, readiness = scene.needs(session, kinds) if jobs else ([], {})
         ground = scene.ground
         plan = harvest.plan(ground.free, ground.slots, needs, jobs, scene.terms, scene.now)
-        # Before anything is parked, so that the slot is never free without its hold.
-        self._publish(scene, surveyed.holds, {} if conf.dry_run else plan.holds)
+        if not conf.dry_run:
+            # Before anything is parked, so that the slot is never free without its hold.
+            self._publish(scene, surveyed.holds, plan.holds)
         with opened(broker.db) as book:
             accounts.update(book, scene, plan.holds, conf.interval * _IDLE_INTERVALS)
             ready = {} if conf.dry_run else {k: dataclasses.asdict(v) for k, v in readiness.items()}
