@@ -1,6 +1,7 @@
 """Chromium, the broker, guacd, and real VNC and RDP servers, in the embedded cloud."""
 
 import asyncio
+import base64
 import json
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs, urlsplit
@@ -75,6 +76,24 @@ def test_sign_in_open_type_paste_reconnect_and_release(cloud, visit):
     page.get_by_role("button", name="Destroy it").click()
     expect(page.get_by_text("You have no desktop yet")).to_be_visible()
     cloud.until(lambda: desktop["server_id"] not in [server.id for server in cloud.servers()])
+
+
+def test_the_local_clipboard_reaches_the_desktop_only_on_paste(cloud, visit):
+    page = visit("demo")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.evaluate("navigator.clipboard.writeText('a secret')")
+    sent = []
+    page.on("websocket", lambda s: s.on("framesent", lambda frame: sent.append(frame)))
+    desktop = open_desktop(cloud, page, "cad-lab")
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    type_and_see_it_arrive(cloud, page, desktop, "focused")
+    assert "9.clipboard" not in "".join(sent)
+
+    sent.clear()
+    page.keyboard.press("Control+v")
+    key_v = "3.key,3.118,1.1;"
+    cloud.until(lambda: page.evaluate("0") or key_v in "".join(sent))
+    assert base64.b64encode(b"a secret").decode() in "".join(sent).partition(key_v)[0]
 
 
 def test_rdp_and_coming_back_to_a_shelved_desktop(cloud, visit):

@@ -9,6 +9,9 @@ import * as words from "./words.js";
 const RETRIES = 3;
 // A connection that lasted this long has earned its retries anew.
 const STABLE_MS = 20000;
+// The desktop must have the pasted text before the keys that paste it.
+const PASTE_MS = 200;
+const PASTE_KEYS = { v: 0x76, V: 0x56, insert: 0xff63 };
 const AT_REST = ["shelving", "shelved", "stopped", "broken"];
 
 export function viewer(session, id, signal) {
@@ -26,7 +29,7 @@ export function viewer(session, id, signal) {
 
   const refresh = poll(update, () => (connection || failure ? 10000 : 1500), signal);
   signal.addEventListener("abort", () => connection?.close());
-  addEventListener("focus", pushClipboard, { signal });
+  addEventListener("paste", onpaste, { signal });
 
   async function update() {
     try {
@@ -81,7 +84,6 @@ export function viewer(session, id, signal) {
     cover.hidden = true;
     page.classList.add("live");
     screen.focus();
-    pushClipboard();
   }
 
   function onend(message) {
@@ -134,28 +136,32 @@ export function viewer(session, id, signal) {
     }
   }
 
-  let pushed;
-  async function pushClipboard() {
-    const permission = await navigator.permissions.query({ name: "clipboard-read" }).catch(() => null);
-    if (!takesPaste() || !permission || permission.state === "denied") return;
-    const text = await navigator.clipboard?.readText().catch(() => null);
-    if (text && text !== pushed) connection?.setClipboard((clipboard = pushed = text));
+  // The browser's own paste is the only time that this machine's clipboard is read.
+  function onpaste(event) {
+    if (document.activeElement !== screen) return;
+    event.preventDefault();
+    const text = event.clipboardData.getData("text/plain");
+    if (text && takesPaste()) connection?.setClipboard((clipboard = text));
   }
 
   function onclipboard(text) {
     clipboard = text;
-    navigator.clipboard?.writeText(text).then(() => (pushed = text), () => {});
+    navigator.clipboard?.writeText(text).catch(() => {});
   }
 
   function withKeyboard({ default: Guacamole }) {
     const keyboard = new Guacamole.Keyboard(screen);
+    let keys = Promise.resolve();
+    const send = (pressed, keysym) => (keys = keys.then(() => connection?.key(pressed, keysym)));
     keyboard.onkeydown = (keysym) => {
-      const { ctrl, alt, shift } = keyboard.modifiers;
+      const { ctrl, alt, shift, meta } = keyboard.modifiers;
+      const pastes = keysym === PASTE_KEYS.insert ? shift : (ctrl || meta) && [PASTE_KEYS.v, PASTE_KEYS.V].includes(keysym);
+      if (pastes) keys = keys.then(() => new Promise((done) => setTimeout(done, PASTE_MS)));
       if (ctrl && alt && shift) setTimeout(() => toolbar.querySelector("a").focus());
-      else connection?.key(1, keysym);
-      return !connection;
+      else send(1, keysym);
+      return pastes || !connection;
     };
-    keyboard.onkeyup = (keysym) => connection?.key(0, keysym);
+    keyboard.onkeyup = (keysym) => void send(0, keysym);
     screen.addEventListener("blur", () => keyboard.reset());
     return Guacamole;
   }
