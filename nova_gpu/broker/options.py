@@ -13,12 +13,13 @@ GROUP = "gpu_broker"
 OPTIONS = [
     cfg.HostAddressOpt("bind_host", default="127.0.0.1", help="For the API, portal and gateway."),
     cfg.PortOpt("bind_port", default=8790, help="The one port of all three."),
-    cfg.StrOpt("tls_certificate", help="In PEM. Without it, put a proxy with TLS in front."),
+    cfg.StrOpt("tls_certificate", help="In PEM. Off loopback, this or public_url is required."),
     cfg.StrOpt("tls_key", help="Its private key, unless that is in the same file."),
     cfg.URIOpt(
         "public_url",
         schemes=["http", "https"],
-        help="What users type, without a path. Required behind a proxy and for WebSSO.",
+        help="What users type, without a path. Required behind a proxy and for WebSSO. Only an "
+        "http:// one lets passwords cross the network in clear text.",
     ),
     cfg.ListOpt(
         "trusted_proxies",

@@ -265,6 +265,28 @@ def test_another_site_cannot_sign_in_or_out(call, headers):
         )
 
 
+@pytest.mark.parametrize(
+    ("public_url", "host", "secure"),
+    [
+        ("", "desk.example.org", True),
+        ("https://desk.example.org", "localhost", True),
+        ("http://desk.example.org", "desk.example.org", False),
+        ("", "127.0.0.1:8790", False),
+    ],
+)
+def test_clear_text_is_for_loopback_or_an_http_public_url(
+    new_world, tmp_path, public_url, host, secure
+):
+    call = client_of(new_world(tmp_path, **({"public_url": public_url} if public_url else {})))
+
+    def sign_out(**headers):
+        headers[PAGE_HEADER] = "1"
+        return call.client.delete("/portal/session", base_url=f"http://{host}", headers=headers)
+
+    assert ("; Secure" in sign_out().headers["Set-Cookie"]) == secure
+    assert sign_out(Origin=f"http://{host}").status_code == (403 if secure else 204)
+
+
 def test_pages_forbid_other_origins_and_stay_in_their_folder(call):
     assert (
         "default-src 'self'"

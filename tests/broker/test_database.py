@@ -40,6 +40,7 @@ def test_passwords_are_encrypted_at_rest_and_outlive_a_new_key(world, tmp_path, 
         ("", "needs auth_type"),
         ("[gpu_broker]\nbind_port = web", "bind_port"),
         ("[gpu_broker]\npublic_url = https://a.example/desk", "takes no path"),
+        ("[gpu_broker]\nbind_host = 0.0.0.0", "passwords over plain HTTP"),
         ("[gpu_portal]\nwebsso_protocol = openid", "needs [gpu_broker] public_url"),
     ],
 )

@@ -151,7 +151,11 @@ class SignIn:
         return response
 
     def _is_secure(self, request: Request) -> bool:
-        return (self._broker.conf.gpu_broker.public_url or request.url).startswith("https:")
+        """A proxy may have taken the TLS off, so a plain request proves nothing."""
+        public_url = self._broker.conf.gpu_broker.public_url
+        if request.is_secure and not public_url:
+            return True
+        return not origin.allows_plain_http(public_url, request.host)
 
     def _cookie_name(self, request: Request) -> str:
         """With this prefix, another host of the same university cannot plant one."""
