@@ -1,19 +1,24 @@
 """The generated settings, read by Nova's real LibvirtDriver over the fake libvirt that it ships."""
 
+import io
+import shutil
 import sys
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 from uuid import uuid4
 
 import fixtures
 import nova.conf
+from nova.pci import request as pci_request
 from nova.tests.fixtures import libvirt as fake
 from nova.tests.functional.libvirt import base
 from nova.virt.libvirt import utils as libvirt_utils
 from oslo_config import cfg
 
 from nova_gpu.agent.service import Agent
-from nova_gpu.demo.sysfs import A10, A100, L40S, T4, Sysfs
+from nova_gpu.cli.layout import RenderLayout
+from nova_gpu.demo.sysfs import A10, A100, L40S, T4, Sysfs, write
 from nova_gpu.discovery import Source, load_driver
 from nova_gpu.layout import dropins, novaconf, settings
 from nova_gpu.layout.file import parse_layout
@@ -44,8 +49,8 @@ class LibvirtHostTest(base.ServersTestBase):
         super().setUp()
         warnings.filterwarnings("ignore", message=".*noload.*")
         self.flags(api_paste_config=f"{sys.prefix}/etc/nova/api-paste.ini", group="wsgi")
-        self.folder = Path(self.useFixture(fixtures.TempDir()).path)
-        self.sysfs = Sysfs(self.folder / "sys")
+        self.folder = Path(self.useFixture(fixtures.TempDir()).path) / "etc"
+        self.sysfs = Sysfs(self.folder.parent / "sys")
         self.client = client_for(self.placement_fixture)
         self.mdevs = {}
         self.stub_out("nova.virt.libvirt.driver.LibvirtDriver._create_mdev", self._create_mdev)
@@ -88,8 +93,11 @@ class LibvirtHostTest(base.ServersTestBase):
             qemu_version=8_002_002,
         )
         self.host, self.connection = name, self.computes[name].driver._host.get_connection()
+        self.poll_agent()
+
+    def poll_agent(self):
         offered = novaconf.compute_settings(novaconf.load([self.folder / "nova/nova.conf.d"]))
-        Agent(load_driver("sysfs", Source(self.sysfs.root)), offered, self.client, name).poll()
+        Agent(load_driver("sysfs", Source(self.sysfs.root)), offered, self.client, self.host).poll()
 
     def _read_into_novas_configuration(self, folder):
         """Nova's own options parse the files, so a name that it does not know fails here."""
@@ -217,3 +225,85 @@ class TestLibvirtDriver(LibvirtHostTest):
         assert len(host.cards) == len(host.providers) == 2
         assert SnapshotReader(self.client).read() == before
         assert self.cards_of(self.boot({"resources:CUSTOM_VGPU_T4_4Q": "1"})) == ["0000:3b:00.0"]
+
+
+class TestChangingACard(LibvirtHostTest):
+    """With `running`, the settings are written under a running nova-compute."""
+
+    FIRST, SECOND = "0000:41:00.0", "0000:61:00.0"
+
+    def change(self, layout, running):
+        """Write the new settings as the manual says, and restart Nova. Returns the notes."""
+        proc = self.folder.parent / "proc"
+        write(proc / "2", comm="kthreadd", cmdline="")
+        write(proc / "90", cmdline="/usr/bin/python3\0/usr/bin/nova-compute" if running else "sh")
+        write(self.folder / "nova", **{"nova.conf": "[placement]\nauth_type = password"})
+        write(self.folder, layout=f"pci_in_placement: true\n{layout}")
+        app = SimpleNamespace(
+            stdout=io.StringIO(), stderr=io.StringIO(), options=SimpleNamespace(os_cloud=None)
+        )
+        command = RenderLayout(app, None)
+        words = ["--write", "--role=compute", f"--node-name={HOST}", f"--output-dir={self.folder}"]
+        words += [f"--sysfs-root={self.sysfs.root}", f"--layout={self.folder}/layout"]
+        assert not command.run(command.get_parser("render").parse_args(words))
+
+        self.flags(enabled_mdev_types=[], group="devices")
+        self._read_into_novas_configuration(self.folder / "nova/nova.conf.d")
+        pci_request.get_alias_from_config.cache_clear()
+        self.cards = cards_in(self.sysfs.root)
+        self.connection.pci_info = nodedev.pci_info(self.cards, self.mdevs)
+        self.restart_compute_service(HOST)
+        self.poll_agent()
+        return app.stderr.getvalue()
+
+    def finds_no_host(self, specs):
+        flavor = self._create_flavor(vcpu=1, memory_mb=512, disk=1, ephemeral=0, extra_spec=specs)
+        server = self._create_server(flavor_id=flavor, networks="none", expected_state="ERROR")
+        return "No valid host" in server["fault"]["message"]
+
+    def in_placement(self, resource_class):
+        return len(self.client.providers(resources=f"{resource_class}:1"))
+
+    def a10_from_4q_to_12q(self, running):
+        self.sysfs.sriov_mdev(self.FIRST, A10, vfs=8)
+        self.start("cards: [{profile: 4Q}]")
+        self.change("cards: [{profile: 12Q}]", running)
+        assert self.finds_no_host({"resources:CUSTOM_VGPU_A10_4Q": "1"})
+        assert self.cards_of(self.boot({"resources:CUSTOM_VGPU_A10_12Q": "1"})) == [self.FIRST]
+        return self.in_placement("CUSTOM_VGPU_A10_4Q")
+
+    def t4_from_4q_to_passthrough(self, running):
+        self.sysfs.mdev(self.FIRST, T4)
+        self.start()
+        card = self.sysfs.root / "bus/pci/devices" / self.FIRST
+        shutil.rmtree(card / "mdev_supported_types")
+        (card / "driver").unlink()
+        (card / "driver").symlink_to("../../drivers/vfio-pci")
+        self.change("cards: [{mode: passthrough}]", running)
+        assert self.finds_no_host({"resources:CUSTOM_VGPU_T4_4Q": "1"})
+        whole = self.boot({"pci_passthrough:alias": "gpu-10de-1eb8:1"})
+        assert self.cards_of(whole) == [self.FIRST]
+        return self.in_placement("CUSTOM_VGPU_T4_4Q")
+
+    def test_a10_from_4q_to_12q(self):
+        assert self.a10_from_4q_to_12q(running=False) == 0
+
+    def test_a10_whose_old_providers_stay(self):
+        assert self.a10_from_4q_to_12q(running=True) == 4
+
+    def test_t4_from_4q_to_passthrough(self):
+        assert self.t4_from_4q_to_passthrough(running=False) == 0
+
+    def test_t4_whose_old_provider_stays(self):
+        assert self.t4_from_4q_to_passthrough(running=True) == 1
+
+    def test_one_of_two_cards(self):
+        for address in (self.FIRST, self.SECOND):
+            self.sysfs.sriov_mdev(address, A10, vfs=8)
+        self.start("cards: [{profile: 4Q}]")
+        layout = f"cards: [{{profile: 4Q}}, {{address: '{self.FIRST}', profile: 12Q}}]"
+        notes = self.change(layout, running=True)
+        small = {"resources:CUSTOM_VGPU_A10_4Q": "1"}
+        assert [self.cards_of(self.boot(small)) for _ in range(6)] == [[self.SECOND]] * 6
+        assert self.finds_no_host(small)
+        assert "4 provider(s)" in notes and "stop nova-compute" in notes
