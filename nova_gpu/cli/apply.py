@@ -15,7 +15,7 @@ from nova_gpu.cli.base import whole_number
 from nova_gpu.cli.cells import wrapped
 from nova_gpu.cli.host import HostCommand, node_name
 from nova_gpu.discovery.machine import read_machines, read_sysfs
-from nova_gpu.errors import UsageError
+from nova_gpu.errors import NovaGpuError, UsageError
 from nova_gpu.hardware.tools import Tools, is_kernels
 from nova_gpu.layout import apply, novaconf, state
 from nova_gpu.model.card import Card
@@ -94,9 +94,10 @@ class _ChangeCommand(HostCommand, Lister):
         settings, tools = novaconf.compute_settings(novaconf.load(nova_files)), self.tools(root)
         reader = state.StateReader(tools)
         allocated: list[Claim] | None = None
+        outage: str | None = None
 
         def look() -> list[CardPlan]:
-            nonlocal allocated
+            nonlocal allocated, outage
             now = dataclasses.replace(read_sysfs(root, where.extra_cards), domains=first.domains)
             lost = state.lost_mdevs(now.host.cards, now.domains or (), root, settings)
             claims = [*now.claims(), *lost, *(allocated or ())]
@@ -105,13 +106,24 @@ class _ChangeCommand(HostCommand, Lister):
             plans = plan_cards(layout, states, name, offered)
             # A boot only adds and binds, and must not wait for the network.
             actions = {step.action for plan in plans for step in plan.steps}
-            if allocated is None and actions - {*RESTORING, Action.BIND}:
-                allocated = self.allocations(nova_files, name) or []
+            takes = actions - {*RESTORING, Action.BIND} or any(plan.withdraws for plan in plans)
+            if allocated is None and takes:
+                try:
+                    allocated = self.ask_placement(nova_files, name) or []
+                except NovaGpuError as error:
+                    allocated, outage = [], str(error)
                 return look()
             self._unnamed = [plan.card for plan in plans if plan.unnamed]
-            return plans
+            return [_held_back(plan, outage) if outage else plan for plan in plans]
 
         return look, tools
+
+
+def _held_back(plan: CardPlan, outage: str) -> CardPlan:
+    """A server that is being built, or whose move can be reverted, has no domain on this host."""
+    if not plan.withdraws:
+        return plan
+    return CardPlan(plan.card, refusal=f"Placement did not say whether it is in use: {outage}")
 
 
 class PlanLayout(_ChangeCommand):

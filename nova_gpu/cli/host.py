@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Sequence
 from oslo_config import cfg
 
 from nova_gpu.cli.base import Command
-from nova_gpu.errors import ConfigError, NovaGpuError
+from nova_gpu.errors import ConfigError
 from nova_gpu.layout import file, novaconf
 from nova_gpu.model.guest import Claim
 from nova_gpu.model.layout import Layout
@@ -36,14 +36,6 @@ class HostCommand(Command):
     def layout(self, arguments: argparse.Namespace) -> Layout:
         path = arguments.layout or (file.DEFAULT_PATH if file.DEFAULT_PATH.exists() else None)
         return file.load_layout(path) if path else Layout()
-
-    def allocations(self, nova_files: Sequence[Path], name: str) -> list[Claim] | None:
-        """As `ask_placement`, but None with a note if Placement does not answer."""
-        try:
-            return self.ask_placement(nova_files, name)
-        except NovaGpuError as error:
-            self.note(f"Going on without the allocations: {error}")
-            return None
 
     def ask_placement(self, nova_files: Sequence[Path], name: str) -> list[Claim] | None:
         """The node's allocations, asked for with --os-cloud or as nova-compute does.

@@ -103,6 +103,7 @@ class CardPlan:
     """A card with a `refusal` has no steps. One that is `early` may pass as its driver starts.
 
     One that is `unnamed` is left alone, because neither a rule nor Nova's settings name it.
+    One that `withdraws` has steps that take away something that Nova offers.
     """
 
     card: Card
@@ -110,3 +111,4 @@ class CardPlan:
     refusal: str | None = None
     early: bool = False
     unnamed: bool = False
+    withdraws: bool = False

@@ -68,7 +68,8 @@ def plan_cards(
         except LayoutError as error:
             plans.append(CardPlan(card, refusal=str(error), early=isinstance(error, _Early)))
         else:
-            plans.append(CardPlan(card, tuple(steps)))
+            withdraws = _withdraws(state, steps, offered[card.address])
+            plans.append(CardPlan(card, tuple(steps), withdraws=withdraws))
     return plans
 
 
@@ -341,19 +342,34 @@ def _check_harmless(state: CardState, steps: Sequence[Step], offered: Offered) -
             continue  # These VFs are empty, and come back once the mode is set.
         for holder in _holders(state, step):
             raise LayoutError(_in_use(holder))
-        takes_slices = step.action in _ON_ONE_VGPU or (
-            step.action is Action.DISABLE_VFS and card.mode is Mode.SRIOV and bool(card.profiles)
-        )
-        # No process has the card of a Xen guest open, even while that runs.
-        takes_card = step.action is Action.RELEASE and (
-            card.driver == "pciback" or (offered.use is Use.PASSTHROUGH and card.driver != _PF_STUB)
-        )
-        takes_slices |= step.action is Action.BIND and offered.use is Use.VGPU
-        if (takes_slices or takes_card) and not state.guests_known:
+        takes_card = _takes_card(card, step, offered)
+        if (takes_card or _takes_slices(card, step, offered)) and not state.guests_known:
             raise LayoutError(
                 f"{'it' if takes_card else 'its vGPUs'} may be in use by a server, and only "
                 "libvirt can tell; name it with --uri"
             )
+
+
+def _withdraws(state: CardState, steps: Sequence[Step], offered: Offered) -> bool:
+    return offered.use is not None and any(
+        step.action in (Action.CLEAR_MIG, Action.DISABLE_MIG)
+        or _takes_slices(state.card, step, offered)
+        or _takes_card(state.card, step, offered)
+        for step in steps
+    )
+
+
+def _takes_slices(card: Card, step: Step, offered: Offered) -> bool:
+    if step.action is Action.DISABLE_VFS:
+        return card.mode is Mode.SRIOV and bool(card.profiles)
+    return step.action in _ON_ONE_VGPU or (step.action is Action.BIND and offered.use is Use.VGPU)
+
+
+def _takes_card(card: Card, step: Step, offered: Offered) -> bool:
+    """No process has the card of a Xen guest open, even while that runs."""
+    return step.action is Action.RELEASE and (
+        card.driver == "pciback" or (offered.use is Use.PASSTHROUGH and card.driver != _PF_STUB)
+    )
 
 
 def _holders(state: CardState, step: Step) -> Iterator[str]:
