@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import tempfile
 from pathlib import Path
-from typing import Mapping
+from typing import Mapping, Sequence
 
 from nova_gpu.cli import in_use, leftovers, source
 from nova_gpu.cli.base import whole_number
@@ -68,10 +68,11 @@ class RenderLayout(HostCommand):
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         layout, root = self.layout(parsed_args), parsed_args.output_dir
         roles = set(parsed_args.role or _ROLES)
-        files = _placement_files(layout, root) if "placement" in roles else {}
+        files: dict[str, str] = {}
         if roles - {"placement"}:
-            nova_files, nova, machine = self._nova_files(parsed_args, layout, roles)
-            files.update(nova_files)
+            files, nova, machine = self._nova_files(parsed_args, layout, roles)
+        if "placement" in roles:
+            files.update(_placement_files(layout, root, parsed_args.nova_conf or ()))
         changes = dropins.compare(files, root)
         changes = [c for c in changes if c.old is not None or not settings.is_empty(c.new)]
         self.app.stdout.write("".join(change.diff() for change in changes))
@@ -180,13 +181,15 @@ class RenderLayout(HostCommand):
         return settings.controller_files(layout, plan, current)
 
 
-def _placement_files(layout: Layout, root: Path) -> dict[str, str]:
+def _placement_files(layout: Layout, root: Path, nova_conf: Sequence[Path]) -> dict[str, str]:
     folder = root / "placement"
     paths = [folder / "placement.conf", folder / "placement.conf.d"]
     read = conf.read([path for path in paths if path.exists()])
     for file in (file for file in read if file.problem):
         raise ConfigError(f"Placement cannot read {file.path}: {file.problem}")
-    return settings.placement_files(layout, existing.placement_options([f.path for f in read]))
+    present = existing.placement_options([file.path for file in read])
+    nova = novaconf.load([*novaconf.files_in(root / "nova"), *nova_conf])
+    return settings.placement_files(layout, present, novaconf.scheduler_settings(nova).max_results)
 
 
 def _offered_with(files: Mapping[str, str], nova: NovaFiles, host: Host, target: Target) -> Present:

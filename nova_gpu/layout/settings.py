@@ -122,10 +122,14 @@ def controller_files(layout: Layout, plan: Plan, current: SchedulerSettings) -> 
 
 
 def placement_files(
-    layout: Layout, present: Mapping[str, str | None] | None = None
+    layout: Layout, present: Mapping[str, str | None] | None = None, max_results: int = 0
 ) -> dict[str, str]:
-    """`present` has the options that are set already, with None for one that the operator set."""
-    values: dict[str, object] = dict(present or {})
+    """`present` has the options that are set already, with None for one that the operator set.
+
+    `max_results` is how many candidates the scheduler asks for, which a new limit must not cut.
+    """
+    usual = int(PLACEMENT_DEFAULTS["placement", _MAX_CANDIDATES])
+    values: dict[str, object] = {_MAX_CANDIDATES: max(usual, max_results), **(present or {})}
     if layout.max_candidates is not None:
         values[_MAX_CANDIDATES] = layout.max_candidates
     sections: Sections = defaultdict(list)

@@ -232,3 +232,11 @@ def test_placements_own_limits_stay(site):
     for layout in ("max_candidates: 7000", ""):
         assert site.render(layout, "--role", "placement") == ""
         assert "max_allocation_candidates = 7000" in ours.read_text()
+
+
+@pytest.mark.parametrize(("asked", "limit"), [(5000, 5000), (10, 1000)])
+def test_placement_still_gives_as_many_candidates_as_the_scheduler_asks_for(site, asked, limit):
+    site.put(f"[scheduler]\nmax_placement_results = {asked}\n")
+    assert site.render("", "--role", "placement") == ""
+    ours = site.etc / "placement/placement.conf.d/60-nova-gpu.conf"
+    assert f"max_allocation_candidates = {limit}\n" in ours.read_text()
