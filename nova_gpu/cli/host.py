@@ -48,9 +48,10 @@ class HostCommand(Command):
         known = [n for n in long_and_short(name) if placement and placement.providers(name=n)]
         if placement is None or not known:
             return None
+        held = allocations.on_node(placement, known) + allocations.pooled_vgpus(placement, known[0])
         return [
             Claim(f"server {a.consumer}", a.address, None, a.resource_class, from_nova=True)
-            for a in allocations.on_node(placement, known)
+            for a in held
         ]
 
     def placement(self, nova_files: Sequence[Path]) -> PlacementClient | None:

@@ -47,12 +47,23 @@ def refuse_orphans(
     elif allocated is None:
         claims += _lost_mdevs(machine, gone)
     lost = orphans.orphaned(claims, gone, offered, changed, guests_known)
+    # A stopped server is on no card there, and can start on any that still has its type.
+    loses_type = machine.host.hypervisor is Hypervisor.XENSERVER and not (
+        {each.type_id for each in gone} <= {each.type_id for each in offered}
+    )
+    if loses_type:
+        lost += allocated or ()
     if lost:
         names = sorted({f"{claim.holder} on {claim.address}" for claim in lost})
         raise LayoutError(
             f"nothing was written, because these settings would orphan {', '.join(names)}; "
             "shelve, migrate or delete each first, or keep its card's mode, profile and "
             "resource_class in the layout"
+        )
+    if loses_type and allocated is None:
+        raise LayoutError(
+            "nothing was written, because a stopped server may be using this host's vGPU type; "
+            "name Placement with --os-cloud and this host with --node-name"
         )
     in_placement = on_libvirt and allocated is not None
     unknown = sorted({d.provider for d in gone if not (in_placement and d.resource_class)})

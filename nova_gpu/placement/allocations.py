@@ -45,3 +45,9 @@ def on_node(client: PlacementClient, names: Sequence[str]) -> list[Allocation]:
         for node in client.providers(name=name):
             return on_providers(client, device_providers(client.providers(in_tree=node["uuid"])))
     return []
+
+
+def pooled_vgpus(client: PlacementClient, name: str) -> list[Allocation]:
+    """Those of a node that counts its vGPUs itself, as on XenServer. Its name is their address."""
+    nodes = {node["uuid"]: name for node in client.providers(name=name)}
+    return [each for each in on_providers(client, nodes) if each.resource_class == "VGPU"]

@@ -78,7 +78,7 @@ def test_a_guest_counts_where_its_settings_cannot_be_seen(site, sysfs):
     assert "would orphan server" in site.render(guests=[domain("a", CARD)])
 
 
-def test_a_xenserver_keeps_its_type_and_a_guests_is_not_changed(site, monkeypatch):
+def test_a_xenserver_keeps_its_type_and_a_guests_is_not_changed(site, placement, monkeypatch):
     pool = xapi.Pool()
     card = pool.add_card(pool.add_host("gpu-07"), CARD)
     monkeypatch.setenv("NOVA_GPU_PASSWORD", xapi.PASSWORD)
@@ -91,4 +91,13 @@ def test_a_xenserver_keeps_its_type_and_a_guests_is_not_changed(site, monkeypatc
         vm = pool.start_vm("desk", card, "GRID M60-8Q")
         assert "would orphan guest" in site.render(OFF)
         pool.stop_vm(vm)
+        assert "a stopped server may be using" in site.render(OFF)
+        site.put(signing_in_at(placement.service.endpoint))
+        node = placement.add("gpu-07", VCPU=8, VGPU=1)
+        placement.allocate(node, VGPU=1)
+        (stopped,) = placement.client.consumers(node)
+        assert f"would orphan server {stopped}" in site.render(OFF)
+        placement.client.delete(f"/allocations/{stopped}")
+        placement.allocate(node, VCPU=1)
+        written = site.files()
         assert site.render(OFF) == "" and site.files() != written
