@@ -102,6 +102,10 @@ class RenderLayout(HostCommand):
         if arguments.nova_conf and not given:
             raise UsageError(f"there is no *.conf file in {arguments.nova_conf[0]}")
         drafts.check_sources([*local, *given])
+        for file in given:
+            # It would pass for a scheduler with Nova's default filters, or a host with no cards.
+            if file.path in arguments.nova_conf and not file.settings:
+                raise UsageError(f"{file.path} sets nothing; copy the service's nova.conf again")
         nova = NovaFiles(root, [file.path for file in local], [file.path for file in given])
         read = {file.path: file for file in (*local, *given)}
 

@@ -29,7 +29,7 @@ def test_the_example_is_what_layout_render_writes(nova_gpu, sysfs, tmp_path):
     sysfs.passthrough("0000:31:00.0", A100)
     where = ("--sysfs-root", sysfs.root, "--output-dir", tmp_path, "--node-name", "one")
     (tmp_path / "layout.yaml").write_text("pci_in_placement: true")
-    (tmp_path / "scheduler.conf").write_text("[DEFAULT]\n")
+    (tmp_path / "scheduler.conf").write_text("[DEFAULT]\ntransport_url = fake:/\n")
     where += ("--layout", "layout.yaml", "--nova-conf", "scheduler.conf")
     assert nova_gpu("layout", "render", "--write", *where).returncode == 0
     written = "".join(path.read_text() for path in tmp_path.glob("nova/nova.conf.d/*"))

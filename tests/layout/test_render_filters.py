@@ -69,3 +69,9 @@ def test_a_file_that_the_scheduler_would_misread_is_named(site, name, cause):
     path = shared(f"cases/render-misreads-controller-conf/{name}")
     refusal = site.render("", "--role", "controller", "--nova-conf", path)
     assert cause in refusal and name in refusal
+
+
+@pytest.mark.parametrize("text", ["", "# copied\n[DEFAULT]\n"])
+def test_an_empty_copy_is_not_taken_for_a_scheduler_with_the_default_filters(site, text):
+    copy = site.put(text, "copy.conf")
+    assert "sets nothing" in site.render("", "--role", "controller", "--nova-conf", copy)
