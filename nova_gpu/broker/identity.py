@@ -8,7 +8,10 @@ from typing import Any, Mapping, Sequence
 
 @dataclass(frozen=True)
 class Caller:
-    """`visit` names one sign-in to the portal, through all its changes of project."""
+    """`visit` names one sign-in to the portal, through all its changes of project.
+
+    `member` says that the policy counts them as a member of their project, and not just a reader.
+    """
 
     user_id: str
     user_name: str
@@ -17,6 +20,8 @@ class Caller:
     roles: Sequence[str] = ()
     token: str = field(default="", repr=False)
     visit: str = ""
+    member: bool = False
+    system_scope: bool = False
 
     @classmethod
     def from_token(cls, token: str, body: Mapping[str, Any]) -> Caller:
@@ -29,4 +34,5 @@ class Caller:
             project_name=project.get("name", ""),
             roles=tuple(role["name"] for role in body.get("roles", ())),
             token=token,
+            system_scope="system" in body,
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Mapping
 
 from oslo_config import cfg
 
-from nova_gpu.broker import config
+from nova_gpu.broker import config, keys
+from nova_gpu.broker.api.policies import Rules
 from nova_gpu.broker.config import Network
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Server
@@ -17,14 +19,13 @@ from nova_gpu.broker.openstack.keystone import Keystone
 from nova_gpu.broker.openstack.neutron import Neutron
 from nova_gpu.broker.openstack.nova import Nova
 from nova_gpu.broker.openstack.sessions import Sessions
-from nova_gpu.broker.vault import Vault
+from nova_gpu.broker.openstack.supply import Supply
+from nova_gpu.broker.vault import PASSWORD, Vault
 from nova_gpu.compute.cloud import Cloud
 from nova_gpu.display import software
 from nova_gpu.display.guacd import Target
 from nova_gpu.display.metadata import Display, Protocol
 from nova_gpu.errors import ConfigError, DisplayError
-
-PASSWORD = "password"
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,18 @@ class Broker:
     keystone: Keystone
     nova: Nova
     neutron: Neutron
+    supply: Supply
     nudge: threading.Event = field(default_factory=threading.Event)
 
     @classmethod
     def from_conf(cls, conf: cfg.ConfigOpts) -> Broker:
         sessions = Sessions(conf)
-        vault = Vault(Path(conf.gpu_broker.key_file))
         db = Database(**conf.database)
         db.check_schema()
+        key_file = Path(conf.gpu_broker.key_file)
+        keys.check(db, key_file)
+        vault = Vault(key_file)
+        keys.remember(db, vault)
         return cls(
             conf=conf,
             db=db,
@@ -58,7 +63,12 @@ class Broker:
             keystone=Keystone(sessions),
             nova=Nova(sessions),
             neutron=Neutron(sessions),
+            supply=Supply(sessions.admin),
         )
+
+    @functools.cached_property
+    def rules(self) -> Rules:
+        return Rules(self.conf)
 
     def password(self, server: Server) -> str:
         password = self.vault.open(PASSWORD, server.sealed_password)

@@ -26,6 +26,12 @@ class InitBroker(Command):
             default=[],
             help="Repeatable. Default: /etc/nova-gpu/broker.conf.",
         )
+        parser.add_argument(
+            "--replace-lost-key",
+            action="store_true",
+            help="With the brokers stopped: make a new key, and read the desktops' passwords back "
+            "from Nova.",
+        )
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         try:
@@ -33,10 +39,8 @@ class InitBroker(Command):
         except ImportError as error:
             raise ConfigError(f"this needs nova-gpu's `broker` extra: {error}") from error
         conf = config.load([f"--config-file={path}" for path in parsed_args.config_file])
-        if setup.initialise(conf):
-            self.note(
-                f"Created {conf.gpu_broker.key_file}. Back it up, and give it to every broker."
-            )
+        for note in setup.initialise(conf, parsed_args.replace_lost_key):
+            self.note(note)
         self.note("The database is up to date.")
 
 

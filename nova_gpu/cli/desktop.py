@@ -1,8 +1,9 @@
-"""nova-gpu desktop request, list, show, connect, start, restart, extend and release"""
+"""nova-gpu desktop request, list, show, connect, start, restart, extend, release and destroy"""
 
 from __future__ import annotations
 
 import argparse
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,17 @@ from nova_gpu.cli.base import whole_number
 from nova_gpu.cli.brokered import BrokerCommand, many, one
 from nova_gpu.errors import LaunchError, UsageError
 
-_COLUMNS = ("id", "title", "user_name", "state", "place", "ends_at", "notice", "server_id")
+_COLUMNS = (
+    "id",
+    "title",
+    "user_name",
+    "state",
+    "place",
+    "ends_at",
+    "notice",
+    "server_id",
+    "delete_at",
+)
 _POLL_S = 1
 
 
@@ -99,10 +110,29 @@ class ExtendDesktop(ShowDesktop):
 
 
 class ReleaseDesktop(_OnDesktop):
-    """Destroy a desktop, with its files, or leave the queue. An operator can release anyone's."""
+    """Put a personal desktop to sleep, destroy a floating one, or leave the queue."""
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         self.broker.call("DELETE", "desktops", self.desktop_id(parsed_args))
+
+
+class DestroyDesktop(_OnDesktop):
+    """Destroy a desktop with all its files. An operator can destroy anyone's."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument("--yes", action="store_true", help="Do not ask first.")
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        desktop = self.broker.call("GET", "desktops", self.desktop_id(parsed_args))["desktop"]
+        if not parsed_args.yes:
+            whose = f"{desktop['user_name']}'s desktop {desktop['title']}"
+            if not sys.stdin.isatty():
+                raise UsageError(f"this destroys {whose} with all its files; add --yes to do that")
+            self.note(f"Destroy {whose} with all its files? Type yes.")
+            if sys.stdin.readline().strip().lower() != "yes":
+                raise UsageError("nothing was destroyed")
+        self.broker.call("POST", "desktops", desktop["id"], "destroy")
 
 
 class ConnectDesktop(_OnDesktop, ShowOne):

@@ -120,7 +120,9 @@ class DeletePool(BrokerCommand):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("pool", help="Name or ID.")
         parser.add_argument(
-            "--force", action="store_true", help="Warn its users, and then destroy their desktops."
+            "--force",
+            action="store_true",
+            help="Warn its users, put their desktops to sleep, and destroy them `keep_days` later.",
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:

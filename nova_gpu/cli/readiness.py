@@ -114,7 +114,7 @@ def _agents(machine: Machine) -> Result:
         name, cause = min(snapshot.unreadable.items())
         return Result(
             Code.FAILURE,
-            f"{len(snapshot.unreadable)} host(s) would be scheduled as by stock Nova, such as "
+            f"{len(snapshot.unreadable)} host(s) would be unknown to the GPU filter, such as "
             f"{name}: {cause}",
         )
     return Result(Code.SUCCESS, f"this release reads all {len(snapshot.hosts)} host(s)")

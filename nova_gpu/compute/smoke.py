@@ -180,7 +180,7 @@ class SmokeTest:
         if taken["id"] in before:
             raise CloudError(
                 f"you already have a desktop of {self._wishes.pool}, which is left alone; "
-                "release it, or run this as another user"
+                "run this as another user"
             )
         self._desktop_id = taken["id"]
 
@@ -219,7 +219,7 @@ class SmokeTest:
 
     def _release_desktop(self) -> None:
         if self._desktop_id is not None:
-            BrokerClient(self._cloud).call("DELETE", "desktops", self._desktop_id)
+            BrokerClient(self._cloud).call("POST", "desktops", self._desktop_id, "destroy")
 
     def _find_broker(self) -> BrokerClient:
         try:

@@ -160,11 +160,7 @@ async def connect(
     guacd: tuple[str, int], target: Target, screen: Screen, timeout_s: float
 ) -> tuple[Connection, str]:
     """Return once the guest's display has answered, with the instructions received until then."""
-    try:
-        opening = asyncio.open_connection(*guacd, limit=_READ_BYTES)
-        connection = Connection(*await asyncio.wait_for(opening, timeout_s))
-    except (OSError, asyncio.TimeoutError) as error:
-        raise DisplayError("guacd", "it does not answer; is it running?") from error
+    connection = await _open(guacd, timeout_s)
     with contextlib.ExitStack() as unless_started:
         unless_started.callback(connection.close)
         try:
@@ -173,6 +169,24 @@ async def connect(
             raise _silence(target) from None
         unless_started.pop_all()
     return connection, received
+
+
+async def check(guacd: tuple[str, int], timeout_s: float) -> None:
+    """Raise DisplayError unless guacd begins a handshake."""
+    with contextlib.closing(await _open(guacd, timeout_s)) as connection:
+        await connection.write(encode("select", Protocol.VNC.value))
+        try:
+            await asyncio.wait_for(connection.read(), timeout_s)
+        except asyncio.TimeoutError:
+            raise DisplayError("guacd", "it takes connections, but says nothing") from None
+
+
+async def _open(guacd: tuple[str, int], timeout_s: float) -> Connection:
+    try:
+        opening = asyncio.open_connection(*guacd, limit=_READ_BYTES)
+        return Connection(*await asyncio.wait_for(opening, timeout_s))
+    except (OSError, asyncio.TimeoutError) as error:
+        raise DisplayError("guacd", "it does not answer; is it running?") from error
 
 
 def _draws_on_screen(opcode: str, arguments: list[str]) -> bool:

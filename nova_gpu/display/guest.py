@@ -70,6 +70,15 @@ def setup_script(display: Display, password: str, software: Software = _NOTHING)
     return _shell("setup.sh", _desktop_settings(display, password, software))
 
 
+def password_in(data: bytes) -> str | None:
+    """Return the password that `user_data` put in this user data."""
+    script = userdata.first_script(data)
+    if encoded := re.search(r"^\$EncodedSettings = '(.+)'$", script, re.MULTILINE):
+        return str(json.loads(base64.b64decode(encoded[1]))["password"])
+    line = re.search(r"^PASSWORD=(.+)$", script, re.MULTILINE)
+    return shlex.split(line[1])[0] if line else None
+
+
 def golden_script(
     protocols: Sequence[Protocol], software: Software = _NOTHING, windows: bool = False
 ) -> str:

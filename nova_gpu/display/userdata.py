@@ -80,6 +80,14 @@ def merge_for_windows(first: str, own: bytes, last: str) -> bytes:
     )
 
 
+def first_script(data: bytes) -> str:
+    """Return our script, from what `merge` or `merge_for_windows` made."""
+    document = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+    parts = (part for part in email.message_from_bytes(document).walk() if not part.is_multipart())
+    payload = next(parts).get_payload(decode=True)
+    return payload.decode(errors="replace") if isinstance(payload, bytes) else ""
+
+
 def _own_parts(own: bytes, as_part: Callable[[str], Message]) -> list[Message]:
     text = decode(own)
     if _MIME_HEADER.match(text):

@@ -42,6 +42,8 @@ class PoolSpec:
     extension_minutes: int = 60
     extensions: int = 1
     destroy_at_end: bool = False
+    keep_days: int = 7
+    discard_ephemeral: bool = False
     clipboard: str = "both"
 
     def server_name(self, row_id: str) -> str:

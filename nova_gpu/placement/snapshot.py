@@ -40,13 +40,15 @@ class SnapshotReader:
         self._client = client
         self._names: dict[str, str] = {}
 
-    def read(self) -> Snapshot:
+    def read(self, in_tree: str | None = None) -> Snapshot:
+        """Read every host, or only the one that has the provider `in_tree`."""
         anchor = f"{schema.ANCHOR}:1"
+        query = {"resources": anchor, **({"in_tree": in_tree} if in_tree else {})}
         classes = self._client.get("/resource_classes")["resource_classes"]
         if not any(entry["name"] == schema.ANCHOR for entry in classes):
             return Snapshot()  # No agent has run yet, and asking for an unknown class is an error.
-        anchors = {p["root_provider_uuid"]: p for p in self._client.providers(resources=anchor)}
-        trees = self._trees(resources=anchor)
+        anchors = {p["root_provider_uuid"]: p for p in self._client.providers(**query)}
+        trees = self._trees(**query)
         # Placement's max_allocation_candidates cuts that answer short in a large cloud.
         for root in anchors.keys() - trees.keys():
             trees.update(self._trees(resources=anchor, in_tree=root))

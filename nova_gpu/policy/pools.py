@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from nova_gpu.model.pool import PERSONAL, PoolSpec
+from nova_gpu.model.pool import PoolSpec
 from nova_gpu.policy.timetable import Demand
 
 FIRST_RETRY_S = 10
@@ -37,29 +37,23 @@ def retry_after_s(failures: int) -> float:
 
 @dataclass(frozen=True)
 class Deadline:
-    """`reason` is `idle` or `loan-ended`. Otherwise than destroyed, the desktop is shelved."""
+    """When a desktop is put to sleep. `reason` is `idle`, `loan-ended` or `pool-closed`."""
 
     at: float
     reason: str
-    destroys: bool
-
-    @property
-    def action(self) -> str:
-        return "destroy" if self.destroys else "shelve"
 
     @property
     def warning(self) -> str:
         """A user who was warned of something else is warned anew."""
-        return f"{self.action}: {self.reason}"
+        return f"shelve: {self.reason}"
 
 
 def deadline(spec: PoolSpec, ends_at: float | None, last_seen_at: float) -> Deadline | None:
-    floating = spec.kind != PERSONAL
     found = []
     if ends_at is not None:
-        found.append(Deadline(ends_at, "loan-ended", floating or spec.destroy_at_end))
+        found.append(Deadline(ends_at, "loan-ended"))
     if spec.idle_minutes:
-        found.append(Deadline(last_seen_at + spec.idle_minutes * 60, "idle", floating))
+        found.append(Deadline(last_seen_at + spec.idle_minutes * 60, "idle"))
     return min(found, key=lambda each: each.at, default=None)
 
 

@@ -1,10 +1,14 @@
+import contextlib
+import sqlite3
+
 import pytest
 from sqlalchemy import select
 
-from nova_gpu.broker.db.tables import Event, Lease, Pool, Server, Setting
-from nova_gpu.broker.pools import catalog, leases, steps
+from nova_gpu.broker.db.tables import Event, Lease, Pool, Server
+from nova_gpu.broker.pools import checks, steps
 from nova_gpu.broker.pools.loop import Loop
 from nova_gpu.errors import DisplayError
+from tests.broker.client import client_of
 from tests.broker.fakes import ADMIN, POOL, make_broker, student
 
 
@@ -16,6 +20,7 @@ class World:
         self.silent_hop = None
         self.knows_room = True
         self.loop = self.new_loop()
+        self.call = client_of(self)
 
     def new_loop(self):
         return Loop(self.broker, lambda: self.room)
@@ -26,32 +31,74 @@ class World:
     def display_failure(self, broker, server):
         return self.silent_hop and DisplayError(self.silent_hop, "no answer")
 
+    def try_guacd(self, address):
+        if self.silent_hop == "guacd":
+            raise DisplayError("guacd", "no answer")
+
     def run(self, rounds=6, after_minutes=0):
+        """The minutes are one long interval of a broker that is up. An outage moves the clock."""
         if after_minutes:
             self.db.clock.now += after_minutes * 60
             self.loop._leads()
+            self.broker.conf.set_override("interval", after_minutes * 60, "gpu_broker")
         for _ in range(rounds):
-            self.loop.once()
-            self.loop.wait()
+            try:
+                self.go_round()
+            finally:
+                self.broker.conf.clear_override("interval", "gpu_broker")
             self.nova.settle()
             self.db.clock.now += 10
 
+    def go_round(self):
+        self.loop.once()
+        self.loop.wait()
+
     def open_pool(self, rounds=6, **settings):
-        self.pool_id = catalog.create(self.broker, ADMIN, {**POOL, **settings})
+        self.pool_id = self.call(ADMIN, "POST", "/pools", 201, json={**POOL, **settings})["pool"][
+            "id"
+        ]
         self.run(rounds)
 
     def change_pool(self, **settings):
-        catalog.update(self.broker, ADMIN, self.pool, settings)
+        self.call(ADMIN, "PATCH", f"/pools/{self.pool_id}", json=settings)
 
-    def request(self, number):
-        return leases.request(self.db, student(number), self.pool_id)
+    def request(self, number, pool=None):
+        body = {"pool": pool or self.pool_id}
+        return self.call(student(number), "POST", "/desktops", json=body)["desktop"]["id"]
+
+    def desktops(self, number):
+        return self.call(student(number), "GET", "/desktops")["desktops"]
+
+    def desktop(self, number):
+        """Their only one, as they see it."""
+        (desktop,) = self.desktops(number)
+        return desktop
+
+    def act(self, number, action, status=200, **body):
+        path = f"/desktops/{self.desktop(number)['id']}/{action}"
+        return self.call(student(number), "POST", path, status, json=body)
 
     def release(self, number):
-        leases.release(self.db, student(number), self.lease(number))
+        self.call(student(number), "DELETE", f"/desktops/{self.desktop(number)['id']}", 204)
 
     def pause(self, paused=True):
-        with self.db.transaction() as session:
-            session.get(Setting, "paused").value = "yes" * paused
+        self.call(ADMIN, "PUT", "/automation", json={"paused": paused})
+
+    def back_up(self):
+        backup = sqlite3.connect(":memory:")
+        with contextlib.closing(sqlite3.connect(self.db.engine.url.database)) as live:
+            live.backup(backup)
+        with contextlib.closing(backup):
+            return backup.serialize()
+
+    def restore(self, data):
+        """Stop the broker, put the backup in place, and start another two minutes later."""
+        with contextlib.closing(sqlite3.connect(":memory:")) as backup:
+            backup.deserialize(data)
+            with contextlib.closing(sqlite3.connect(self.db.engine.url.database)) as live:
+                backup.backup(live)
+        self.db.clock.now += 120
+        self.loop = self.new_loop()
 
     def rows(self, table):
         with self.db.transaction() as session:
@@ -81,6 +128,7 @@ def new_world(monkeypatch):
         folder.mkdir(exist_ok=True)
         world = kind(make_broker(folder, **options))
         monkeypatch.setattr(steps, "display_failure", world.display_failure)
+        monkeypatch.setattr(checks, "try_guacd", world.try_guacd)
         return world
 
     return make

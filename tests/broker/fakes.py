@@ -29,74 +29,140 @@ MONDAY = 1_799_064_000.0
 
 
 def student(number):
-    return Caller(f"u{number}", f"student{number}", "class", roles=("member",), token=f"u{number}")
+    user = f"u{number}"
+    return Caller(user, f"student{number}", "class", roles=("member",), token=user, member=True)
 
 
 class Nova:
-    """Work that it is asked for completes at the next `settle`."""
+    """Work that it is asked for completes at the next `settle`. It is Placement too.
 
-    def __init__(self):
+    It answers 404 for the `hidden` servers, and never ends the tasks of the `stuck`. If it
+    `reclaims`, a deleted server stays until it is forced.
+    """
+
+    def __init__(self, clock):
         self.servers = {}
         self.slots = self.max_instances = 100
         self.fault = None
-        self.down = False
+        self.down = self.reclaims = False
+        self.hidden, self.stuck = set(), set()
+        self.sick = {}
+        self.deleted = []
         self.calls = []
-        self._lock = threading.Lock()
+        self.given = {}
+        self._clock = clock
+        self._lock = threading.RLock()
 
     def holding(self):
         return sum(
-            s.status not in ("SHELVED_OFFLOADED", "ERROR", "BUILD") for s in self.servers.values()
+            s.status not in ("SHELVED_OFFLOADED", "ERROR", "BUILD")
+            for s in list(self.servers.values())
         )
 
     def change(self, server_id, **facts):
-        self.servers[server_id] = dataclasses.replace(self.servers[server_id], **facts)
+        with self._lock:
+            if server_id in self.servers:
+                facts = {"updated_at": self._clock(), **facts}
+                self.servers[server_id] = dataclasses.replace(self.servers[server_id], **facts)
+
+    def remove(self, server_id):
+        self.deleted.append(self.servers.pop(server_id))
 
     def settle(self):
-        for server in list(self.servers.values()):
+        for server in [each for each in self.servers.values() if each.id not in self.stuck]:
             full = self.holding() >= self.slots
             fault = self.fault or (full and "No valid host was found.")
-            if server.task == "delete":
-                del self.servers[server.id]
+            if server.task == "deleting" and self.reclaims and server.status != "SOFT_DELETED":
+                self.change(server.id, status="SOFT_DELETED", task=None)
+            elif server.task == "deleting":
+                self.remove(server.id)
             elif server.task == "scheduling" and fault:
                 self.change(server.id, status="ERROR", fault=fault, task=None)
             elif server.task == "shelve" or (server.task == "unshelve" and fault):
                 self.change(server.id, status="SHELVED_OFFLOADED", task=None)
             elif server.task:
-                self.change(server.id, status="ACTIVE", task=None)
+                status = "SHUTOFF" if server.task == "stop" else "ACTIVE"
+                self.change(server.id, status=status, task=None)
 
     def _call(self, *call):
         if self.down:
             raise CloudError("cannot reach the cloud")
         self.calls.append(call)
 
-    def ours(self, installation):
+    def _reach(self, action, server_id):
+        self._call(action, server_id)
+        if server_id in self.hidden or server_id not in self.servers:
+            raise Refusal(409, "refused", f"Nova said: Instance {server_id} could not be found.")
+        return self.servers[server_id]
+
+    def _listed(self):
         self._call("list")
-        return [server for server in list(self.servers.values()) if server.row_id]
+        shown = (each for each in list(self.servers.values()) if each.id not in self.hidden)
+        return [each for each in shown if each.status != "SOFT_DELETED"]
+
+    def ours(self):
+        return [server for server in self._listed() if server.installation]
+
+    def tagged(self, tag):
+        return [server for server in self._listed() if ("add_tag", server.id) in self.calls]
 
     def find(self, server_id):
         self._call("find")
-        return self.servers.get(server_id)
+        return None if server_id in self.hidden else self.servers.get(server_id)
 
-    def create(self, spec, installation, row_id, metadata, user_data, security_groups):
+    def was_deleted(self, server_id):
+        self._call("list")
+        return any(each.id == server_id for each in self.deleted)
+
+    def describe(self, server_id, description):
+        assert len(description) <= 255
+        self._reach("describe", server_id)
+        self.change(server_id, description=description)
+
+    def user_data(self, server_id):
+        return self.given.get(server_id, b"")
+
+    def create(self, spec, installation, row_id, metadata, user_data, groups, description):
         self._call("create")
         with self._lock:
             if len(self.servers) >= self.max_instances:
                 raise Refusal(409, "over-quota", "Nova said: Quota exceeded for instances")
             server = Sighting(
-                str(uuid.uuid4()), "BUILD", "scheduling", "", row_id, image_id=spec.image
+                id=str(uuid.uuid4()),
+                status="BUILD",
+                task="scheduling",
+                row_id=row_id,
+                name=spec.server_name(row_id),
+                project_id=spec.project,
+                image_id=spec.image,
+                metadata=metadata,
+                flavor={"ephemeral": self.flavor(spec.flavor).ephemeral},
+                description=description,
+                installation=installation,
             )
-            self.servers[server.id] = server
+            self.servers[server.id], self.given[server.id] = server, user_data
         return server.id
 
     def act(self, server_id, action, *arguments):
-        self._call(action, server_id)
+        server = self._reach(action, server_id)
         if action == "set_meta":
-            self.change(server_id, metadata=arguments[0])
-        elif server_id in self.servers:
+            self.change(server_id, metadata={**server.metadata, **arguments[0]})
+        elif action == "get_vnc_console":
+            return {"remote_console": {"url": f"http://console.test/{server_id}"}}
+        elif action == "reset_state":
+            self.stuck.discard(server_id)
+            self.change(server_id, status="ACTIVE", task=None)
+        elif action.endswith("delete"):
+            self.change(server_id, task="deleting")
+        elif server.status == "VERIFY_RESIZE" and action != "confirm_resize":
+            raise Refusal(409, "refused", f"Nova said: cannot {action} it while it is resized")
+        elif action != "add_tag":
             self.change(server_id, task=action)
+        return None
 
     def flavor(self, name):
-        return SimpleNamespace(id=name, vcpus=4, ram=8192, extra_specs={})
+        ephemeral = 20 * (name == "scratch")
+        return SimpleNamespace(id=name, vcpus=4, ram=8192, ephemeral=ephemeral, extra_specs={})
 
     def image(self, name):
         if name == "absent":
@@ -108,6 +174,12 @@ class Nova:
 
     def quota(self, project_id):
         return {"instances": self.max_instances, "cores": -1, "ram": -1}
+
+    def most_desktops(self, spec):
+        return None
+
+    def card_troubles(self, servers):
+        return {each.id: self.sick[each.id] for each in servers if each.id in self.sick}
 
 
 class Neutron:
@@ -130,6 +202,7 @@ class Keystone:
     def __init__(self):
         self.tokens = {caller.token: caller for caller in (ADMIN, *map(student, range(300)))}
         self.trusts = {}
+        self.users = {}
 
     def current(self, token):
         return self.tokens.get(token)
@@ -151,6 +224,9 @@ class Keystone:
     def project_id(self, name):
         return name
 
+    def users_of(self, project_id):
+        return self.users.get(project_id, [])
+
     def user_name(self, user_id):
         return user_id
 
@@ -162,7 +238,7 @@ class Clock:
         return self.now
 
 
-def make_broker(folder, url=None, clock=None, guacd_port=1, kind=Broker, **options):
+def make_broker(folder, url=None, clock=None, guacd_port=1, kind=Broker, nova=None, **options):
     more = "".join(f"{name} = {value}\n" for name, value in options.items())
     (folder / "broker.conf").write_text(
         f"[database]\nconnection = {url or f'sqlite:///{folder}/db'}\nsqlite_synchronous = false\n"
@@ -171,14 +247,17 @@ def make_broker(folder, url=None, clock=None, guacd_port=1, kind=Broker, **optio
     )
     conf = config.load([f"--config-file={folder}/broker.conf", f"--config-dir={folder}"])
     setup.initialise(conf)
+    clock = clock or Clock()
+    nova = nova or Nova(clock)
     return kind(
         conf=conf,
-        db=Database(clock or Clock(), **conf.database),
+        db=Database(clock, **conf.database),
         vault=Vault(folder / "key"),
         networks=config.networks(conf),
         software=Software(),
         admin=None,
         keystone=Keystone(),
-        nova=Nova(),
+        nova=nova,
+        supply=nova,
         neutron=Neutron(),
     )

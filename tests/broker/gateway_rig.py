@@ -13,9 +13,10 @@ from nova_gpu.broker import server
 from nova_gpu.broker.db.tables import Server, Stage
 from nova_gpu.broker.gateway import tickets
 from nova_gpu.broker.openstack.nova import Sighting
-from nova_gpu.broker.pools import catalog, leases
+from nova_gpu.broker.pools import catalog, handover, leases
 from nova_gpu.broker.pools.roster import locked, recipe
-from nova_gpu.broker.service import PASSWORD, Broker
+from nova_gpu.broker.service import Broker
+from nova_gpu.broker.vault import PASSWORD
 from nova_gpu.demo import displays, viewer
 from nova_gpu.demo.loopback import free_port
 from nova_gpu.display.metadata import Display
@@ -64,7 +65,9 @@ def give_desktop(broker, password, caller=None, **settings):
         row.move_to(Stage.READY, roster.now)
         roster.session.add(row)
     broker.nova.servers[nova_id] = Sighting(nova_id, "ACTIVE")
-    return leases.request(broker.db, caller or student(1), pool_id)
+    lease_id = leases.request(broker.db, caller or student(1), pool_id)
+    handover.hurry(broker, roster.pool, lease_id)
+    return lease_id
 
 
 def ticket_for(broker, lease_id, caller=None):

@@ -23,26 +23,31 @@ from tests.broker.conftest import World
 ADDRESS = "0000:17:00.0"
 OFFER = Offer("VGPU", 0, 4096, "T4-4Q")
 GPU = {"resources:VGPU": "1"}
+HARVEST = {**GPU, "gpu:priority": "harvest"}
+SIZE = {"vcpus": 4, "ram": 8192, "disk": 0}
 FLAVORS = {
-    name: {"original_name": name, "vcpus": 4, "ram": 8192, "disk": 0, "extra_specs": specs}
-    for name, specs in (("vgpu", GPU), ("batch", {**GPU, "gpu:priority": "harvest"}))
+    name: {"original_name": name, **SIZE, "ephemeral": ephemeral, "extra_specs": specs}
+    for name, ephemeral, specs in (
+        ("vgpu", 0, GPU),
+        ("batch", 0, HARVEST),
+        ("batch-with-disk", 20, HARVEST),
+        ("batch-with-scratch", 20, {**HARVEST, "gpu:discard_ephemeral": "true"}),
+    )
 }
 
 
 class Nova(fakes.Nova):
     """It is Placement too, for one host with one card, and its filter honours the hold."""
 
-    def __init__(self, keystone):
-        super().__init__()
+    def __init__(self, keystone, clock):
+        super().__init__(clock)
         self.slots = 2
         self.held = None
         self.shelvers = {}
         self.refused = {}
         self.broken = set()
         self.off = set()
-        self.stuck = set()
         self.offloads = True
-        self.deleted = []
         self._keystone = keystone
 
     def holding(self):
@@ -71,7 +76,7 @@ class Nova(fakes.Nova):
             if server.id in self.stuck:
                 continue
             if server.task == "delete":
-                self.deleted.append(self.servers.pop(server.id))
+                self.remove(server.id)
                 continue
             if server.task == "scheduling" and (full or failed):
                 done.update(status="ERROR", fault="No valid host was found.")
@@ -83,16 +88,14 @@ class Nova(fakes.Nova):
                 done.update(status="SHELVED_OFFLOADED", node=None)
             elif server.task and not (server.task == "unshelve" and (full or failed)):
                 done.update(status="ACTIVE", node="host")
-            self.change(server.id, **done)
+            if server.task:
+                self.change(server.id, **done)
 
     def check_power(self):
         for server_id in self.off:
             if (self.servers[server_id].status, self.servers[server_id].task) == ("ACTIVE", None):
                 self.change(server_id, status="SHUTOFF")
         self.off.clear()
-
-    def ours(self, installation):
-        return [each for each in super().ours(installation) if each.user_id == "broker"]
 
     def changed(self, since):
         self._call("list")
@@ -105,7 +108,8 @@ class Nova(fakes.Nova):
 
     def create(self, spec, installation, row_id, *rest):
         self._call("create")
-        return self.add(spec.flavor, spec.project, row_id, "broker")
+        marked = {"installation": installation, "description": rest[-1]}
+        return self.add(spec.flavor, spec.project, row_id, "broker", **marked)
 
     def create_for(self, trust_id, order, name, row_id):
         self._call("create")
@@ -133,6 +137,9 @@ class Nova(fakes.Nova):
         for_shelved = action in ("unshelve", "shelve_offload")
         if action != "delete" and (server is None or server.task or shelved != for_shelved):
             raise Refusal(409, "refused", f"Nova said: cannot {action} it now")
+        ways_out = {"VERIFY_RESIZE": "confirm_resize", "RESCUE": "unrescue"}
+        if server and ways_out.get(server.status, action) != action:
+            raise Refusal(409, "refused", f"Nova said: cannot {action} it in {server.status}")
         if action in self.refused:
             raise Refusal(409, self.refused[action], "Nova said: no")
         if action == "shelve":
@@ -173,23 +180,20 @@ class Nova(fakes.Nova):
 
 class Lending(World):
     def __init__(self, broker):
-        super().__init__(dataclasses.replace(broker, nova=Nova(broker.keystone)))
+        nova = Nova(broker.keystone, broker.db.clock)
+        super().__init__(dataclasses.replace(broker, nova=nova, supply=nova))
 
     def new_loop(self):
         self.harvester = Harvester(self.broker, self.nova)
         return Loop(self.broker, lambda: self.room)
 
-    def run(self, rounds=6, after_minutes=0):
+    def go_round(self):
         """The pools and harvesting take turns, so that a test is the same each time."""
-        super().run(0, after_minutes)
-        for _ in range(rounds):
-            with contextlib.suppress(NovaGpuError):
-                self.loop.once()
-            self.loop.wait()
-            with contextlib.suppress(NovaGpuError):
-                self.harvester.when_due(self.db.paused())
-            self.nova.settle()
-            self.db.clock.now += 10
+        with contextlib.suppress(NovaGpuError):
+            self.loop.once()
+        self.loop.wait()
+        with contextlib.suppress(NovaGpuError):
+            self.harvester.when_due(self.db.paused())
 
     def set(self, **options):
         for name, value in options.items():

@@ -1,40 +1,21 @@
 """Every answer is checked against the OpenAPI description."""
 
 import dataclasses
-import re
 
-import jsonschema
 import pytest
-from werkzeug.test import Client
 
-from nova_gpu.broker.api import openapi, schemas
-from nova_gpu.broker.api.app import Api
+from nova_gpu.broker.api import schemas
 from nova_gpu.broker.db.tables import Lease
 from nova_gpu.broker.openstack.nova import Sighting
-from nova_gpu.broker.portal.app import Portal
 from nova_gpu.broker.portal.attempts import WINDOW_S, Attempts
 from nova_gpu.broker.web import PAGE_HEADER
 from nova_gpu.errors import Refusal
 from nova_gpu.model.pool import PoolSpec
+from tests.broker.client import DOCUMENT, client_of, identity
 from tests.broker.fakes import ADMIN, POOL, Clock, student
 
-DOCUMENT = openapi.document()
 OUTSIDER = dataclasses.replace(student(7), project_id="elsewhere")
 SERVER_ID = "00000000-0000-4000-8000-000000000001"
-
-
-def identity(caller):
-    """What Keystone's middleware leaves for a valid token."""
-    token = {
-        "user": {"id": caller.user_id, "name": caller.user_name},
-        "project": {"id": caller.project_id},
-        "roles": [{"name": role} for role in caller.roles],
-    }
-    return {
-        "HTTP_X_IDENTITY_STATUS": "Confirmed",
-        "HTTP_X_AUTH_TOKEN": caller.token,
-        "keystone.token_info": {"token": token},
-    }
 
 
 def page_of(world, call, token):
@@ -50,29 +31,9 @@ def page_of(world, call, token):
     return page
 
 
-def client_of(world):
-    client = Client(Portal(world.broker, Api(world.broker)))
-
-    def call(caller, method, path, status=200, **arguments):
-        answer = client.open(
-            f"/v1{path}", method=method, environ_base=identity(caller), **arguments
-        )
-        assert answer.status_code == status, answer.text
-        template = re.sub(r"^/(pool|desktop)s/[^/]+", r"/\1s/{\1}", path.partition("?")[0])
-        template = re.sub("/jobs/.+", "/jobs/{job}", template)
-        described = DOCUMENT["paths"][f"/v1{template}"][method.lower()]["responses"]
-        content = described.get(str(status), described["default"]).get("content")
-        if content:
-            jsonschema.validate(answer.json, {**content["application/json"]["schema"], **DOCUMENT})
-        return answer.json
-
-    call.client = client
-    return call
-
-
 @pytest.fixture
 def call(world):
-    return client_of(world)
+    return world.call
 
 
 def take(call, number=1):
@@ -117,6 +78,9 @@ def test_a_role_entitles_in_any_project(call, world):
         ({"image": "absent"}, 400, "no image 'absent'"),
         ({"image": "windows"}, 400, "only by RDP"),
         ({"time_zone": "../etc"}, 400, "not a time zone"),
+        ({"timetable": ["tue seats=30"]}, 400, "30 desktops, but the pool's maximum is 4"),
+        ({"spares": 5}, 400, "spares is 5, but the pool's maximum is 4"),
+        ({"flavor": "scratch"}, 400, "has an ephemeral disk"),
         ({"timetable": ["soon"]}, 400, "timetable line 'soon'"),
         ({"cloud_init": "mounts: []"}, 400, "cloud-init would ignore"),
         ({"entitled_projects": ["desktops"]}, 400, "own project cannot be entitled"),
@@ -228,7 +192,7 @@ def test_vendordata_answers_novas_user_alone_and_the_server_shows_up(call, world
     assert (desktop["title"], desktop["state"]) == ("mine", "ready")
     assert world.nova.servers[SERVER_ID].metadata["nova-gpu:display"] == "vnc"
     call(student(1), "DELETE", f"/desktops/{desktop['id']}", 409)
-    del world.nova.servers[SERVER_ID]
+    world.nova.remove(SERVER_ID)
     world.run()
     assert world.rows(Lease) == []
 
@@ -238,7 +202,7 @@ def test_a_page_whose_token_has_expired_still_sees_its_warning_until_it_signs_ou
     path = f"/desktops/{take(call)['id']}"
     world.run(after_minutes=25)
     page = page_of(world, call, "u1")
-    assert page("GET", path).json["desktop"]["notice"]["action"] == "destroy"
+    assert page("GET", path).json["desktop"]["notice"]["action"] == "shelve"
     assert page("POST", f"{path}/extend").status_code == 200
     assert page("POST", f"{path}/connections").status_code == 401
     assert call.client.get(f"/v1{path}", headers={"X-Auth-Token": "u1"}).status_code == 401

@@ -27,7 +27,7 @@ class Fuse:
                     self.step()
 
         monkeypatch.setattr(world.db, "transaction", mortal_transaction)
-        for name in ("create", "act"):
+        for name in ("create", "act", "describe"):
             monkeypatch.setattr(world.nova, name, self._mortal(getattr(world.nova, name)))
 
     def step(self):
@@ -67,7 +67,7 @@ def live_through(world, fuse):
     world.request(2)
     run()
     first = world.lease(1).server.nova_id
-    world.release(2)
+    world.act(2, "destroy", 204)
     run(after_minutes=51)
     run(after_minutes=10)
     assert world.stage(1) == "shelved"

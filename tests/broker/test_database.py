@@ -1,10 +1,8 @@
 import pytest
-import sqlalchemy as sa
-from alembic import autogenerate, command, migration
+from alembic import autogenerate, migration
 from cryptography.fernet import Fernet
 
 from nova_gpu.broker import config, main
-from nova_gpu.broker.db import database
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Base
 from nova_gpu.broker.vault import Vault
@@ -56,24 +54,3 @@ def test_a_network_cannot_be_named(tmp_path):
     (tmp_path / "b.conf").write_text("[gpu_broker]\nnetworks = a\n[gpu_network_a]\nid = campus\n")
     with pytest.raises(ConfigError, match="must be the network's UUID"):
         config.networks(config.load([f"--config-file={tmp_path}/b.conf"]))
-
-
-def test_a_database_of_the_first_release_opens_whole(new_world, world, tmp_path):
-    world.open_pool()
-    world.request(1)
-    world.run()
-    (tmp_path / "old").mkdir()
-    old, tables = Database(connection=f"sqlite:///{tmp_path}/old/db"), sa.MetaData()
-    with old.engine.begin() as connection, world.db.engine.connect() as present:
-        command.upgrade(database._alembic(connection), "001")
-        tables.reflect(connection, only=lambda name, _: name not in ("settings", "alembic_version"))
-        rows = {table: present.execute(table.select()).all() for table in tables.sorted_tables}
-        for table in rows:
-            for row in rows[table]:
-                connection.execute(table.insert().values(row))
-    with pytest.raises(ConfigError, match="at revision 001"):
-        old.check_schema()
-    upgraded = new_world(tmp_path / "old")
-    with upgraded.db.engine.connect() as connection:
-        assert {table: connection.execute(table.select()).all() for table in rows} == rows
-    assert upgraded.stage(1) == "ready"

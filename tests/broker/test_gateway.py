@@ -106,7 +106,7 @@ def test_over_tls(scenario, tmp_path):
 
 
 def release(broker):
-    leases.release(broker.db, student(1), only(broker, Lease))
+    leases.release(broker.db, student(1), only(broker, Lease), False)
 
 
 def withdraw_entitlement(broker):

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from nova_gpu.broker import marks
 from nova_gpu.broker.db.tables import Lease, Pool, Server
 from nova_gpu.broker.openstack.nova import Sighting
 from nova_gpu.broker.pools import catalog, expiry, leases
@@ -49,7 +50,7 @@ def test_the_queue_is_served_in_order_and_never_with_a_used_server(world):
 
 
 def test_the_maximum_holds(world):
-    world.open_pool(maximum=2, spares=5)
+    world.open_pool(maximum=2, spares=2)
     for number in (1, 2, 3):
         world.request(number)
     world.run()
@@ -83,15 +84,15 @@ def test_a_new_image_replaces_spares_only(world):
     assert images == ["debian", "ubuntu"]
 
 
-def test_an_idle_floating_desktop_is_destroyed_only_after_the_whole_warning(world):
+def test_an_idle_floating_desktop_sleeps_only_after_the_whole_warning(world):
     world.open_pool()
     world.request(1)
     world.run(after_minutes=600)
-    assert expiry.notice(world.pool, world.lease(1))["action"] == "destroy"
+    assert expiry.notice(world.pool, world.lease(1))["action"] == "shelve"
     world.run(after_minutes=7)
     assert world.stage(1) == "ready"
     world.run(after_minutes=2)
-    assert (world.stage(1), len(world.nova.servers)) == ("idle", 1)
+    assert (world.stage(1), len(world.nova.servers)) == ("shelved", 2)
 
 
 def test_coming_back_cancels_the_warning(world):
@@ -201,7 +202,7 @@ def test_a_failed_unshelve_is_noticed_and_retried(world):
 @pytest.mark.parametrize(
     ("settings", "end"),
     [
-        ({}, "loan-ended"),
+        ({}, "idle"),
         ({"kind": "personal"}, "shelved"),
         ({"kind": "personal", "destroy_at_end": True}, "loan-ended"),
     ],
@@ -217,6 +218,8 @@ def test_a_loan_is_extended_once_and_then_ends(world, settings, end):
     world.run(after_minutes=58)
     assert world.stage(1) == "ready"
     world.run(after_minutes=10)
+    assert world.stage(1) == "shelved"
+    world.run(after_minutes=7 * 24 * 60)
     assert world.stage(1) == end
 
 
@@ -262,7 +265,7 @@ def test_servers_that_vanish_or_break_are_noticed(world):
     world.open_pool(spares=3)
     for number in (1, 2):
         world.request(number)
-    del world.nova.servers[world.lease(1).server.nova_id]
+    world.nova.remove(world.lease(1).server.nova_id)
     world.nova.change(world.lease(2).server.nova_id, status="ERROR")
     world.nova.change(world.spares()[0].nova_id, status="SHUTOFF")
     world.run()
@@ -277,16 +280,25 @@ def test_servers_that_vanish_or_break_are_noticed(world):
 def test_a_server_missing_from_the_list_has_not_vanished(world, monkeypatch):
     world.open_pool()
     world.request(1)
-    monkeypatch.setattr(world.nova, "ours", lambda installation: [])
+    monkeypatch.setattr(world.nova, "ours", list)
     world.run()
     assert world.stage(1) == "ready"
 
 
+def stray(world, server_id, **facts):
+    description = marks.describe_spare(world.broker.vault, "forgotten")
+    ours = {"row_id": "forgotten", "installation": world.db.installation}
+    return Sighting(server_id, "ACTIVE", **{**ours, "description": description, **facts})
+
+
 def test_only_our_own_strays_are_deleted(world):
-    world.nova.servers["ours"] = Sighting("ours", "ACTIVE", row_id="forgotten")
+    world.nova.servers["ours"] = stray(world, "ours")
     world.nova.servers["theirs"] = Sighting("theirs", "ACTIVE")
+    world.nova.servers["another key's"] = stray(world, "another key's", row_id="other")
+    world.nova.servers["unmarked"] = stray(world, "unmarked", description="")
     world.run()
-    assert list(world.nova.servers) == ["theirs"]
+    assert list(world.nova.servers) == ["theirs", "another key's", "unmarked"]
+    assert len(world.reasons("notice")) == 2
 
 
 def test_one_switch_pauses_every_automatic_action_but_no_users(world):
@@ -295,7 +307,7 @@ def test_one_switch_pauses_every_automatic_action_but_no_users(world):
     world.request(1)
     world.request(2)
     world.nova.change(world.spares()[0].nova_id, status="ERROR")
-    world.nova.servers["stray"] = Sighting("stray", "ACTIVE", row_id="forgotten")
+    world.nova.servers["stray"] = stray(world, "stray")
     released = world.lease(2).server.nova_id
     world.release(2)
     world.nova.calls.clear()
@@ -312,8 +324,10 @@ def test_closing_a_pool_warns_its_users_first(world):
         catalog.close(world.broker, ADMIN, world.pool, force=False)
     catalog.close(world.broker, ADMIN, world.pool, force=True)
     world.run()
-    assert (world.lease(1).warned_of, len(world.nova.servers)) == ("destroy: pool-closed", 1)
+    assert (world.lease(1).warned_of, len(world.nova.servers)) == ("shelve: pool-closed", 1)
     world.run(after_minutes=10)
+    assert world.stage(1) == "shelved"
+    world.run(after_minutes=7 * 24 * 60)
     assert (world.nova.servers, world.rows(Pool), world.stage(1)) == ({}, [], "pool-closed")
     world.release(1)
     assert world.rows(Lease) == []
@@ -330,14 +344,15 @@ def test_only_the_leader_acts_until_it_falls_silent(world):
 
 
 def test_a_nova_outage_loses_nothing(world):
-    world.open_pool(spares=2)
-    world.nova.down = True
-    for number in (1, 2, 3):
+    world.open_pool(spares=3)
+    for number in (1, 2):
         world.request(number)
+    world.nova.down = True
+    world.request(3)
     world.release(1)
     with pytest.raises(CloudError):
         world.run(after_minutes=10)
-    assert world.stage(2) == "ready"
+    assert [world.desktop(number)["state"] for number in (2, 3)] == ["ready", "starting"]
     world.nova.down = False
     world.run()
     assert (world.stage(2), world.stage(3)) == ("ready", "ready")

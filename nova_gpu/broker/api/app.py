@@ -7,13 +7,11 @@ import functools
 from typing import Any
 
 from keystonemiddleware import auth_token
-from oslo_policy import opts as policy_options
-from oslo_policy import policy
 from werkzeug.routing import Map, Rule
 from werkzeug.wrappers import Request, Response
 
 from nova_gpu.broker import options, web
-from nova_gpu.broker.api import desktops, openapi, policies
+from nova_gpu.broker.api import desktops, openapi
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.api.routes import ROUTES, Route
 from nova_gpu.broker.identity import Caller
@@ -35,10 +33,7 @@ class Api:
             Rule(r.path.replace("{", "<").replace("}", ">"), endpoint=index, methods=[r.method])
             for index, r in enumerate(ROUTES)
         )
-        policy_options.set_defaults(broker.conf, policy_file="policy.yaml")
-        self._enforcer = policy.Enforcer(broker.conf)
-        self._enforcer.register_defaults(policies.list_rules())
-        self._enforcer.load_rules()
+        self._rules = broker.rules
 
     def __call__(self, environ: Any, start_response: Any) -> Any:
         return web.guarded(lambda: self._handle(Request(environ)))(environ, start_response)
@@ -53,7 +48,7 @@ class Api:
         index, path = self._routes.bind_to_environ(request.environ).match()
         route: Route = ROUTES[index]
         caller = self._caller(request, route)
-        may = functools.lru_cache(functools.partial(self._may, caller))
+        may = functools.lru_cache(functools.partial(self._rules.allow, caller))
         call = Call(self._broker, caller, may, path, request.args)
         call.require(route.rule)
         if route.body is not None:
@@ -62,11 +57,6 @@ class Api:
         if request.method != "GET" and not route.path.endswith("connections"):
             self._broker.nudge.set()
         return web.answer(result, route.status)
-
-    def _may(self, caller: Caller, rule: str) -> bool:
-        target = {"vendordata_user_id": self._broker.conf.gpu_broker.vendordata_user_id}
-        facts = {"user_id": caller.user_id, "project_id": caller.project_id, "roles": caller.roles}
-        return bool(self._enforcer.authorize(f"gpu:{rule}", target, facts))
 
     def _caller(self, request: Request, route: Route) -> Caller:
         environ, caller = request.environ, None
@@ -77,7 +67,7 @@ class Api:
             caller = self._broker.keystone.current(token)
         if caller is None:
             raise Refusal(401, "not-signed-in", "sign in, or send a valid X-Auth-Token")
-        return dataclasses.replace(caller, visit=visit)
+        return self._rules.with_membership(dataclasses.replace(caller, visit=visit))
 
 
 def with_tokens(broker: Broker, application: Any) -> Any:

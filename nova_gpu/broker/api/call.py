@@ -23,7 +23,8 @@ class Call:
 
     def require(self, rule: str) -> None:
         if not self.may(rule):
-            raise Refusal(403, "forbidden", f"the policy gpu:{rule} does not allow you this")
+            hint = "" if self.caller.project_id else "; use a token that is scoped to a project"
+            raise Refusal(403, "forbidden", f"the policy gpu:{rule} does not allow you this{hint}")
 
     def flag(self, name: str) -> bool:
         text = self.query.get(name, "false").lower()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nova_gpu.broker.api.call import Call
-from nova_gpu.broker.db.tables import Lease, Pool, Server
+from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage
 from nova_gpu.broker.gateway import tickets
 from nova_gpu.broker.pools import leases
 from nova_gpu.broker.service import Broker
@@ -15,7 +15,7 @@ UNSEEN_USE_S = 12 * 3600
 
 
 def kinds(broker: Broker, server: Server | None, pool: Pool | None) -> list[str]:
-    if server is None:
+    if server is None or server.stage == Stage.ASSIGNING:
         return []
     own = broker.conf.gpu_broker
     # Only guacd can enforce a clipboard setting.
@@ -34,10 +34,12 @@ def open_one(call: Call, lease: Lease, kind: str) -> dict[str, str]:
     with broker.db.transaction() as session:
         pool = session.get(Pool, lease.pool_id) if lease.pool_id else None
     leases.check_access(call.caller, lease, pool)
-    if lease.server is not None and kind not in kinds(broker, lease.server, pool):
+    offered = kinds(broker, lease.server, pool)
+    if offered and kind not in offered:
         raise Refusal(409, "not-offered", f"this desktop offers no {kind} connection")
-    if kind == "console" and lease.server is not None and lease.server.nova_id is not None:
+    if kind == "console" and offered and lease.server and lease.server.nova_id:
         console = broker.nova.act(lease.server.nova_id, "get_vnc_console", "novnc")
+        broker.db.note_seen(lease, broker.db.clock() + UNSEEN_USE_S)
         return {"url": console["remote_console"]["url"]}
     server, clipboard = tickets.admit(call.caller, lease, pool)
     broker.db.note_seen(lease, broker.db.clock() + (0 if kind == "gateway" else UNSEEN_USE_S))

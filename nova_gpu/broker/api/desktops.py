@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, select, true
 from nova_gpu.broker.api import connections, pools
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.db.tables import Lease, Pool, Stage
-from nova_gpu.broker.pools import expiry, leases
+from nova_gpu.broker.pools import expiry, handover, leases
 from nova_gpu.broker.pools.roster import Roster
 from nova_gpu.model.times import timestamp
 
@@ -32,12 +32,21 @@ def show(call: Call) -> Any:
 def request(call: Call) -> Any:
     """Get a desktop of a pool, or a place in its queue. At your limit you get yours again."""
     pool = pools.find(call, call.body["pool"])
-    return _answer(call, leases.request(call.broker.db, call.caller, pool.id))
+    lease_id = leases.request(call.broker.db, call.caller, pool.id)
+    handover.hurry(call.broker, pool, lease_id)
+    return _answer(call, lease_id)
 
 
 def release(call: Call) -> None:
-    """Destroy a desktop and end its connections, or leave the queue."""
-    leases.release(call.broker.db, call.caller, _find(call, or_anyones=True))
+    """Leave the queue, put a personal desktop to sleep, or destroy a floating one."""
+    lease = _find(call, or_anyones=True)
+    leases.release(call.broker.db, call.caller, lease, call.may("desktop:manage"))
+
+
+def destroy(call: Call) -> None:
+    """Destroy a desktop with its files."""
+    lease = _find(call, or_anyones=True)
+    leases.release(call.broker.db, call.caller, lease, call.may("desktop:manage"), destroy=True)
 
 
 def start(call: Call) -> Any:
@@ -120,12 +129,15 @@ def _view(call: Call, lease: Lease, pool: Pool | None, queue: list[Lease]) -> di
         "pool": pool.name if pool else None,
         "kind": spec.kind if spec else None,
         "protocol": server.protocol if server else spec and spec.protocol,
-        "server_id": server.nova_id if server else None,
+        "server_id": server.nova_id if server and server.stage != Stage.ASSIGNING else None,
         "state": state,
         "ended": lease.ended,
         "place": place,
         "waiting_for": pool.waiting_for if pool and place else None,
         "ends_at": timestamp(lease.ends_at),
+        "delete_at": timestamp(server.delete_at) if server else None,
+        "keep_days": spec.keep_days if spec else None,
+        "destroy_at_end": bool(spec and spec.destroy_at_end),
         "idle_minutes": spec.idle_minutes if spec else 0,
         "extensions_left": max(spec.extensions - lease.extensions, 0) if spec and can_extend else 0,
         "notice": notice and {**notice, "at": timestamp(notice["at"])},

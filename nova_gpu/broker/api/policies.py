@@ -1,15 +1,21 @@
-"""The default access rules, which /etc/nova-gpu/policy.yaml can override."""
+"""The access rules, whose defaults /etc/nova-gpu/policy.yaml can override."""
 
 from __future__ import annotations
 
-from oslo_policy import policy
+import dataclasses
+
+from oslo_config import cfg
+from oslo_policy import opts, policy
+
+from nova_gpu.broker.identity import Caller
 
 _ADMIN = "role:admin"
 _RULES = (
     ("pool:list", "@", "See the pools that one is entitled to."),
     ("pool:manage", _ADMIN, "See every pool with its settings; create, change and delete pools."),
     ("desktop:use", "@", "Ask for desktops of those pools, and use one's own."),
-    ("desktop:manage", _ADMIN, "See and release anyone's desktop. Nobody can open another's."),
+    ("desktop:member", "role:member", "Count as a member of a project that a pool entitles."),
+    ("desktop:manage", _ADMIN, "See, release and destroy anyone's desktop, but not open it."),
     ("harvest:read", "@", "See the harvest servers and the GPU-hours of one's project."),
     ("harvest:submit", "role:member", "Queue harvest servers in one's project, and cancel them."),
     ("harvest:manage", _ADMIN, "See and cancel those of any project."),
@@ -20,4 +26,34 @@ _RULES = (
 
 
 def list_rules() -> list[policy.RuleDefault]:
-    return [policy.RuleDefault(f"gpu:{name}", check, text) for name, check, text in _RULES]
+    return [
+        # Nova's own user may sign in to the system; it acts in no project.
+        policy.RuleDefault(
+            f"gpu:{name}",
+            check,
+            text,
+            scope_types=["project", "system"] if name == "vendordata" else ["project"],
+        )
+        for name, check, text in _RULES
+    ]
+
+
+class Rules:
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self._conf = conf
+        opts.set_defaults(conf, policy_file="policy.yaml")
+        self._enforcer = policy.Enforcer(conf)
+        self._enforcer.register_defaults(list_rules())
+        self._enforcer.load_rules()
+
+    def allow(self, caller: Caller, rule: str) -> bool:
+        # oslo.policy would take a token with no scope for a project's.
+        if not (caller.project_id or caller.system_scope):
+            return False
+        target = {"vendordata_user_id": self._conf.gpu_broker.vendordata_user_id}
+        facts = {"user_id": caller.user_id, "project_id": caller.project_id, "roles": caller.roles}
+        scope = {"system_scope": "all"} if caller.system_scope else {}
+        return bool(self._enforcer.authorize(f"gpu:{rule}", target, {**facts, **scope}))
+
+    def with_membership(self, caller: Caller) -> Caller:
+        return dataclasses.replace(caller, member=self.allow(caller, "desktop:member"))

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.db.tables import Pool
-from nova_gpu.broker.pools import catalog
+from nova_gpu.broker.pools import catalog, leases
 from nova_gpu.broker.pools.roster import Roster
 from nova_gpu.errors import Refusal
 
@@ -40,7 +40,7 @@ def update(call: Call) -> Any:
 
 
 def delete(call: Call) -> None:
-    """Close a pool. It disappears once its servers have been deleted."""
+    """Close a pool. It disappears once its desktops have gone."""
     catalog.close(call.broker, call.caller, find(call, call.path["pool"]), call.flag("force"))
 
 
@@ -55,7 +55,7 @@ def find(call: Call, name_or_id: str) -> Pool:
 
 
 def _entitled(call: Call, pool: Pool) -> bool:
-    return pool.spec.entitles(call.caller.project_id, call.caller.roles)
+    return leases.is_entitled(call.caller, pool.spec)
 
 
 def _visible(call: Call, pool: Pool) -> bool:
@@ -78,6 +78,8 @@ def _view(call: Call, roster: Roster) -> dict[str, Any]:
         },
         "entitled": _entitled(call, pool),
         "closing": pool.closing,
+        "recovered": pool.recovered,
+        "discard_ephemeral": spec.discard_ephemeral,
         "ready": ready,
         "starting": len(roster.coming_spares()),
         "in_use": roster.census().in_use,

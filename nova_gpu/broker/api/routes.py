@@ -46,7 +46,7 @@ ROUTES = (
         pools.delete,
         "pool:manage",
         202,
-        query={"force": "`true` to warn its users and then destroy their desktops."},
+        query={"force": "`true` to put its desktops to sleep, and destroy them `keep_days` later."},
     ),
     Route(
         "GET",
@@ -68,6 +68,7 @@ ROUTES = (
     ),
     Route("GET", _DESKTOP, desktops.show, "desktop:use", 200, _one("desktop")),
     Route("DELETE", _DESKTOP, desktops.release, "desktop:use", 204),
+    Route("POST", f"{_DESKTOP}/destroy", desktops.destroy, "desktop:use", 204),
     Route("POST", f"{_DESKTOP}/start", desktops.start, "desktop:use", 200, _one("desktop")),
     Route("POST", f"{_DESKTOP}/restart", desktops.restart, "desktop:use", 200, _one("desktop")),
     Route("POST", f"{_DESKTOP}/extend", desktops.extend, "desktop:use", 200, _one("desktop")),

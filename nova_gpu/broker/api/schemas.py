@@ -79,12 +79,17 @@ POOL_FIELDS: Mapping[str, Schema] = {
     ),
     "time_zone": _text("The timetable's, such as Europe/Oslo.", 64),
     "lead_minutes": _count("How long before its time a line's desktops start to boot.", most=1440),
-    "idle_minutes": _minutes("Time disconnected before it is destroyed or shelved; 0 for never."),
+    "idle_minutes": _minutes("Time disconnected before it is put to sleep; 0 for never."),
     "loan_minutes": _minutes("The length of a loan; 0 for no end."),
     "warning_minutes": _count("The least notice before either.", least=1, most=44640),
     "extension_minutes": _minutes("What an extension adds."),
     "extensions": _count("How often a loan can be extended."),
-    "destroy_at_end": {**_FLAG, "description": "Destroy a personal desktop when its loan ends."},
+    "destroy_at_end": {
+        **_FLAG,
+        "description": "Destroy a personal desktop `keep_days` after its loan ends.",
+    },
+    "keep_days": _count("How long a desktop sleeps before time destroys it.", least=1, most=3660),
+    "discard_ephemeral": {**_FLAG, "description": "Let sleep wipe the flavor's ephemeral disk."},
     "clipboard": _choice(
         "Which way text may pass: `in` is to the desktop.", "both", "in", "out", "off"
     ),
@@ -105,7 +110,7 @@ _ONE_LINE = {"not": {"pattern": r"[\x00-\x1f\x7f]"}}
 _JOB_OPTIONS = {
     "count": _count("How many. Their names then end in -1, -2 and so on.", least=1, most=1000),
     "boot_volume_gb": POOL_FIELDS["boot_volume_gb"],
-    "networks": array(_text("A UUID."), maxItems=10, description="Default: Nova's choice."),
+    "networks": array(_text("A UUID."), maxItems=10, description="Default: the only internal one."),
     "security_groups": array(NAME, maxItems=10),
     "key_name": _text("One of your key pairs."),
     "user_data": _text("In base64.", 65535, 0),
@@ -127,6 +132,8 @@ _WAITING_FOR = _choice(
     "boot-failed",
     "maximum",
     "paused",
+    "cloud-outage",
+    "project-has-users",
     None,
 )
 _STATES = ("queued", "starting", "ready", "stopped", "broken", "shelving", "shelved", "ended")
@@ -136,7 +143,7 @@ COMPONENTS = {
         {
             **dict.fromkeys(("id", "name", "description", "kind", "protocol"), _TEXT),
             **dict.fromkeys(("ready", "starting", "in_use", "queued", "maximum"), _NUMBER),
-            **dict.fromkeys(("entitled", "closing"), _FLAG),
+            **dict.fromkeys(("entitled", "closing", "recovered", "discard_ephemeral"), _FLAG),
             "waiting_for": _WAITING_FOR,
             "settings": {**POOL_SETTINGS, "description": "Shown to operators only."},
         },
@@ -150,6 +157,9 @@ COMPONENTS = {
             "place": _or_null(_count("In the queue, from 1.")),
             "waiting_for": _WAITING_FOR,
             "ends_at": _or_null(_TIME),
+            "delete_at": {**_or_null(_TIME), "description": "Unless it is woken before then."},
+            "keep_days": _or_null(_NUMBER),
+            "destroy_at_end": _FLAG,
             **dict.fromkeys(("idle_minutes", "extensions_left"), _NUMBER),
             "notice": _or_null(record({"reason": _TEXT, "action": _TEXT, "at": _TIME})),
             "clipboard": _TEXT,

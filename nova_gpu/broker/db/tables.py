@@ -39,7 +39,11 @@ class Setting(Base):
 
 
 class Pool(Base):
-    """Whoever changes a pool's servers or leases locks this row first."""
+    """Whoever changes a pool's servers or leases locks this row first.
+
+    Its users' clocks have run until `counted_at`. A `recovered` pool stands in for one of which
+    Nova has desktops and the database no record. It `has_users` while its project does.
+    """
 
     __tablename__ = "pools"
 
@@ -51,6 +55,9 @@ class Pool(Base):
     waiting_for: Mapped[str | None]
     failures: Mapped[int] = mapped_column(default=0)
     retry_at: Mapped[float] = mapped_column(default=0)
+    counted_at: Mapped[float | None]
+    recovered: Mapped[bool] = mapped_column(default=False)
+    has_users: Mapped[bool] = mapped_column(default=False)
 
     @property
     def spec(self) -> PoolSpec:
@@ -63,6 +70,7 @@ class Stage(str, enum.Enum):
     BOOTING = "booting"
     STARTING = "starting"
     READY = "ready"
+    ASSIGNING = "assigning"
     STOPPED = "stopped"
     BROKEN = "broken"
     SHELVING = "shelving"
@@ -71,11 +79,24 @@ class Stage(str, enum.Enum):
     DELETING = "deleting"
 
 
+class Deletion(str, enum.Enum):
+    """Why a server is deleted."""
+
+    UNUSED = "unused"  # Nobody was ever let in.
+    RELEASED = "released"  # Its user gave a floating desktop back.
+    DESTROYED = "destroyed"  # Its user or an operator said so.
+    EXPIRED = "expired"  # It slept past the date that its user was shown.
+
+
 class Server(Base):
     """One of a pool, or with no pool one that its owner booted from a flavor with a display.
 
     `recipe` sums up the settings that it was built from. `asked_at` is when Nova was last asked
     to bring about its stage, and `probed_at` when its display was last tried.
+
+    It is `used` from when it is assigned, and has a `user_id` once Nova knows that user too.
+    `sleep_id` names the one unbroken sleep for which `delete_at` holds. Nova has said 404 of it
+    since `missing_since`.
     """
 
     __tablename__ = "servers"
@@ -94,9 +115,19 @@ class Server(Base):
     asked_at: Mapped[float | None]
     probed_at: Mapped[float] = mapped_column(default=0)
     used: Mapped[bool] = mapped_column(default=False)
+    user_id: Mapped[str | None]
+    sleep_id: Mapped[str | None]
+    delete_at: Mapped[float | None]
+    delete_reason: Mapped[str | None]
+    missing_since: Mapped[float | None]
 
     def move_to(self, stage: Stage, now: float) -> None:
         self.stage, self.changed_at, self.asked_at = stage.value, now, None
+        if stage is not Stage.DELETING:
+            self.clear_date()
+
+    def clear_date(self) -> None:
+        self.sleep_id = self.delete_at = None
 
 
 class Lease(Base):

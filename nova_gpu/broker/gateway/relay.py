@@ -95,7 +95,7 @@ class Gateway:
         if error.hop != "guacd" and server.nova_id is not None:
             with contextlib.suppress(CloudError):
                 found = self._broker.nova.find(server.nova_id)
-                if found is None or found.status != "ACTIVE":
+                if found is None or not found.is_running:
                     return DisplayError(
                         "guest", f"Nova shows it {found.status if found else 'gone'}"
                     )

@@ -71,10 +71,13 @@ class Watch:
                 if live.caller and self._broker.db.clock() - live.checked_at >= interval_s:
                     live.checked_at = self._broker.db.clock()
                     try:
-                        current = self._broker.keystone.current
-                        live.caller = await asyncio.to_thread(current, live.caller.token)
+                        live.caller = await asyncio.to_thread(self._current, live.caller.token)
                     except Exception as error:
                         LOG.warning("Cannot check a connected user's token: %s", error)
+
+    def _current(self, token: str) -> Caller | None:
+        caller = self._broker.keystone.current(token)
+        return caller and self._broker.rules.with_membership(caller)
 
     def _check(self, connections: Sequence[Live]) -> dict[Live, str]:
         now = self._broker.db.clock()

@@ -7,16 +7,20 @@ import functools
 import json
 from typing import Callable, Iterator
 
+from nova_gpu.broker import stuck
 from nova_gpu.broker.db.tables import Batch, Harvested
 from nova_gpu.broker.harvest.book import Book, opened
-from nova_gpu.broker.harvest.follow import STUCK_S
 from nova_gpu.broker.openstack.nova import Sighting
 from nova_gpu.broker.service import Broker
+from nova_gpu.broker.vault import ORDER
 from nova_gpu.errors import CloudError, ConfigError, Refusal
 from nova_gpu.model.harvest import PARK_AT_KEY, Order, Phase, Reason
 from nova_gpu.model.times import timestamp
 
-ORDER = "order"
+# A resized server holds two slots until it is confirmed. Its owner has this long to revert.
+_RESIZE_S = 600
+# Nova neither shelves a server in these, nor takes its metadata.
+_WAYS_OUT = {"VERIFY_RESIZE": "confirm_resize", "RESCUE": "unrescue"}
 
 
 def next_for(
@@ -28,9 +32,16 @@ def next_for(
         if row.phase == Phase.STARTING and row.nova_id is None and row.asked_at is None and batch:
             call = functools.partial(_create, batch)
     elif server.task is not None:
-        failed = row.phase == Phase.RUNNING and row.failures and server.task == "shelving"
-        if failed and book.now - (row.asked_at or row.changed_at) >= STUCK_S:
+        failed = row.phase == Phase.RUNNING and row.failures and server.task in stuck.SHELVING
+        if failed and stuck.is_stuck(server, book.now) and stuck.can_reset(server):
             call = _unstick
+    elif server.status in _WAYS_OUT:
+        waited_s = book.now - (server.updated_at or book.now)
+        is_overdue = server.status == "VERIFY_RESIZE" and waited_s >= _RESIZE_S
+        if is_overdue or row.phase in (Phase.NOTICED, Phase.PARKING):
+            return functools.partial(_ask_unless_refused, _WAYS_OUT[server.status], broker, row)
+    elif row.phase == Phase.PARKING and server.would_lose_a_disk():
+        book.fail(row, Phase.RUNNING, Reason("shelve", "parking would wipe its ephemeral disk"))
     elif row.phase == Phase.NOTICED and row.park_at is None:
         call = _give_notice
     elif row.phase == Phase.RESUMING and row.asked_at is None:
@@ -67,6 +78,11 @@ def _ask(action: str, broker: Broker, row: Harvested, *arguments: object) -> Non
     broker.nova.act(row.nova_id, action, *arguments)
 
 
+def _ask_unless_refused(action: str, broker: Broker, row: Harvested, *arguments: object) -> None:
+    with contextlib.suppress(Refusal):
+        _ask(action, broker, row, *arguments)
+
+
 def _create(batch: Batch, broker: Broker, stale: Harvested) -> None:
     order = broker.vault.open(ORDER, batch.sealed_order)
     if order is None:
@@ -100,8 +116,7 @@ def _give_notice(broker: Broker, stale: Harvested) -> None:
 
 
 def _withdraw_notice(broker: Broker, row: Harvested) -> None:
-    with contextlib.suppress(Refusal):
-        _ask("delete_meta", broker, row, [PARK_AT_KEY])
+    _ask_unless_refused("delete_meta", broker, row, [PARK_AT_KEY])
 
 
 def _shelve(broker: Broker, stale: Harvested) -> None:
@@ -112,7 +127,7 @@ def _shelve(broker: Broker, stale: Harvested) -> None:
 
 
 def _unstick(broker: Broker, row: Harvested) -> None:
-    """If Glance fails it, Nova leaves a server in the task `shelving` for good."""
+    """If Glance fails it, Nova leaves a server in a shelving task for good."""
     if broker.nova.we_shelved(str(row.nova_id)):
         _ask("reset_state", broker, row, "active")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Collection, Mapping
 
+from nova_gpu.broker import stuck
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Harvested, new_id
 from nova_gpu.broker.harvest.book import Book
@@ -14,8 +15,6 @@ from nova_gpu.model.request import is_harvest
 from nova_gpu.model.times import seconds_of
 
 SHELVED = ("SHELVED", "SHELVED_OFFLOADED")
-# A guest is given a minute to shut down, unless its image asks for more.
-STUCK_S = 300
 
 # A call that has shown no effect for this long never arrived.
 _ARRIVAL_S = 30
@@ -117,8 +116,12 @@ def _seen(book: Book, row: Harvested, server: Sighting, ours: bool | None) -> No
         return
     row.name, row.flavor = server.name, server.flavor["original_name"]
     waited_s = book.now - row.changed_at
-    if phase is Phase.PARKING and server.task == "shelving" and waited_s >= STUCK_S:
-        book.fail(row, Phase.RUNNING, Reason("shelve", "Nova has not begun to shelve it"))
+    if (
+        phase is Phase.PARKING
+        and server.task in stuck.SHELVING
+        and stuck.is_stuck(server, book.now)
+    ):
+        book.fail(row, Phase.RUNNING, Reason("shelve", f"Nova left it in the task {server.task}"))
     if server.task is not None or server.status == "BUILD":
         return
     if server.status in SHELVED:

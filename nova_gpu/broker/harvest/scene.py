@@ -24,7 +24,7 @@ from nova_gpu.policy.capacity import Demand
 from nova_gpu.policy.ground import Ground
 from nova_gpu.policy.lookahead import Pace, Readiness
 
-_CAN_SHELVE = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED")
+_CAN_SHELVE = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "VERIFY_RESIZE", "RESCUE")
 # After these, a slot that should be coming free is no longer counted on.
 _PARK_PATIENCE_S = 900
 _DELETE_PATIENCE_S = 60
@@ -101,6 +101,7 @@ class Scene:
             stopped=is_stopped(row, server),
             can_shelve=server.status in _CAN_SHELVE
             and server.task is None
+            and not server.would_lose_a_disk()
             and "hw:tpm_version" not in server.extra_specs,
             nearly_done=follow.is_nearly_done(row, server, finish_s, self.now),
             retry_at=row.retry_at,

@@ -12,12 +12,12 @@ from sqlalchemy import func, select
 
 from nova_gpu.broker.db.tables import Batch, Harvested, new_id
 from nova_gpu.broker.harvest.book import Book, opened
-from nova_gpu.broker.harvest.calls import ORDER
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.service import Broker
+from nova_gpu.broker.vault import ORDER
 from nova_gpu.errors import CloudError, Refusal, UsageError
 from nova_gpu.model.harvest import Order, Phase, Reason
-from nova_gpu.model.request import is_harvest
+from nova_gpu.model.request import DISCARD_EPHEMERAL_SPEC, discards_ephemeral, is_harvest
 from nova_gpu.policy.demand import wants_of
 
 # Nova goes on using the user's token while a server builds, and a token dies with its trust.
@@ -38,6 +38,11 @@ def submit(broker: Broker, caller: Caller, name: str, count: int, order: Order) 
             raise UsageError(
                 f"{flavor.name} is not a GPU flavor with gpu:priority=harvest; those that "
                 "`flavor sync` makes end in .harvest"
+            )
+        if flavor.ephemeral and not discards_ephemeral(flavor.extra_specs):
+            raise UsageError(
+                f"{flavor.name} has an ephemeral disk, which parking would wipe; choose a flavor "
+                f"without one, or one with {DISCARD_EPHEMERAL_SPEC}=true"
             )
         order = dataclasses.replace(order, flavor=flavor.id, image=image)
         batch = Batch(

@@ -79,6 +79,21 @@ class Keystone:
             raise UsageError(f"{name_or_id!r} names {trouble}")
         return str(found[0]["id"])
 
+    def users_of(self, project_id: str) -> list[str]:
+        """Return the users and groups with a role in it, but for the broker and administrators."""
+        roles: dict[str, set[str]] = {}
+        # The effective list has inherited roles. Only the other has groups that WebSSO fills.
+        for effective in ("&effective", ""):
+            with explained():
+                path = f"/role_assignments?include_names{effective}"
+                answer = self._admin.get(path, params={"scope.project.id": project_id})
+            for each in answer.json()["role_assignments"]:
+                who = each.get("user") or each["group"]
+                if who["id"] != self._sessions.user_id:
+                    name = f"{who['name']}@{who['domain']['name']}"
+                    roles.setdefault(name, set()).add(each["role"]["name"].lower())
+        return sorted(name for name, held in roles.items() if "admin" not in held)
+
     def project_names(self) -> dict[str, str]:
         with explained():
             return {p["id"]: p["name"] for p in self._admin.get("/projects").json()["projects"]}

@@ -13,18 +13,21 @@ from novaclient import exceptions
 
 from nova_gpu.broker.openstack.sessions import Sessions
 from nova_gpu.compute.cloud import Cloud, explained, is_windows
-from nova_gpu.errors import Refusal, UsageError
+from nova_gpu.compute.networks import choose_nics
+from nova_gpu.errors import LaunchError, Refusal, UsageError
 from nova_gpu.model.harvest import Order
 from nova_gpu.model.pool import PoolSpec
-from nova_gpu.model.times import timestamp
+from nova_gpu.model.request import discards_ephemeral
+from nova_gpu.model.times import seconds_of, timestamp
 
-_INSTALLATION_TAG = "nova-gpu:broker={}"
+_INSTALLATION_TAG = "nova-gpu:broker="
 _SERVER_TAG = "nova-gpu:server="
+_HOST_TROUBLES = {"MAINTENANCE": "disabled", "DOWN": "down", "UNKNOWN": "silent"}
 
 
 @dataclass(frozen=True)
 class Sighting:
-    """A server as Nova shows it. `row_id` is that of our record of it, from its tags."""
+    """A server as Nova shows it. `row_id` and `installation` name our record, from its tags."""
 
     id: str
     status: str
@@ -39,6 +42,37 @@ class Sighting:
     metadata: Mapping[str, str] = field(default_factory=dict)
     node: str | None = None
     flavor: Mapping[str, Any] = field(default_factory=dict)
+    description: str = ""
+    installation: str | None = None
+    host_status: str = ""
+    updated_at: float | None = None
+
+    @property
+    def is_running(self) -> bool:
+        """By default Nova never confirms a resize, and the guest runs meanwhile."""
+        return self.status in ("ACTIVE", "VERIFY_RESIZE")
+
+    @property
+    def is_off(self) -> bool:
+        return self.status in ("SHUTOFF", "PAUSED", "SUSPENDED")
+
+    @property
+    def is_going(self) -> bool:
+        return self.status.endswith("DELETED") or self.task in ("deleting", "soft-deleting")
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        return self.status == "UNKNOWN" or self.host_status in ("DOWN", "UNKNOWN")
+
+    @property
+    def host_trouble(self) -> str | None:
+        trouble = _HOST_TROUBLES.get(self.host_status)
+        return trouble and f"its host is {trouble}"
+
+    def would_lose_a_disk(self, given_up: bool = False) -> bool:
+        """Shelving keeps the root disk and volumes, but not an ephemeral disk."""
+        is_kept = not (given_up or discards_ephemeral(self.extra_specs))
+        return is_kept and bool(self.flavor.get("ephemeral"))
 
 
 class Nova:
@@ -48,23 +82,23 @@ class Nova:
         self._sessions = sessions
         self._nova = sessions.admin.nova
 
-    def ours(self, installation: str) -> list[Sighting]:
-        """Anyone can set a tag, but not the user who created a server."""
+    def ours(self) -> list[Sighting]:
+        """Those that the broker's user made for a pool. Anyone can set a tag, but not that user."""
         user_id = self._sessions.user_id
-        query = {
-            "all_tenants": True,
-            "user_id": user_id,
-            "tags": _INSTALLATION_TAG.format(installation),
-        }
-        with explained():
-            listed = self._nova.servers.list(search_opts=query, limit=-1)
-        return [each for each in map(_sighting, listed) if each.user_id == user_id]
+        listed = self._list(user_id=user_id)
+        return [each for each in listed if each.user_id == user_id and each.installation]
+
+    def tagged(self, tag: str) -> list[Sighting]:
+        return self._list(tags=tag)
 
     def changed(self, since: float | None) -> list[Sighting]:
         """Everyone's servers: all, or those changed `since`, with the deleted as DELETED."""
-        query = {"all_tenants": True, **({"changes-since": timestamp(since)} if since else {})}
+        return self._list(**({"changes-since": timestamp(since)} if since else {}))
+
+    def _list(self, **query: str) -> list[Sighting]:
         with explained():
-            return list(map(_sighting, self._nova.servers.list(search_opts=query, limit=-1)))
+            listed = self._nova.servers.list(search_opts={"all_tenants": True, **query}, limit=-1)
+        return list(map(_sighting, listed))
 
     def we_shelved(self, server_id: str) -> bool:
         """Nova's record of actions, newest first, is the one place that an owner cannot edit."""
@@ -82,6 +116,24 @@ class Nova:
                     raise  # A proxy's 404, and not Nova's word that the server is gone.
                 return None
 
+    def was_deleted(self, server_id: str) -> bool:
+        """Return whether Nova has a record of deleting it. A 404 alone does not show that."""
+        query = {"all_tenants": True, "deleted": True, "uuid": server_id}
+        with explained():
+            listed = self._nova.servers.list(search_opts=query)
+        return any(each.id == server_id and each.status == "DELETED" for each in listed)
+
+    def describe(self, server_id: str, description: str) -> None:
+        with explained(), _refusals():
+            self._nova.servers.update(server_id, description=description)
+
+    def user_data(self, server_id: str) -> bytes:
+        """It is empty if there is no such server."""
+        with explained(), contextlib.suppress(exceptions.NotFound):
+            facts = self._nova.servers.get(server_id).to_dict()
+            return base64.b64decode(facts.get("OS-EXT-SRV-ATTR:user_data") or "")
+        return b""
+
     def create(
         self,
         spec: PoolSpec,
@@ -90,6 +142,7 @@ class Nova:
         metadata: Mapping[str, str],
         user_data: bytes,
         security_groups: Sequence[str],
+        description: str,
     ) -> str:
         nova = self._sessions.in_project(spec.project).nova
         with explained(), _refusals():
@@ -101,18 +154,19 @@ class Nova:
                 security_groups=list(security_groups),
                 meta=dict(metadata),
                 userdata=user_data,
-                tags=[_INSTALLATION_TAG.format(installation), _SERVER_TAG + row_id],
+                description=description,
+                tags=[_INSTALLATION_TAG + installation, _SERVER_TAG + row_id],
             )
         return str(server.id)
 
     def create_for(self, trust_id: str, order: Order, name: str, row_id: str) -> str:
-        nova = self._sessions.trusted(trust_id).nova
+        cloud = self._sessions.trusted(trust_id)
         with explained(), _lapsing(), _refusals():
-            server = nova.servers.create(
+            server = cloud.nova.servers.create(
                 name=name,
                 **_root_disk(order.image, order.boot_volume_gb),
                 flavor=order.flavor,
-                nics=[{"net-id": network} for network in order.networks] or "auto",
+                nics=_nics(cloud, order),
                 security_groups=list(order.security_groups) or None,
                 key_name=order.key_name or None,
                 userdata=base64.b64decode(order.user_data) or None,
@@ -126,6 +180,7 @@ class Nova:
         with explained(), _lapsing():
             visible = {flavor.id for flavor in cloud.flavors()}
             keys = [key.name for key in cloud.nova.keypairs.list()] if order.key_name else []
+            _nics(cloud, order)
         # A cloud's policy may hide extra specs from its users.
         flavor = self.flavor(order.flavor)
         if flavor.id not in visible:
@@ -176,6 +231,13 @@ class Nova:
         return {name: getattr(found, name) for name in ("instances", "cores", "ram")}
 
 
+def _nics(cloud: Cloud, order: Order) -> object:
+    try:
+        return choose_nics(cloud, order.networks)
+    except LaunchError as error:
+        raise Refusal(400, "no-network", str(error)) from error
+
+
 def _root_disk(image: str, volume_gb: int) -> dict[str, Any]:
     if not volume_gb:
         return {"image": image}
@@ -213,13 +275,17 @@ def _refusals() -> Any:
 def _sighting(server: Any) -> Sighting:
     """A server in a cell that is down has little more than an ID."""
     facts = server.to_dict()
-    tags = [tag for tag in facts.get("tags", ()) if tag.startswith(_SERVER_TAG)]
+
+    def tagged(prefix: str) -> str | None:
+        tags = (tag for tag in facts.get("tags", ()) if tag.startswith(prefix))
+        return next((tag[len(prefix) :] for tag in tags), None)
+
     return Sighting(
         id=facts["id"],
         status=facts["status"],
         task=facts.get("OS-EXT-STS:task_state"),
         fault=facts.get("fault", {}).get("message", "").strip(),
-        row_id=tags[0][len(_SERVER_TAG) :] if tags else None,
+        row_id=tagged(_SERVER_TAG),
         name=facts.get("name", ""),
         user_id=facts.get("user_id", ""),
         project_id=facts.get("tenant_id", ""),
@@ -228,4 +294,8 @@ def _sighting(server: Any) -> Sighting:
         metadata=facts.get("metadata", {}),
         node=facts.get("OS-EXT-SRV-ATTR:hypervisor_hostname"),
         flavor=facts.get("flavor", {}),
+        description=facts.get("description") or "",
+        installation=tagged(_INSTALLATION_TAG),
+        host_status=facts.get("host_status", ""),
+        updated_at=seconds_of(facts.get("updated") or ""),
     )

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import logging
+from typing import Sequence
 
 from nova_gpu.compute import survey
 from nova_gpu.compute.cloud import Cloud, explained
 from nova_gpu.errors import CloudError, ExtraSpecError
+from nova_gpu.model.cloud import State
 from nova_gpu.model.pool import PoolSpec
 from nova_gpu.policy import capacity, outlook
+from nova_gpu.policy.capacity import Node
 
 LOG = logging.getLogger(__name__)
 
@@ -31,14 +35,27 @@ class Room:
 
     def __call__(self, spec: PoolSpec) -> int | None:
         """None where no agent knows such GPUs; then only a boot can tell."""
+        return self._count(spec, self._survey.nodes if self._survey else ())
+
+    def when_empty(self, spec: PoolSpec) -> int | None:
+        """How many could run with no other server, and every host and card in service."""
+        nodes = self._survey.nodes if self._survey else ()
+        return self._count(spec, [_in_service(capacity.emptied(node)) for node in nodes])
+
+    def _count(self, spec: PoolSpec, nodes: Sequence[Node]) -> int | None:
         flavors = self._survey.flavors if self._survey else ()
         flavor = next((flavor for flavor in flavors if flavor.id == spec.flavor), None)
-        if self._survey is None or flavor is None:
+        if flavor is None:
             return None
         try:
             demand = survey.demand_of(flavor.to_dict(), from_volume=bool(spec.boot_volume_gb))
         except ExtraSpecError:
             return None
-        (prospect,) = outlook.prospects([demand], self._survey.nodes)
+        (prospect,) = outlook.prospects([demand], nodes)
         known = any(fit.limit != capacity.NO_SUCH_GPU for fit in prospect.fits.values())
         return prospect.can_start if known else None
+
+
+def _in_service(node: Node) -> Node:
+    cards = {key: dataclasses.replace(c, state=State.OK) for key, c in node.host.cards.items()}
+    return dataclasses.replace(node, host=dataclasses.replace(node.host, cards=cards), barred=None)

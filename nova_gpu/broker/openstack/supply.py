@@ -1,13 +1,19 @@
-"""The cloud's GPUs in Placement, as harvesting reads and holds them."""
+"""The cloud's GPUs in Placement, as the broker reads and holds them."""
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+import functools
+from typing import Any, Iterator, Mapping, Sequence
 
+from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.room import Room
 from nova_gpu.compute import survey
 from nova_gpu.compute.cloud import Cloud, explained
-from nova_gpu.model.cloud import GpuHost
+from nova_gpu.model.cloud import CardFacts, GpuHost, State
+from nova_gpu.model.pool import PoolSpec
 from nova_gpu.placement import holds
+from nova_gpu.placement.snapshot import SnapshotReader
+from nova_gpu.policy.demand import wants_of
 
 
 class Supply:
@@ -21,5 +27,34 @@ class Supply:
     def allocations(self, server_id: str) -> Mapping[str, Any]:
         return self._cloud.placement.held_by(server_id)
 
+    def most_desktops(self, spec: PoolSpec) -> int | None:
+        return Room(self._cloud).when_empty(spec)
+
+    def card_troubles(self, servers: Sequence[Sighting]) -> dict[str, str]:
+        """Say, by server ID, which of them are on a card that is out of service."""
+        held_by = functools.cache(self._cloud.placement.held_by)
+        # For one server, its own host is enough to read.
+        held = held_by(servers[0].id) if len(servers) == 1 else {}
+        tree = next((uuid for uuid, amounts in held.items() if "MEMORY_MB" in amounts), None)
+        hosts = SnapshotReader(self._cloud.placement).read(tree).hosts.values()
+        troubled = {h.name: h for h in hosts if any(c.state != State.OK for c in h.cards.values())}
+        return {
+            server.id: f"card {card.address} of {server.node} is {card.state.value}"
+            for server in servers
+            if server.node in troubled
+            for card in _cards_of(server, troubled[server.node], held_by(server.id))
+            if card.state != State.OK
+        }
+
     def hold(self, host: GpuHost, amounts: Mapping[str, int], now: float) -> None:
         holds.publish(self._cloud.placement, host.uuid, host.name, amounts, now)
+
+
+def _cards_of(server: Sighting, host: GpuHost, held: Mapping[str, Any]) -> Iterator[CardFacts]:
+    """Where Placement does not track cards, the server may be on any that its flavor asks for."""
+    handles = {want.handle for want in wants_of(server.extra_specs)}
+    for card in host.cards.values():
+        providers = {each.uuid for each in host.all_providers if each.card == card.address}
+        offered = {name for offer in card.offers for name in (offer.alias, offer.resource_class)}
+        if providers & held.keys() if providers else handles & offered:
+            yield card

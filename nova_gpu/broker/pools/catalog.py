@@ -10,16 +10,18 @@ from typing import Any, Mapping
 import zoneinfo
 from oslo_db import exception as db_errors
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
-from nova_gpu.broker.db.tables import Pool
+from nova_gpu.broker.db.tables import Pool, Stage
 from nova_gpu.broker.identity import Caller
+from nova_gpu.broker.pools import deletion
 from nova_gpu.broker.pools.roster import locked
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guest
 from nova_gpu.display.metadata import Display, Protocol
 from nova_gpu.errors import ConfigError, Refusal, UsageError
 from nova_gpu.model.pool import FIXED, PoolSpec
-from nova_gpu.model.request import is_harvest
+from nova_gpu.model.request import discards_ephemeral, is_harvest
 from nova_gpu.policy import timetable
 
 
@@ -30,9 +32,11 @@ def create(broker: Broker, caller: Caller, settings: Mapping[str, Any]) -> str:
         raise UsageError(f"give the pool a network: one of {_served(broker)}")
     spec = PoolSpec(**_resolved(broker, settings))
     windows = _check(broker, spec)
-    pool = Pool(name=spec.name, settings=dataclasses.asdict(spec), windows=windows)
     try:
         with broker.db.transaction() as session:
+            pool = _stand_in(session, spec) or Pool(name=spec.name)
+            pool.settings, pool.windows = dataclasses.asdict(spec), bool(windows)
+            pool.recovered, pool.counted_at = False, broker.db.clock()
             session.add(pool)
             broker.db.record(session, spec.name, "create-pool", spec.name, "", caller.user_name)
     except db_errors.DBDuplicateEntry:
@@ -40,15 +44,35 @@ def create(broker: Broker, caller: Caller, settings: Mapping[str, Any]) -> str:
     return pool.id
 
 
+def _stand_in(session: Session, spec: PoolSpec) -> Pool | None:
+    """Return the recovered pool that these settings complete."""
+    wanted = select(Pool).where(Pool.name == spec.name, Pool.recovered, ~Pool.closing)
+    pool = session.scalar(wanted.with_for_update())
+    if pool is not None and (pool.spec.project, pool.spec.kind) != (spec.project, spec.kind):
+        raise Refusal(
+            409,
+            "name-taken",
+            f"Nova has {pool.spec.kind} desktops of a pool {spec.name} in project "
+            f"{pool.spec.project}; give that kind and project, or another name",
+        )
+    return pool
+
+
 def update(broker: Broker, caller: Caller, pool: Pool, settings: Mapping[str, Any]) -> None:
     """Spares that were built otherwise are then replaced. Desktops in use stay as they are."""
-    changes = {k: v for k, v in _resolved(broker, settings).items() if pool.settings.get(k) != v}
+    if pool.recovered:
+        raise UsageError(f"the settings of {pool.name} were lost; give them with `pool create`")
+    present = {**dataclasses.asdict(pool.spec), **pool.settings}
+    changes = {k: v for k, v in _resolved(broker, settings).items() if present[k] != v}
     for name in changes.keys() & set(FIXED):
         raise UsageError(f"a pool's {name} cannot change; create another pool")
     windows = _check(broker, dataclasses.replace(pool.spec, **changes), changes)
     with locked(broker.db, pool.id) as roster:
         roster.pool.settings = {**roster.pool.settings, **changes}
         roster.pool.windows = roster.pool.windows if windows is None else windows
+        if changes.get("keep_days", 0) > roster.spec.keep_days:
+            for server in (server for server in roster.present() if server.stage != Stage.DELETING):
+                server.clear_date()
         roster.pool.failures, roster.pool.retry_at = 0, 0
         roster.record("change-pool", pool.name, ", ".join(sorted(changes)), caller.user_name)
 
@@ -62,9 +86,14 @@ def close(broker: Broker, caller: Caller, pool: Pool, force: bool) -> None:
                 409,
                 "pool-in-use",
                 f"{len(users)} desktop(s) of {pool.name} have a user; with force they are warned, "
-                "and then the desktops are destroyed",
+                f"put to sleep, and destroyed after {roster.spec.keep_days} days of it",
             )
+        for lease in users if not roster.pool.closing else ():
+            lease.ends_at = None  # Their loans end now.
         roster.pool.closing = True
+        for lease in users:
+            if lease.server is not None and lease.server.stage == Stage.ASSIGNING:
+                deletion.discard(roster, lease.server, "the pool is closing")
         for lease in roster.queue():
             if lease.server is None:
                 roster.end(lease, "pool-closed")
@@ -116,6 +145,15 @@ def _check(broker: Broker, spec: PoolSpec, changes: Mapping[str, Any] | None = N
             "the pool's own project cannot be entitled: its members could read and open every "
             "desktop through Nova; give the pool a project in which users have no role"
         )
+    if changed("project") and (users := broker.keystone.users_of(spec.project)):
+        raise UsageError(
+            f"{', '.join(users[:5])} could read, open and delete every desktop through Nova; give "
+            "the pool a project in which only the broker and administrators have a role"
+        )
+    if changed("flavor", "discard_ephemeral"):
+        _check_disks(broker, spec)
+    if changed("timetable", "spares", "maximum", "flavor"):
+        _check_numbers(broker, spec)
     if changed("network") and not (
         spec.network in broker.networks and broker.neutron.is_usable(spec.network)
     ):
@@ -138,9 +176,34 @@ def _served(broker: Broker) -> str:
     return f"the UUIDs in [gpu_broker] networks ({', '.join(broker.networks) or 'there are none'})"
 
 
+def _check_disks(broker: Broker, spec: PoolSpec) -> None:
+    flavor = broker.nova.flavor(spec.flavor)
+    given_up = spec.discard_ephemeral or discards_ephemeral(flavor.extra_specs)
+    if flavor.ephemeral and not given_up:
+        raise UsageError(
+            "the flavor has an ephemeral disk, which Nova wipes whenever a desktop sleeps; choose "
+            "another flavor, or give that disk up with discard_ephemeral"
+        )
+
+
+def _check_numbers(broker: Broker, spec: PoolSpec) -> None:
+    """A maximum of 0 is how an operator stops a pool for a while."""
+    if spec.maximum == 0:
+        return
+    limits = [(spec.maximum, f"the pool's maximum is {spec.maximum}")]
+    most = broker.supply.most_desktops(spec) if spec.timetable or spec.spares > 1 else None
+    if most is not None:
+        limits.append((most, f"the whole cloud has room for {most} of this flavor"))
+    for count, limit in limits:
+        timetable.check_fits(spec.timetable, count, limit)
+        if spec.spares > count:
+            raise UsageError(f"spares is {spec.spares}, but {limit}")
+
+
 def _check_quota(broker: Broker, spec: PoolSpec) -> None:
+    is_other = (Pool.name != spec.name) & ~Pool.recovered
     with broker.db.transaction() as session:
-        others = [pool.spec for pool in session.scalars(select(Pool).where(Pool.name != spec.name))]
+        others = [pool.spec for pool in session.scalars(select(Pool).where(is_other))]
     needed: Counter[str] = Counter()
     for each in (spec, *(other for other in others if other.project == spec.project)):
         with contextlib.suppress(UsageError):  # Another pool's flavor may be gone.

@@ -1,14 +1,15 @@
-"""Warn users, and then end or shelve their desktops."""
+"""Warn users, put their desktops to sleep, and delete those that have slept past their date."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Collection, Mapping
 
-from sqlalchemy import select
-
-from nova_gpu.broker.db.database import Database
-from nova_gpu.broker.db.tables import Lease, Pool, Stage
-from nova_gpu.broker.pools.roster import Roster, locked
+from nova_gpu.broker import marks
+from nova_gpu.broker.db.tables import Deletion, Lease, Pool, Server, Stage
+from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.pools import deletion
+from nova_gpu.broker.pools.roster import Roster
+from nova_gpu.model.pool import FLOATING
 from nova_gpu.policy import pools as policy
 from nova_gpu.policy.pools import Deadline
 
@@ -18,77 +19,114 @@ QUEUE_PATIENCE_S = 15 * 60
 _AT_REST = (Stage.SHELVING, Stage.SHELVED)
 
 
-def deadline(pool: Pool, lease: Lease) -> Deadline | None:
-    if lease.server is None:
-        return None
-    if pool.closing:
-        return Deadline(0, "pool-closed", destroys=True)
-    if lease.queued_at is not None:
-        return None
-    due = policy.deadline(pool.spec, lease.ends_at, lease.last_seen_at)
-    if lease.server.stage in _AT_REST:
-        destroys = pool.spec.destroy_at_end and lease.ends_at is not None
-        return Deadline(lease.ends_at or 0, "loan-ended", destroys=True) if destroys else None
-    return due
-
-
 def notice(pool: Pool, lease: Lease) -> dict[str, Any] | None:
-    due = deadline(pool, lease)
+    """Return what the lease's user has been told will happen, and when."""
+    if lease.server is not None and lease.server.delete_at is not None:
+        return {"reason": _why_dated(pool), "action": "destroy", "at": lease.server.delete_at}
+    due = _deadline(pool, lease)
     if due is None or lease.warned_at is None or lease.warned_of != due.warning:
         return None
-    return {
-        "reason": due.reason,
-        "action": due.action,
-        "at": policy.earliest_action(pool.spec, due, lease.warned_at),
-    }
+    at = policy.earliest_action(pool.spec, due, lease.warned_at)
+    return {"reason": due.reason, "action": "shelve", "at": at}
 
 
-def start_over(db: Database) -> None:
-    """While no broker was up, nobody could act on a warning or watch a place in the queue."""
-    with db.transaction() as session:
-        pool_ids = session.scalars(select(Pool.id)).all()
-    for pool_id in pool_ids:
-        with locked(db, pool_id) as roster:
-            for lease in roster.leases:
-                lease.warned_at = lease.warned_of = None
-            for lease in roster.queue():
-                lease.last_seen_at = roster.now
+def run(
+    roster: Roster,
+    leases: Collection[Lease],
+    sightings: Mapping[str, Sighting],
+    marked: Collection[Lease],
+) -> list[dict[str, Any]]:
+    """Return the warnings that were given just now.
 
-
-def run(roster: Roster) -> list[dict[str, Any]]:
-    """Return the warnings that were given just now."""
-    given = []
+    `leases` are those whose clocks run. For the `marked`, Nova's mark agrees with our record.
+    """
     for lease in roster.queue():
-        if roster.now - lease.last_seen_at > QUEUE_PATIENCE_S:
+        if lease in leases and roster.now - lease.last_seen_at > QUEUE_PATIENCE_S:
             roster.record("unqueue", lease.user_name, "nobody is watching this place in the queue")
             lease.queued_at = None
             if lease.server is None:
                 roster.end(lease, "left-queue")
-    for lease in roster.leases:
-        due = deadline(roster.pool, lease)
-        if due is None or roster.now < due.at - roster.spec.warning_minutes * 60:
-            lease.warned_at = lease.warned_of = None
-        elif lease.warned_at is None or lease.warned_of != due.warning:
-            lease.warned_at, lease.warned_of = roster.now, due.warning
-            roster.record("warn", lease.user_name, due.warning)
+    warned = []
+    for lease in leases:
+        server = lease.server
+        if server is None:
+            continue
+        if _is_asleep(roster, server, sightings[server.id]):
+            is_new = _keep_date(roster, lease, server, lease in marked)
+        else:
+            server.clear_date()
+            is_new = _keep_deadline(roster, lease, server, sightings[server.id])
+        if is_new:
             whose = {"desktop": lease.id, "user_id": lease.user_id, "user_name": lease.user_name}
-            given.append({**whose, "pool": roster.spec.name, **(notice(roster.pool, lease) or {})})
-        elif roster.now >= policy.earliest_action(roster.spec, due, lease.warned_at):
-            _carry_out(roster, lease, due)
-    return given
+            warned.append({**whose, "pool": roster.spec.name, **(notice(roster.pool, lease) or {})})
+    return warned
 
 
-def _carry_out(roster: Roster, lease: Lease, due: Deadline) -> None:
-    assert lease.server is not None
-    if not due.destroys and lease.server.stage == Stage.BROKEN:
-        return  # Nova cannot shelve a server in ERROR, and its disk may be all that its user has.
-    roster.record(
-        due.action, roster.label(lease.server), f"{due.reason}; it is {lease.user_name}'s"
-    )
-    if due.destroys:
-        roster.end(lease, due.reason)
-        return
-    lease.server.move_to(Stage.SHELVING, roster.now)
-    lease.warned_at = lease.warned_of = None
-    if not roster.spec.destroy_at_end:
-        lease.ends_at = None  # The next click starts a new loan.
+def _deadline(pool: Pool, lease: Lease) -> Deadline | None:
+    if lease.server is None or lease.server.stage in _AT_REST or lease.queued_at is not None:
+        return None
+    if pool.closing:
+        return Deadline(lease.ends_at or 0, "pool-closed")
+    return policy.deadline(pool.spec, lease.ends_at, lease.last_seen_at)
+
+
+def _keep_deadline(roster: Roster, lease: Lease, server: Server, sighting: Sighting) -> bool:
+    """Return whether its user was warned just now."""
+    due = _deadline(roster.pool, lease) if sighting.is_running or sighting.is_off else None
+    if due is None or roster.now < due.at - roster.spec.warning_minutes * 60:
+        lease.warned_at = lease.warned_of = None
+    elif lease.warned_at is None or lease.warned_of != due.warning:
+        lease.warned_at, lease.warned_of = roster.now, due.warning
+        roster.record("warn", lease.user_name, due.warning)
+        return True
+    elif roster.now >= policy.earliest_action(roster.spec, due, lease.warned_at):
+        roster.record("shelve", roster.label(server), f"{due.reason}; it is {lease.user_name}'s")
+        roster.put_to_sleep(lease)
+    return False
+
+
+def _is_asleep(roster: Roster, server: Server, sighting: Sighting) -> bool:
+    """A desktop that shelving would rob of a disk sleeps switched off."""
+    if sighting.task is not None or sighting.is_running:
+        return False
+    if server.stage == Stage.STOPPED:
+        return sighting.would_lose_a_disk(roster.spec.discard_ephemeral)
+    return server.stage == Stage.SHELVED
+
+
+def _keep_date(roster: Roster, lease: Lease, server: Server, is_marked: bool) -> bool:
+    """Return whether it was given its date just now.
+
+    A date holds only while Nova's mark names the same sleep. So a date from a backup cannot
+    delete a desktop that has been used since.
+    """
+    if lease.queued_at is not None or not _is_dated(roster, lease):
+        server.clear_date()
+    elif server.sleep_id is None:
+        server.sleep_id = marks.new_sleep_id()
+    elif not is_marked:
+        pass
+    elif server.delete_at is None:
+        server.delete_at = roster.now + roster.spec.keep_days * 86400
+        roster.record("warn", lease.user_name, f"destroy: {_why_dated(roster.pool)}")
+        return True
+    elif roster.now >= server.delete_at:
+        reason = _why_dated(roster.pool)
+        deletion.destroy(roster, lease, Deletion.EXPIRED, f"it slept past its date ({reason})")
+        roster.end(lease, reason)
+    return False
+
+
+def _is_dated(roster: Roster, lease: Lease) -> bool:
+    if roster.pool.closing:
+        return True
+    if roster.spec.kind == FLOATING:
+        return not roster.pool.recovered
+    has_ended = lease.ends_at is not None and lease.ends_at <= roster.now
+    return roster.spec.destroy_at_end and has_ended
+
+
+def _why_dated(pool: Pool) -> str:
+    if pool.closing:
+        return "pool-closed"
+    return "idle" if pool.spec.kind == FLOATING else "loan-ended"

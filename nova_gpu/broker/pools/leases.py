@@ -8,10 +8,12 @@ from typing import Iterator
 from sqlalchemy import delete
 
 from nova_gpu.broker.db.database import Database
-from nova_gpu.broker.db.tables import Lease, Pool, Stage, new_id
+from nova_gpu.broker.db.tables import Deletion, Lease, Pool, Stage
 from nova_gpu.broker.identity import Caller
+from nova_gpu.broker.pools import deletion
 from nova_gpu.broker.pools.roster import Roster, locked
 from nova_gpu.errors import Refusal
+from nova_gpu.model.pool import PERSONAL, PoolSpec
 
 _CAN_START = (Stage.SHELVING, Stage.SHELVED, Stage.STOPPED, Stage.BROKEN)
 
@@ -20,12 +22,16 @@ def not_found() -> Refusal:
     return Refusal(404, "no-such-desktop", "you have no such desktop")
 
 
+def is_entitled(caller: Caller, spec: PoolSpec) -> bool:
+    return spec.entitles(caller.project_id if caller.member else "", caller.roles)
+
+
 def check_access(caller: Caller, lease: Lease, pool: Pool | None) -> None:
     """Having a desktop is not enough: the grounds on which it was given must still hold."""
-    if pool is None:
-        allowed = caller.project_id == lease.project_id and bool(caller.roles)
+    if pool is None or pool.recovered:
+        allowed = caller.project_id == lease.project_id and caller.member
     else:
-        allowed = pool.spec.entitles(caller.project_id, caller.roles)
+        allowed = is_entitled(caller, pool.spec)
     if caller.user_id != lease.user_id or not allowed:
         raise Refusal(403, "not-entitled", "your present project and roles give no access to it")
 
@@ -33,7 +39,7 @@ def check_access(caller: Caller, lease: Lease, pool: Pool | None) -> None:
 def request(db: Database, caller: Caller, pool_id: str) -> str:
     """At the limit this gives the user's latest desktop again, so a second click does no harm."""
     with locked(db, pool_id) as roster:
-        if not roster.spec.entitles(caller.project_id, caller.roles):
+        if not is_entitled(caller, roster.spec):
             raise Refusal(403, "not-entitled", f"{roster.spec.name} is not open to you")
         if roster.pool.closing:
             raise Refusal(409, "pool-closed", f"{roster.spec.name} is closing")
@@ -45,19 +51,8 @@ def request(db: Database, caller: Caller, pool_id: str) -> str:
             lease = max(own, key=lambda each: each.created_at)
             _start(roster, lease, caller)
             return lease.id
-        lease = Lease(
-            id=new_id(),
-            pool_id=pool_id,
-            title=roster.spec.name,
-            user_id=caller.user_id,
-            user_name=caller.user_name,
-            project_id=caller.project_id,
-            created_at=roster.now,
-            last_seen_at=roster.now,
-        )
+        lease = roster.add_lease(caller.user_id, caller.user_name, caller.project_id)
         roster.enqueue(lease)
-        roster.session.add(lease)
-        roster.leases.append(lease)
         roster.record("request", lease.id, "", caller.user_name)
         roster.serve_queue()
         return lease.id
@@ -84,17 +79,33 @@ def extend(db: Database, caller: Caller, stale: Lease) -> None:
         roster.record("extend", lease.id, f"extension {lease.extensions}", caller.user_name)
 
 
-def release(db: Database, caller: Caller, stale: Lease) -> None:
+def release(
+    db: Database, caller: Caller, stale: Lease, is_operator: bool, destroy: bool = False
+) -> None:
+    """Give the GPU back. Only `destroy` takes the disk of a personal or a waking desktop."""
     if stale.ended and stale.pool_id is None:
         with db.transaction() as session:
             session.execute(delete(Lease).where(Lease.id == stale.id))
         return
     with _current(db, stale) as (roster, lease):
-        if not lease.ended:
-            subject = roster.label(lease.server) if lease.server else lease.id
-            roster.record("release", subject, f"it was {lease.user_name}'s", caller.user_name)
-            roster.end(lease, "revoked")
-        if caller.user_id == lease.user_id:
+        if not (is_operator or lease.ended):
+            check_access(caller, lease, roster.pool)
+        server, is_own = lease.server, caller.user_id == lease.user_id
+        if server is None or server.stage == Stage.ASSIGNING:
+            if server is not None:
+                deletion.discard(roster, server, f"{lease.user_name} no longer waits for it")
+            if not lease.ended:
+                roster.record("release", lease.id, f"it was {lease.user_name}'s", caller.user_name)
+        elif not destroy and (roster.spec.kind == PERSONAL or lease.queued_at is not None):
+            why = f"it sleeps, and is still {lease.user_name}'s"
+            roster.record("release", roster.label(server), why, caller.user_name)
+            roster.put_to_sleep(lease)
+            return
+        else:
+            reason = Deletion.RELEASED if is_own and not destroy else Deletion.DESTROYED
+            deletion.destroy(roster, lease, reason, "on request", caller.user_name)
+        roster.end(lease, lease.ended or "revoked")
+        if is_own:
             roster.forget(lease)
 
 
@@ -103,6 +114,7 @@ def _start(roster: Roster, lease: Lease, caller: Caller) -> None:
     if lease.server is not None and lease.server.stage in _CAN_START and lease.queued_at is None:
         roster.enqueue(lease)
         lease.server.probed_at = 0
+        lease.server.clear_date()
         roster.record("start", roster.label(lease.server), lease.server.stage, caller.user_name)
 
 

@@ -2,36 +2,63 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import logging
 import threading
 import uuid
+from collections import Counter
 from concurrent import futures
-from typing import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Callable, Collection
 
 from sqlalchemy import delete, select
 
-from nova_gpu.broker import own_servers, webhook
+from nova_gpu.broker import marks, own_servers, stuck, webhook
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Event, Lease, Pool, Server, SignOut, Stage, Ticket
 from nova_gpu.broker.openstack.nova import Sighting
-from nova_gpu.broker.pools import expiry, observe, sizing
+from nova_gpu.broker.pools import (
+    clocks,
+    deletion,
+    expiry,
+    handover,
+    inventory,
+    observe,
+    recovery,
+    sizing,
+)
+from nova_gpu.broker.pools.checks import Checks
+from nova_gpu.broker.pools.inventory import Inventory
 from nova_gpu.broker.pools.roster import Roster, locked
 from nova_gpu.broker.pools.steps import PROBED, Steps
 from nova_gpu.broker.service import Broker
-from nova_gpu.errors import CloudError, NovaGpuError
+from nova_gpu.errors import NovaGpuError
 from nova_gpu.model.pool import PoolSpec
 
 LOG = logging.getLogger(__name__)
 
 _THREADS = 16
-_OUTAGE_S = 60
-_MEND_S = 600
+_OWN_SERVERS_S = 600
 _ENDED_KEPT_S = 7 * 86400
 _SHORTEST_PAUSE_S = 0.5
 
 Room = Callable[[PoolSpec], "int | None"]
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """A step is under way for each of the `busy`. `taken` counts GPUs spoken for, by flavor."""
+
+    found: Inventory
+    busy: Collection[str]
+    paused: bool
+    room: Room
+    taken: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def halted_by(self) -> str | None:
+        """Why the broker does nothing of its own accord."""
+        return "paused" if self.paused else "cloud-outage" if self.found.is_outage else None
 
 
 class Loop:
@@ -54,7 +81,8 @@ class Loop:
         self._threads = futures.ThreadPoolExecutor(_THREADS, thread_name_prefix="step")
         # A silent display takes long to try, and must not hold up a boot.
         self._probes = futures.ThreadPoolExecutor(_THREADS, thread_name_prefix="probe")
-        self._mended_at: dict[str, float] = {}
+        self._checks = Checks(broker)
+        self._told: set[tuple[str, str]] = set()
         self._running: dict[str, futures.Future[None]] = {}
         self._trouble: str | None = None
 
@@ -72,34 +100,24 @@ class Loop:
     def once(self) -> None:
         """Start the steps that are due, without waiting for them."""
         broker = self._broker
-        was_down = broker.db.leaderless_s() > _OUTAGE_S
         if not self._leads():
             return
-        if was_down:
-            expiry.start_over(broker.db)
         # What Nova shows of a server may be older than the step that is under way for it.
         self._running = {key: step for key, step in self._running.items() if not step.done()}
-        busy = set(self._running)
-        paused = broker.db.paused()
-        # Nova first: a server's record is written before it is created, so it cannot be missed.
-        listed = broker.nova.ours(broker.db.installation)
+        busy, paused = set(self._running), broker.db.paused()
+        this = _Pass(inventory.take(broker, busy), busy, paused, self._new_room())
+        halted = this.halted_by is not None
+        self._recover(this.found, halted)
         with broker.db.transaction() as session:
-            rows = list(session.scalars(select(Server)))
             pools = list(session.scalars(select(Pool)))
-        sightings = self._match(listed, [row for row in rows if row.pool_id], busy, paused)
-        room, taken = self._new_room(), dict.fromkeys((p.spec.flavor for p in pools), 0)
         for pool in pools:
             if self._leads():
-                self._guarded(
-                    functools.partial(self._tend, pool, sightings, busy, room, taken, paused)
-                )
-        for row in rows:
-            if row.pool_id is None and own_servers.is_due(row, broker.db.clock()):
-                self._start(
-                    row.id, functools.partial(own_servers.follow, broker, row, paused), True
-                )
+                self._guarded(functools.partial(self._tend, pool, this))
+        for key, check in self._checks.of_spares(this.found.rows, this.found.sightings):
+            self._start(key, check)
+        self._follow_own_servers(this.found, halted)
         if self._harvest is not None:
-            self._start("harvest", functools.partial(self._harvest, paused))
+            self._start("harvest", functools.partial(self._harvest, halted))
         self._tidy()
 
     def wait(self) -> None:
@@ -108,89 +126,113 @@ class Loop:
     def _leads(self) -> bool:
         return self._broker.db.lead(self._name, self._broker.conf.gpu_broker.leader_timeout)
 
-    def _match(
-        self, listed: list[Sighting], rows: list[Server], busy: Collection[str], paused: bool
-    ) -> dict[str, Sighting | None]:
-        """By our ID. None means that Nova has said that the server does not exist."""
-        wanted = {row.id: row.nova_id for row in rows}
-        found: dict[str, Sighting | None] = {}
-        for each in listed:
-            if each.row_id in wanted and wanted[each.row_id] in (None, each.id):
-                wanted[each.row_id], found[each.row_id] = each.id, each
-            elif each.id not in wanted.values() and each.task != "deleting" and not paused:
-                self._start(each.id, functools.partial(self._delete_stray, each))
-        for row in rows:
-            # A list leaves out the servers of a cell that is down.
-            if row.nova_id is not None and row.id not in found and row.id not in busy:
-                with contextlib.suppress(CloudError):
-                    found[row.id] = self._broker.nova.find(row.nova_id)
-        return found
+    def _recover(self, found: Inventory, halted: bool) -> None:
+        """Give back the servers that Nova names a user of, and clear away forgotten spares."""
+        broker = self._broker
 
-    def _tend(
-        self,
-        pool: Pool,
-        sightings: Mapping[str, Sighting | None],
-        busy: Collection[str],
-        room: Room,
-        taken: dict[str, int],
-        paused: bool,
-    ) -> None:
-        broker, flavor = self._broker, pool.spec.flavor
+        def give_back(row: Server | None, sighting: Sighting) -> None:
+            if self._leads():
+                found.sightings[recovery.run(broker, row, sighting)] = sighting
+
+        for row in found.rows:
+            sighting = found.sightings.get(row.id)
+            if sighting is not None and recovery.is_due(broker, row, sighting):
+                del found.sightings[row.id]  # Nothing is done to it until that has worked.
+                self._guarded(functools.partial(give_back, row, sighting))
+        for each in (each for each in found.unknown if not each.is_going):
+            if recovery.is_due(broker, None, each):
+                self._guarded(functools.partial(give_back, None, each))
+            elif marks.is_our_spare(broker.vault, each):
+                if not halted:
+                    self._start(each.id, functools.partial(deletion.delete_stray, broker, each))
+            elif each.installation == broker.db.installation:
+                self._tell_once(None, each, "neither the database nor Nova says whose it is")
+
+    def _tend(self, pool: Pool, this: _Pass) -> None:
+        broker, flavor, sightings = self._broker, pool.spec.flavor, this.found.sightings
+        halted = this.halted_by is not None
         with locked(broker.db, pool.id) as roster:
-            self._observe(roster, sightings, busy)
+            self._observe(roster, this)
             roster.serve_queue()
-            warnings = [] if paused else expiry.run(roster)
-            if not paused:
+            warnings = self._keep_time(roster, this)
+            if not halted:
                 sizing.shrink(roster)
-            if roster.pool.closing and not roster.servers:
-                for lease in roster.leases:
-                    lease.pool_id = None
-                roster.record("remove-pool", pool.name, "it is closed and empty")
-                figures.forget_pool(roster.session, pool.name)
-                roster.session.flush()
-                roster.session.delete(roster.pool)
+            if (roster.pool.closing or roster.pool.recovered) and not roster.servers:
+                _remove(roster)
                 return
             short = sizing.shortfall(roster)
-            taken[flavor] += sum(_unplaced(each, sightings.get(each.id)) for each in roster.servers)
-        free = room(pool.spec) if short else None
-        with locked(broker.db, pool.id) as roster:
-            left = None if free is None else free - taken[flavor]
-            taken[flavor] += sizing.grow(broker, roster, left, paused)
-        steps = Steps(broker, roster.pool)
-        for server in roster.servers:
-            step = (
-                None
-                if server.id in busy
-                else steps.next_for(server, sightings.get(server.id), paused)
-            )
-            if step is not None:
-                self._start(server.id, step, probes=server.stage in PROBED)
-        network = broker.networks.get(pool.spec.network)
-        if network and not paused and roster.now - self._mended_at.get(pool.id, 0) >= _MEND_S:
-            self._mended_at[pool.id] = roster.now
-            mend = functools.partial(broker.neutron.display_group, pool.spec.project, network)
-            self._start(pool.id, mend)
+            this.taken[flavor] += sum(_unplaced(s, sightings.get(s.id)) for s in roster.present())
         for warning in warnings if broker.conf.gpu_broker.warning_webhook else ():
             self._start(warning["desktop"], functools.partial(webhook.send, broker, warning))
+        free = this.room(pool.spec) if short else None
+        with locked(broker.db, pool.id) as roster:
+            left = None if free is None else free - this.taken[flavor]
+            this.taken[flavor] += sizing.grow(broker, roster, left, this.halted_by)
+        self._start_steps(roster, this)
+        for key, check in self._checks.of_pool(roster.pool, halted):
+            self._start(key, check)
 
-    def _observe(
-        self, roster: Roster, sightings: Mapping[str, Sighting | None], busy: Collection[str]
-    ) -> None:
-        for server in [server for server in roster.servers if server.id not in busy]:
-            sighting = sightings.get(server.id)
+    def _observe(self, roster: Roster, this: _Pass) -> None:
+        for server in [server for server in roster.servers if server.id not in this.busy]:
+            sighting = this.found.sightings.get(server.id)
             if sighting is not None and server.nova_id in (None, sighting.id):
                 observe.seen(roster, server, sighting, self._broker.conf.gpu_broker.boot_timeout)
-            elif sighting is None and (
-                server.id in sightings
-                or (server.nova_id is None and server.stage == Stage.DELETING)
-            ):
+            elif server.id in this.found.missing:
+                observe.missing(roster, server, this.paused)
+            elif server.nova_id is None and server.stage == Stage.DELETING:
                 observe.gone(roster, server)
 
-    def _delete_stray(self, stray: Sighting) -> None:
-        with self._broker.db.transaction() as session:
-            reason = "this broker made it, but has no record of it"
-            self._broker.db.record(session, None, "discard", stray.name, reason)
-        self._broker.nova.act(stray.id, "delete")
+    def _keep_time(self, roster: Roster, this: _Pass) -> list[dict[str, Any]]:
+        """Run the clocks of the users who could act. Return the warnings that they were given."""
+        is_open = this.halted_by is None and self._checks.users_can_connect(roster.pool)
+        running, marked = [], set()
+        for lease in roster.leases:
+            sighting = this.found.sightings.get(lease.server.id) if lease.server else None
+            if is_open and (lease.server is None or (sighting and not sighting.is_out_of_reach)):
+                running.append(lease)
+            if lease.server is None or sighting is None or sighting.status == "UNKNOWN":
+                continue
+            if sighting.description == handover.description(self._broker, roster.pool, lease):
+                marked.add(lease)
+            elif lease.server.delete_at is not None:
+                lease.server.clear_date()
+        stopped = set(roster.leases).difference(running)
+        clocks.advance(roster, self._broker.conf.gpu_broker.interval, stopped)
+        return expiry.run(roster, running, this.found.sightings, marked)
+
+    def _start_steps(self, roster: Roster, this: _Pass) -> None:
+        broker, steps = self._broker, Steps(self._broker, roster.pool)
+        leases = {lease.server.id: lease for lease in roster.leases if lease.server}
+        for server in roster.servers:
+            sighting, lease = this.found.sightings.get(server.id), leases.get(server.id)
+            if lease and server.user_id and sighting and sighting.status != "UNKNOWN":
+                wanted = handover.description(broker, roster.pool, lease)
+                if sighting.description != wanted:
+                    mark = functools.partial(broker.nova.describe, sighting.id, wanted)
+                    self._start(f"mark {server.id}", mark)
+                if stuck.is_stuck(sighting, roster.now) and not stuck.can_reset(sighting):
+                    why = f"Nova has left it in the task {sighting.task} for hours"
+                    self._tell_once(roster.pool.name, sighting, why)
+            if server.id not in this.busy:
+                step = steps.next_for(server, lease, sighting, this.halted_by is not None)
+                if step is not None:
+                    self._start(server.id, step, probes=server.stage in PROBED)
+
+    def _follow_own_servers(self, found: Inventory, halted: bool) -> None:
+        broker = self._broker
+        for row in found.rows:
+            if row.pool_id is None and own_servers.is_due(row, broker.db.clock()):
+                follow = functools.partial(own_servers.follow, broker, row, halted)
+                self._start(row.id, follow, probes=True)
+        if broker.conf.gpu_broker.vendordata_user_id and self._checks.is_due("own", _OWN_SERVERS_S):
+            self._start("own", functools.partial(own_servers.recover, broker))
+
+    def _tell_once(self, pool: str | None, server: Sighting, trouble: str) -> None:
+        if (server.id, trouble) not in self._told:
+            self._told.add((server.id, trouble))
+            with self._broker.db.transaction() as session:
+                reason = f"{trouble}; it is left for an operator"
+                self._broker.db.record(session, pool, "notice", server.name, reason)
 
     def _tidy(self) -> None:
         now = self._broker.db.clock()
@@ -216,6 +258,15 @@ class Loop:
             if str(error) != self._trouble:
                 LOG.warning("Will retry: %s", error, exc_info=not isinstance(error, NovaGpuError))
             self._trouble = str(error)
+
+
+def _remove(roster: Roster) -> None:
+    for lease in roster.leases:
+        lease.pool_id = None
+    roster.record("remove-pool", roster.pool.name, "it is closed and empty")
+    figures.forget_pool(roster.session, roster.pool.name)
+    roster.session.flush()
+    roster.session.delete(roster.pool)
 
 
 def _unplaced(server: Server, sighting: Sighting | None) -> bool:

@@ -4,36 +4,61 @@ from __future__ import annotations
 
 from nova_gpu.broker.db.tables import Server, Stage
 from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.pools import deletion
 from nova_gpu.broker.pools.roster import Roster
 from nova_gpu.compute.cloud import is_no_host
 
 WAKE_RETRY_S = 60
+# A server that returns later than this is recovered from its mark.
+_MISSING_S = 3600
 
 _COMING_UP = (Stage.BOOTING, Stage.STARTING)
-_OFF = ("SHUTOFF", "PAUSED", "SUSPENDED")
 
 
 def gone(roster: Roster, server: Server) -> None:
     if server.stage != Stage.DELETING:
         roster.record("notice", roster.label(server), "it has vanished from Nova")
-        lease = roster.lease_of(server)
-        if lease is not None:
-            roster.end(lease, "vanished")
+    lease = roster.lease_of(server)
+    if lease is not None and server.stage == Stage.ASSIGNING:
+        lease.server = None
+    elif lease is not None:
+        roster.end(lease, "vanished")
     if roster.pool.waiting_for in ("no-gpu", "over-quota") and server.used:
         roster.pool.retry_at = 0
     roster.forget(server)
 
 
+def missing(roster: Roster, server: Server, paused: bool) -> None:
+    if server.stage == Stage.ASSIGNING:
+        deletion.discard(roster, server, "Nova cannot find it")
+    if server.missing_since is None:
+        server.missing_since = roster.now
+        roster.record("notice", roster.label(server), "Nova cannot find it; waiting for it")
+    elif roster.now - server.missing_since >= _MISSING_S and not paused:
+        gone(roster, server)
+
+
 def seen(roster: Roster, server: Server, sighting: Sighting, boot_timeout_s: float) -> None:
-    server.nova_id = sighting.id
+    server.nova_id, server.missing_since = sighting.id, None
     stage = Stage(server.stage)
-    if stage is Stage.DELETING or sighting.status == "UNKNOWN":
-        return
-    if stage in _COMING_UP and roster.now - server.changed_at > boot_timeout_s:
+    if deletion.is_done(server, sighting):
+        gone(roster, server)
+    elif stage in (Stage.DELETING, Stage.ASSIGNING) or sighting.status == "UNKNOWN":
+        pass
+    elif sighting.status == "SOFT_DELETED":
+        deletion.discard(roster, server, "it was deleted in Nova")
+    elif stage is Stage.READY and not server.used and sighting.host_trouble:
+        _broken(roster, server, "boot-failed", sighting.host_trouble)
+    elif stage in _COMING_UP and roster.now - server.changed_at > boot_timeout_s:
         _broken(roster, server, "boot-failed", f"its display did not answer in {boot_timeout_s} s")
-    elif sighting.task is not None or (stage is Stage.WAKING and server.asked_at is None):
-        return
-    elif sighting.status == "ERROR":
+    elif sighting.task is None and not (stage is Stage.WAKING and server.asked_at is None):
+        _settled(roster, server, sighting)
+
+
+def _settled(roster: Roster, server: Server, sighting: Sighting) -> None:
+    stage = Stage(server.stage)
+    stays_on_host = sighting.would_lose_a_disk(roster.spec.discard_ephemeral)
+    if sighting.status == "ERROR":
         if stage is not Stage.BROKEN:
             cause = "no-gpu" if is_no_host(sighting.fault) else "boot-failed"
             _broken(roster, server, cause, sighting.fault or "Nova shows it in ERROR")
@@ -43,15 +68,20 @@ def seen(roster: Roster, server: Server, sighting: Sighting, boot_timeout_s: flo
             roster.record("notice", roster.label(server), "it could not be unshelved; will retry")
             server.probed_at = roster.now + WAKE_RETRY_S
         _move(roster, server, Stage.SHELVED)
-    elif stage is Stage.SHELVING and sighting.status != "SHELVED" and _is_wanted(roster, server):
-        _move(roster, server, Stage.STARTING if sighting.status == "ACTIVE" else Stage.STOPPED)
     elif sighting.status == "SHELVED":
-        _move(roster, server, Stage.SHELVING)
-    elif sighting.status in _OFF and stage not in (Stage.SHELVING, Stage.STOPPED):
+        _move(roster, server, Stage.STOPPED if stays_on_host else Stage.SHELVING)
+    elif stage is Stage.SHELVING:
+        if _is_wanted(roster, server):
+            _move(roster, server, Stage.STARTING if sighting.is_running else Stage.STOPPED)
+        elif stays_on_host and sighting.is_off:
+            why = "it keeps its GPU, since shelving would wipe its ephemeral disk"
+            roster.record("notice", roster.label(server), why)
+            _move(roster, server, Stage.STOPPED)
+    elif sighting.is_off and stage is not Stage.STOPPED:
         roster.record("notice", roster.label(server), f"Nova shows it {sighting.status}")
         _stop_waiting(roster, server)
         _move(roster, server, Stage.STOPPED)
-    elif sighting.status == "ACTIVE" and stage not in (Stage.READY, Stage.SHELVING, Stage.BROKEN):
+    elif sighting.is_running and stage not in (Stage.READY, Stage.BROKEN):
         _move(roster, server, Stage.STARTING)
 
 

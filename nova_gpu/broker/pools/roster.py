@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.database import Database
-from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage
+from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage, new_id
 from nova_gpu.errors import Refusal
 from nova_gpu.model.pool import PoolSpec
 from nova_gpu.policy import pools as policy
@@ -31,6 +31,8 @@ _BUILT_FROM = (
     "cuda",
     "cuda_libraries",
 )
+# The loan of a desktop whose time is over, in which its user can fetch their files.
+_LAST_LOAN_MINUTES = 60
 
 
 def recipe(spec: PoolSpec) -> str:
@@ -77,8 +79,11 @@ class Roster:
         ]
         return sorted(waiting, key=lambda lease: lease.queued_at or 0)
 
+    def present(self) -> list[Server]:
+        return [server for server in self.servers if server.missing_since is None]
+
     def spares(self) -> list[Server]:
-        return [s for s in self.servers if not s.used and s.stage != Stage.DELETING]
+        return [s for s in self.present() if not s.used and s.stage != Stage.DELETING]
 
     def ready_spares(self) -> list[Server]:
         current = recipe(self.spec)
@@ -89,17 +94,32 @@ class Roster:
 
     def holding(self) -> int:
         """How many count against the maximum."""
-        return sum(server.stage != Stage.SHELVED for server in self.servers)
+        return sum(server.stage != Stage.SHELVED for server in self.present())
 
     def census(self) -> Census:
         queue = self.queue()
         absent = (Stage.SHELVING, Stage.SHELVED, Stage.DELETING)
         return Census(
-            in_use=sum(server.used and server.stage not in absent for server in self.servers),
+            in_use=sum(server.used and server.stage not in absent for server in self.present()),
             spares=len(self.spares()),
             queued=sum(lease.server is None for lease in queue),
             waking=sum(lease.server is not None for lease in queue),
         )
+
+    def add_lease(self, user_id: str, user_name: str, project_id: str) -> Lease:
+        lease = Lease(
+            id=new_id(),
+            pool_id=self.pool.id,
+            title=self.spec.name,
+            user_id=user_id,
+            user_name=user_name,
+            project_id=project_id,
+            created_at=self.now,
+            last_seen_at=self.now,
+        )
+        self.session.add(lease)
+        self.leases.append(lease)
+        return lease
 
     def enqueue(self, lease: Lease) -> None:
         """Behind everyone, even where two brokers' clocks differ."""
@@ -107,29 +127,44 @@ class Roster:
         lease.queued_at = max(self.now, last + 0.001)
 
     def serve_queue(self) -> None:
-        """A server that has had a user never gets another."""
+        """Assign spares to those who wait. Each is then handed over, or discarded."""
         waiting = (lease for lease in self.queue() if lease.server is None)
-        for lease, server in zip(waiting, self.ready_spares()):
+        for lease, server in zip(waiting, () if self.pool.has_users else self.ready_spares()):
             lease.server, server.used = server, True
-            self.start_loan(lease)
-            self.record("assign", self.label(server), f"{lease.user_name} was next")
+            server.move_to(Stage.ASSIGNING, self.now)
+
+    def complete_hand_over(self, lease: Lease) -> None:
+        """Let the user in, now that Nova knows whose the server is."""
+        assert lease.server is not None
+        lease.server.user_id = lease.user_id
+        lease.server.move_to(Stage.READY, self.now)
+        self.start_loan(lease)
+        self.record("assign", self.label(lease.server), f"{lease.user_name} was next")
 
     def start_loan(self, lease: Lease) -> None:
+        was_asked_for = lease.queued_at is not None
         if lease.queued_at is not None:
             figures.count_login(self.session, self.spec.name, max(self.now - lease.queued_at, 0))
         lease.queued_at, lease.last_seen_at = None, self.now
-        if lease.ends_at is None and self.spec.loan_minutes:
+        has_ended = lease.ends_at is not None and lease.ends_at <= self.now
+        if self.pool.closing or (has_ended and self.spec.destroy_at_end):
+            if was_asked_for:
+                lease.ends_at = self.now + _LAST_LOAN_MINUTES * 60
+        elif lease.ends_at is None and self.spec.loan_minutes:
             lease.ends_at, lease.extensions = self.now + self.spec.loan_minutes * 60, 0
 
+    def put_to_sleep(self, lease: Lease) -> None:
+        assert lease.server is not None
+        if lease.server.stage not in (Stage.SHELVING, Stage.SHELVED):
+            lease.server.move_to(Stage.SHELVING, self.now)
+        lease.queued_at = lease.warned_at = lease.warned_of = None
+        if not self.spec.destroy_at_end:
+            lease.ends_at = None  # The next click starts a new loan.
+
     def end(self, lease: Lease, reason: str) -> None:
-        if lease.server is not None:
-            lease.server.move_to(Stage.DELETING, self.now)
-        lease.server, lease.ended, lease.queued_at, lease.last_seen_at = (
-            None,
-            reason,
-            None,
-            self.now,
-        )
+        """Its server, if it has one, is left as it is."""
+        lease.server = lease.queued_at = None
+        lease.ended, lease.last_seen_at = reason, self.now
 
     def forget(self, row: Server | Lease) -> None:
         if isinstance(row, Server):

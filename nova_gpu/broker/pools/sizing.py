@@ -7,8 +7,10 @@ import functools
 import zoneinfo
 
 from nova_gpu.broker.db.tables import Server, Stage, new_id
+from nova_gpu.broker.pools import deletion
 from nova_gpu.broker.pools.roster import Roster, recipe
-from nova_gpu.broker.service import PASSWORD, Broker
+from nova_gpu.broker.service import Broker
+from nova_gpu.broker.vault import PASSWORD
 from nova_gpu.display import guest
 from nova_gpu.display.metadata import Protocol
 from nova_gpu.model.pool import PoolSpec
@@ -26,7 +28,7 @@ def timetable_of(spec: PoolSpec) -> lookahead.Timetable:
 
 
 def spares_wanted(roster: Roster) -> int:
-    if roster.pool.closing:
+    if roster.pool.closing or roster.pool.has_users:
         return 0
     spec = roster.spec
     demand = lookahead.demand(spec, timetable_of(spec), roster.readiness, roster.now)
@@ -43,31 +45,36 @@ def shrink(roster: Roster) -> None:
     current = recipe(roster.spec)
     for server in roster.spares():
         if server.stage not in _SOUND:
-            _discard(roster, server, f"it is {server.stage}")
+            deletion.discard(roster, server, f"it is {server.stage}")
         elif server.recipe != current:
-            _discard(roster, server, "the pool's image or other settings have changed")
+            deletion.discard(roster, server, "the pool's image or other settings have changed")
     wanted = spares_wanted(roster)
     spares = sorted(roster.spares(), key=lambda server: -_EXPENDABLE[server.stage])
     for server in spares[wanted:]:
-        _discard(roster, server, f"only {wanted} spare(s) are wanted")
+        deletion.discard(roster, server, f"only {wanted} spare(s) are wanted")
 
 
-def grow(broker: Broker, roster: Roster, room: int | None, paused: bool) -> int:
-    """Return how many GPUs were taken of the `room` that the cloud has, if that is known."""
-    pool = roster.pool
+def grow(broker: Broker, roster: Roster, room: int | None, halted_by: str | None) -> int:
+    """Return how many GPUs were taken of the `room` that the cloud has, if that is known.
+
+    `halted_by` says why no spare may be booted or given up.
+    """
+    pool, paused = roster.pool, halted_by is not None
     under_maximum = roster.spec.maximum - roster.holding()
     free = under_maximum if room is None else min(room, under_maximum)
     woken = _wake(roster, free, may_discard=not paused)
     missing = spares_wanted(roster) - len(roster.spares())
-    booting = sum(server.stage == Stage.BOOTING for server in roster.servers)
+    booting = sum(server.stage == Stage.BOOTING for server in roster.present())
     # After a failure, one boot shows whether the trouble is over.
     at_once = 1 if pool.failures else broker.conf.gpu_broker.parallel_boots
     unproven = len(roster.coming_spares()) if pool.failures else booting
     held_off = paused or pool.retry_at > roster.now
     count = 0 if held_off else max(min(missing, free - woken, at_once - unproven), 0)
     wanting = missing > 0 or roster.census().waking > 0
-    if paused:
-        pool.waiting_for = "paused" if missing > 0 else None
+    if pool.has_users:
+        pool.waiting_for = "project-has-users"
+    elif paused:
+        pool.waiting_for = halted_by if missing > 0 else None
     elif wanting and room is not None and room <= woken:
         pool.waiting_for = "no-gpu"
     elif not (pool.failures and (wanting or unproven)):  # Else the last failure names the reason.
@@ -94,9 +101,9 @@ def _wake(roster: Roster, free: int, may_discard: bool) -> int:
         elif free - woken > max(ahead - coming, 0):
             server.move_to(Stage.WAKING, roster.now)
             woken += 1
-        elif may_discard and not any(s.stage == Stage.DELETING for s in roster.servers):
+        elif may_discard and not any(s.stage == Stage.DELETING for s in roster.present()):
             for spare in roster.spares()[ahead : ahead + 1]:
-                _discard(roster, spare, f"{lease.user_name}'s own desktop needs its GPU")
+                deletion.discard(roster, spare, f"{lease.user_name}'s own desktop needs its GPU")
     return woken
 
 
@@ -119,8 +126,3 @@ def _boot(broker: Broker, roster: Roster) -> None:
     roster.session.add(server)
     roster.servers.append(server)
     roster.record("boot", roster.label(server), reason)
-
-
-def _discard(roster: Roster, server: Server, reason: str) -> None:
-    roster.record("discard", roster.label(server), reason)
-    server.move_to(Stage.DELETING, roster.now)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import logging
-from typing import Callable
+from typing import Callable, Iterator
 
+from nova_gpu.broker import marks, stuck
 from nova_gpu.broker.db import figures
-from nova_gpu.broker.db.tables import Pool, Server, Stage
+from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage
 from nova_gpu.broker.openstack.nova import Sighting
-from nova_gpu.broker.pools import catalog
+from nova_gpu.broker.pools import catalog, deletion, handover
 from nova_gpu.broker.pools.roster import locked
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guacd
@@ -60,7 +62,7 @@ class Steps:
         self._pool = pool
 
     def next_for(
-        self, server: Server, sighting: Sighting | None, paused: bool
+        self, server: Server, lease: Lease | None, sighting: Sighting | None, paused: bool
     ) -> Callable[[], None] | None:
         now, stage = self._broker.db.clock(), server.stage
         rested = server.asked_at is None or now - server.asked_at >= REPEAT_S
@@ -69,17 +71,19 @@ class Steps:
             if stage == Stage.BOOTING and server.nova_id is None and rested and not paused:
                 step = self._create
         elif stage == Stage.DELETING:
-            # Where Nova reclaims lazily, a deleted server would keep its GPU until then.
-            action = "force_delete" if sighting.status == "SOFT_DELETED" else "delete"
-            step = functools.partial(self._ask, action) if rested else None
+            step = self._delete if rested else None
+        elif stage == Stage.ASSIGNING and lease is not None:
+            return functools.partial(handover.run, self._broker, self._pool, lease)
         elif sighting.task is not None:
-            pass
-        elif stage == Stage.SHELVING and rested and not paused:
-            action = "shelve_offload" if sighting.status == "SHELVED" else "shelve"
-            step = functools.partial(self._ask, action)
+            if lease and not paused and stuck.is_stuck(sighting, now) and stuck.can_reset(sighting):
+                step = functools.partial(self._unstick, sighting.task)
+        elif stage in (Stage.SHELVING, Stage.WAKING) and sighting.status == "VERIFY_RESIZE":
+            step = self._confirm_resize
+        elif stage == Stage.SHELVING and rested:
+            step = functools.partial(self._ask, self._way_to_sleep(sighting))
         elif stage == Stage.WAKING and server.asked_at is None:
             step = functools.partial(self._wake, _WAKERS.get(sighting.status, _HARD_REBOOT))
-        elif sighting.status != "ACTIVE":
+        elif not sighting.is_running:
             pass
         elif stage == Stage.STARTING or (stage == Stage.BROKEN and server.used):
             step = self._probe if probe_is_due(server, now) else None
@@ -111,8 +115,9 @@ class Steps:
             metadata = Display(Protocol(server.protocol)).metadata()
             if not self._note_asking(server):
                 return
+            description = marks.describe_spare(broker.vault, server.id)
             nova_id = broker.nova.create(
-                spec, broker.db.installation, server.id, metadata, data, groups
+                spec, broker.db.installation, server.id, metadata, data, groups, description
             )
         except NovaGpuError as error:
             refusal = error
@@ -126,15 +131,46 @@ class Steps:
                 roster.hold_off("over-quota" if refusal.code == "over-quota" else "boot-failed")
                 roster.forget(current)
 
+    def _delete(self, server: Server) -> None:
+        if self._note_asking(server):
+            with self._noting_refusal("delete", server):
+                deletion.carry_out(self._broker, server)
+
+    def _way_to_sleep(self, sighting: Sighting) -> str:
+        if sighting.would_lose_a_disk(self._pool.spec.discard_ephemeral):
+            return "stop"
+        return "shelve_offload" if sighting.status == "SHELVED" else "shelve"
+
+    def _confirm_resize(self, server: Server) -> None:
+        """Nova neither shelves nor reboots it before that. It refuses while it is confirming."""
+        with contextlib.suppress(Refusal):
+            self._broker.nova.act(str(server.nova_id), "confirm_resize")
+
+    def _unstick(self, task: str, server: Server) -> None:
+        self._broker.nova.act(str(server.nova_id), "reset_state", "active")
+        # Nova may have switched the guest off, and shows that only minutes later.
+        is_silent = display_failure(self._broker, server) is not None
+        with locked(self._broker.db, self._pool.id) as roster:
+            roster.record("reset", roster.label(server), f"Nova left it in the task {task}")
+            current = roster.server(server.id)
+            lease = roster.lease_of(current) if current else None
+            if current is not None and lease is not None:
+                current.move_to(Stage.BROKEN if is_silent else Stage.STARTING, roster.now)
+                lease.last_seen_at = roster.now
+
     def _wake(self, call: tuple[str, ...], server: Server) -> None:
         self._ask(call[0], server, *call[1:])
 
     def _ask(self, action: str, server: Server, *arguments: str) -> None:
         assert server.nova_id is not None
-        if not self._note_asking(server):
-            return
+        if self._note_asking(server):
+            with self._noting_refusal(action, server):
+                self._broker.nova.act(server.nova_id, action, *arguments)
+
+    @contextlib.contextmanager
+    def _noting_refusal(self, action: str, server: Server) -> Iterator[None]:
         try:
-            self._broker.nova.act(server.nova_id, action, *arguments)
+            yield
         except Refusal as error:
             with locked(self._broker.db, self._pool.id) as roster:
                 roster.record("notice", roster.label(server), f"cannot {action} it: {error}")
@@ -161,7 +197,9 @@ class Steps:
                     figures.measure(roster.session, figures.BOOT_S, roster.spec.name, took_s)
                 else:
                     roster.start_loan(lease)
-                roster.serve_queue()
+                if roster.census().queued:
+                    roster.serve_queue()
+                    self._broker.nudge.set()
             elif failure is not None and failure.hop == "guacd":
                 # That says nothing of the guest, which must not be thrown away for it.
                 current.changed_at = roster.now - 10 * REPEAT_S

@@ -14,6 +14,7 @@ from nova.virt import fake
 
 from nova_gpu.demo import guests
 from nova_gpu.demo.site import Site
+from nova_gpu.display import userdata
 from nova_gpu.layout import novaconf
 from nova_gpu.model import naming
 from nova_gpu.model.card import Card, Hypervisor, Mode
@@ -135,7 +136,9 @@ class SimulatedDriver(fake.FakeDriver):
 
 
 def _set_up_script(instance: Any) -> str:
-    script = guests.script_in(base64.b64decode(instance.user_data)) if instance.user_data else ""
+    script = (
+        userdata.first_script(base64.b64decode(instance.user_data)) if instance.user_data else ""
+    )
     if "PROTOCOL=" in script or "gpu:display" not in instance.flavor.extra_specs:
         return script
     return str(vendordata_dynamic.DynamicVendorData(instance).get().get("cloud-init") or "")

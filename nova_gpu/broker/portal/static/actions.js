@@ -1,15 +1,33 @@
 // What can be done to a desktop from more than one page.
 
-import { act, call } from "./api.js";
+import { act, call, get } from "./api.js";
 import { ask, button, h } from "./dom.js";
 
-export async function release(desktop) {
-  const loses = h("p", {}, `${desktop.title} will be destroyed, with every file on it.`);
-  if (desktop.server_id && !(await ask("Release this desktop?", loses, "Destroy it", ".danger"))) {
-    return false;
-  }
-  await call("DELETE", `/v1/desktops/${desktop.id}`);
+// Of all releases, only that of a floating desktop loses files. The page may show an old state.
+export async function release({ id }) {
+  const { desktop } = await get(`/v1/desktops/${id}`);
+  const loses = desktop.server_id && desktop.kind !== "personal" && desktop.state !== "queued";
+  if (loses && !(await agreesToLose("Release", desktop))) return false;
+  await call("DELETE", `/v1/desktops/${id}`);
   return true;
+}
+
+export async function destroy(desktop) {
+  if (await agreesToLose("Destroy", desktop)) await act(desktop, "destroy");
+}
+
+function agreesToLose(verb, desktop) {
+  const loses = h("p", {}, `${desktop.title} will be destroyed, with every file on it.`);
+  return ask(`${verb} this desktop?`, loses, "Destroy it", ".danger");
+}
+
+// A desktop answers only to a token of a project that gives access to it.
+export async function enterProject(session, desktop) {
+  const known = session.projects.some((project) => project.id === desktop.project_id);
+  if (known && desktop.project_id !== session.project_id) {
+    await call("PUT", "/portal/session", { project_id: desktop.project_id });
+    session.project_id = desktop.project_id;
+  }
 }
 
 export function otherWays(desktop) {

@@ -1,6 +1,6 @@
 // A user's desktops, and the pools that they can take one from.
 
-import { otherWays, release } from "./actions.js";
+import { destroy, enterProject, otherWays, release } from "./actions.js";
 import { act, call, get } from "./api.js";
 import { badge, button, h, poll, redraw } from "./dom.js";
 import * as words from "./words.js";
@@ -23,10 +23,22 @@ export function home(session, signal) {
     );
   }
 
+  async function inItsProject(desktop, work) {
+    const before = session.project_id;
+    await enterProject(session, desktop);
+    try {
+      await work();
+    } finally {
+      if (session.project_id === before) refresh();
+      else dispatchEvent(new Event("hashchange"));
+    }
+  }
+
   function desktopTile(desktop) {
     const action = (label, work, style) =>
-      button(label, () => work().then(refresh), { style, key: label + desktop.id });
-    const leave = desktop.ended ? "Dismiss" : desktop.server_id ? "Release" : "Leave the queue";
+      button(label, () => inItsProject(desktop, work), { style, key: label + desktop.id });
+    const kept = desktop.kind === "personal" && desktop.server_id;
+    const canLeave = desktop.ended || (desktop.pool && !(kept && desktop.state.startsWith("shelv")));
     const link = { href: `#/desktop/${desktop.id}`, "data-key": desktop.id };
     return h(
       "article.tile",
@@ -41,7 +53,8 @@ export function home(session, signal) {
         desktop.extensions_left > 0 && action("Extend", () => act(desktop, "extend")),
         desktop.server_id && action("More", () => otherWays(desktop)),
         h(".grow"),
-        (desktop.pool || desktop.ended) && action(leave, () => release(desktop), ".danger"),
+        canLeave && action(words.leave(desktop), () => release(desktop), kept ? "" : ".danger"),
+        kept && action("Destroy", () => destroy(desktop), ".danger"),
       ),
     );
   }
@@ -54,7 +67,8 @@ function poolTile(pool) {
     const { desktop } = await call("POST", "/v1/desktops", { pool: pool.id });
     location.hash = `#/desktop/${desktop.id}`;
   }
-  const keeps = pool.kind === "personal" ? "Keeps your files" : "Erased after use";
+  const kept = pool.discard_ephemeral ? "Keeps your files, except on its scratch disk" : "Keeps your files";
+  const keeps = pool.kind === "personal" ? kept : "Erased after use";
   return h(
     "article.tile",
     { "aria-label": `Pool ${pool.name}` },

@@ -1,7 +1,7 @@
 // The desktop itself: waiting for it, its toolbar, and reconnecting.
 
-import { otherWays, release } from "./actions.js";
-import { act, call, get } from "./api.js";
+import { enterProject, otherWays, release } from "./actions.js";
+import { act, get } from "./api.js";
 import { connect } from "./connection.js";
 import { ask, button, h, poll, redraw } from "./dom.js";
 import * as words from "./words.js";
@@ -49,11 +49,7 @@ export function viewer(session, id, signal) {
 
   // Only opening the page or its button wakes a desktop; a tab left open must not.
   async function open() {
-    const known = session.projects.some((project) => project.id === desktop.project_id);
-    if (known && desktop.project_id !== session.project_id) {
-      await call("PUT", "/portal/session", { project_id: desktop.project_id });
-      session.project_id = desktop.project_id;
-    }
+    await enterProject(session, desktop);
     if (desktop.pool && AT_REST.includes(desktop.state)) ({ desktop } = await act(desktop, "start"));
     opened = true;
   }
@@ -113,7 +109,7 @@ export function viewer(session, id, signal) {
       tool("Full screen", toggleFullScreen),
       tool("Reconnect", reconnect),
       desktop.server_id && tool("More", () => otherWays(desktop)),
-      desktop.pool && button("Release", leave, { style: ".danger" }),
+      desktop.pool && button(words.leave(desktop), leave, { style: ".danger" }),
     );
     const extend = desktop.extensions_left > 0 && button("Extend", () => act(desktop, "extend").then(refresh));
     redraw(banner, desktop.notice && h(".notice.row", {}, h("span.grow", {}, words.warning(desktop)), extend));

@@ -6,6 +6,8 @@ export const WAITING_FOR = {
   "over-quota": "The pool has used up its quota",
   "boot-failed": "Desktops are failing to start",
   paused: "The operators have paused new desktops",
+  "cloud-outage": "The cloud is having trouble",
+  "project-has-users": "The operators must mend this pool",
 };
 
 const STATES = {
@@ -30,6 +32,12 @@ const REASONS = {
 
 export const state = (desktop) => STATES[desktop.state];
 
+export function leave(desktop) {
+  if (desktop.ended) return "Dismiss";
+  if (desktop.place || !desktop.server_id) return "Leave the queue";
+  return desktop.kind === "personal" ? "Put to sleep" : "Release";
+}
+
 export function when(timestamp) {
   const date = new Date(timestamp);
   const today = date.toDateString() === new Date().toDateString();
@@ -47,16 +55,19 @@ export function progress(desktop) {
   if (!desktop.pool) return "You booted this server yourself; manage it through Nova.";
   if (desktop.state === "broken") return "Its display does not answer. Opening it restarts it.";
   if (desktop.state.startsWith("shelv")) return "Its files are kept. Opening it wakes it.";
-  const fate = desktop.kind === "personal" ? "It goes to sleep" : "It is destroyed, with its files,";
-  const idle = desktop.idle_minutes ? `${fate} after ${desktop.idle_minutes} minutes disconnected.` : "";
-  if (desktop.ends_at) return `Yours until ${when(desktop.ends_at)}. ${idle}`;
+  const later = `and is destroyed after ${desktop.keep_days} days asleep`;
+  const sleeps = `It goes to sleep after ${desktop.idle_minutes} minutes disconnected`;
+  const idle = desktop.idle_minutes ? `${sleeps}${desktop.kind === "personal" ? "" : `, ${later}`}.` : "";
+  const then = desktop.destroy_at_end ? ` Then it sleeps, ${later}.` : "";
+  if (desktop.ends_at) return `Yours until ${when(desktop.ends_at)}.${then} ${idle}`;
   return idle || "Yours until you release it.";
 }
 
 export function warning({ notice }) {
   if (!notice) return null;
-  const fate = notice.action === "destroy" ? "destroyed, with all its files," : "put to sleep";
-  const advice = notice.reason === "idle" ? "Open it to keep it." : "Save your work.";
+  const destroys = notice.action === "destroy";
+  const fate = destroys ? "destroyed, with all its files," : "put to sleep";
+  const advice = destroys || notice.reason === "idle" ? "Open it to keep it." : "Save your work.";
   return `This desktop will be ${fate} at ${when(notice.at)}. ${advice}`;
 }
 

@@ -1,0 +1,84 @@
+"""Check that the key opens what is stored, and carry on after it is lost for good."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Iterator
+
+import sqlalchemy as sa
+
+from nova_gpu.broker.db.database import Database
+from nova_gpu.broker.db.tables import Batch, Lease, Server, Setting
+from nova_gpu.broker.openstack.nova import Nova
+from nova_gpu.broker.vault import ORDER, PASSWORD, Vault
+from nova_gpu.display import guest
+from nova_gpu.display.metadata import Protocol
+from nova_gpu.errors import ConfigError
+
+_CHECK = "key_check"
+
+
+def check(db: Database, key_file: Path) -> None:
+    """Refuse a key that does not open all that the database holds, at whichever revision."""
+    vault = Vault(key_file) if os.path.lexists(key_file) else None
+    for purpose, sealed in _stored(db):
+        if vault is None:
+            trouble = "is missing, and the database was written with it"
+        elif (vault.open_short if purpose == _CHECK else vault.open)(purpose, sealed) is None:
+            trouble = "is not the key that the database was written with"
+        else:
+            continue
+        raise ConfigError(
+            f"{key_file} {trouble}; restore it from its backup or another broker, or if it is lost "
+            "for good run `nova-gpu broker init --replace-lost-key`"
+        )
+
+
+def remember(db: Database, vault: Vault) -> None:
+    """Store something sealed, so that another key is refused even while there is no desktop."""
+    with db.transaction() as session:
+        session.get_one(Setting, _CHECK).value = vault.seal_short(_CHECK, _CHECK)
+
+
+def replace_lost(db: Database, vault: Vault, nova: Nova) -> list[str]:
+    """Seal the pools' passwords anew, from their servers' user data. Return what is given up."""
+    with db.transaction() as session:
+        servers = session.scalars(sa.select(Server)).all()
+    lost = [each for each in servers if vault.open(PASSWORD, each.sealed_password) is None]
+    found = {
+        each.id: guest.password_in(nova.user_data(each.nova_id))
+        for each in lost
+        if each.nova_id and each.pool_id
+    }
+    given_up = []
+    with db.transaction() as session:
+        for server in lost:
+            password = found.get(server.id)
+            if password is None and server.used:
+                given_up.append(f"the password of server {server.nova_id}, whose disk is untouched")
+            if server.pool_id is None:
+                session.execute(sa.delete(Lease).where(Lease.server_id == server.id))
+                session.execute(sa.delete(Server).where(Server.id == server.id))
+            else:
+                password = password or guest.new_password(Protocol(server.protocol))
+                session.get_one(Server, server.id).sealed_password = vault.seal(PASSWORD, password)
+        for batch in session.scalars(sa.select(Batch)):
+            if vault.open(ORDER, batch.sealed_order) is None:
+                batch.sealed_order, batch.expires_at = vault.seal(ORDER, "{}"), 0
+                given_up.append("a batch of queued harvest servers, which must be submitted again")
+    return given_up
+
+
+def _stored(db: Database) -> Iterator[tuple[str, str]]:
+    queries = {
+        PASSWORD: (Server, sa.select(Server.sealed_password)),
+        ORDER: (Batch, sa.select(Batch.sealed_order)),
+        _CHECK: (Setting, sa.select(Setting.value).where(Setting.name == _CHECK)),
+    }
+    tables = sa.inspect(db.engine).get_table_names()
+    for purpose, (table, query) in queries.items():
+        if table.__tablename__ in tables:
+            with db.transaction() as session:
+                found = session.scalars(query).all()
+            yield from ((purpose, sealed) for sealed in found if sealed)

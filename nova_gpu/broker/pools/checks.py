@@ -1,0 +1,93 @@
+"""What the loop checks in the background, less often than it goes round."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from typing import Callable, Iterator, Mapping, Sequence
+
+from nova_gpu.broker.db.tables import Pool, Server, Stage
+from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.pools.roster import locked
+from nova_gpu.broker.pools.steps import PROBE_TIMEOUT_S
+from nova_gpu.broker.service import Broker
+from nova_gpu.display import guacd
+
+_CARDS_S = 30
+_WAY_IN_S = 60
+_MEND_S = 600
+
+Check = tuple[str, Callable[[], object]]
+
+
+def try_guacd(address: tuple[str, int]) -> None:
+    asyncio.run(guacd.check(address, PROBE_TIMEOUT_S))
+
+
+class Checks:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._started_at: dict[str, float] = {}
+        self._open: set[str] = set()
+
+    def users_can_connect(self, pool: Pool) -> bool:
+        """Return whether Keystone, Neutron and the pool's guacd answered when last tried."""
+        return pool.id in self._open
+
+    def of_pool(self, pool: Pool, paused: bool) -> Iterator[Check]:
+        """Yield those that are due, each with a name of its own."""
+        if self.is_due(key := f"way in {pool.id}", _WAY_IN_S):
+            yield key, functools.partial(self._try_way_in, pool)
+        network = self._broker.networks.get(pool.spec.network)
+        if network and not paused and self.is_due(key := f"mend {pool.id}", _MEND_S):
+            mend = self._broker.neutron.display_group
+            yield key, functools.partial(mend, pool.spec.project, network)
+
+    def of_spares(
+        self, rows: Sequence[Server], sightings: Mapping[str, Sighting]
+    ) -> Iterator[Check]:
+        ready = (row for row in rows if not row.used and row.stage == Stage.READY)
+        spares = [(row, sightings[row.id]) for row in ready if row.id in sightings]
+        if spares and self.is_due("cards", _CARDS_S):
+            yield "cards", functools.partial(self._check_cards, spares)
+
+    def is_due(self, key: str, every_s: float) -> bool:
+        """Return whether that long has passed since it was last due."""
+        now = self._broker.db.clock()
+        if 0 <= now - self._started_at.get(key, float("-inf")) < every_s:
+            return False
+        self._started_at[key] = now
+        return True
+
+    def _try_way_in(self, pool: Pool) -> None:
+        broker = self._broker
+        try:
+            self._note_users(pool, broker.keystone.users_of(pool.spec.project))
+            network = broker.networks.get(pool.spec.network)
+            if network is None or not broker.neutron.is_usable(network.id):
+                self._open.discard(pool.id)
+                return
+            try_guacd(network.guacd)
+        except Exception:
+            self._open.discard(pool.id)
+            raise
+        self._open.add(pool.id)
+
+    def _note_users(self, pool: Pool, users: Sequence[str]) -> None:
+        if pool.has_users == bool(users):
+            return
+        with locked(self._broker.db, pool.id) as roster:
+            roster.pool.has_users = bool(users)
+            if users:
+                why = f"it gives out no desktops while {', '.join(users)} can reach them in Nova"
+                roster.record("notice", pool.name, f"{why}; remove their roles in its project")
+
+    def _check_cards(self, spares: Sequence[tuple[Server, Sighting]]) -> None:
+        troubles = self._broker.supply.card_troubles([sighting for _, sighting in spares])
+        for row, sighting in spares:
+            if sighting.id in troubles:
+                with locked(self._broker.db, str(row.pool_id)) as roster:
+                    current = roster.server(row.id)
+                    if current is not None and current in roster.ready_spares():
+                        roster.record("notice", roster.label(current), troubles[sighting.id])
+                        current.move_to(Stage.BROKEN, roster.now)

@@ -1,0 +1,89 @@
+"""Write in Nova whose a server is, before its user is let in and for as long as they have it."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+
+from nova_gpu.broker import marks
+from nova_gpu.broker.db.tables import Lease, Pool, Stage
+from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.pools import deletion, recovery
+from nova_gpu.broker.pools.roster import locked
+from nova_gpu.broker.service import Broker
+from nova_gpu.errors import CloudError, NovaGpuError, Refusal
+
+# A slow Nova must not take all of the API's threads. The loop does what they leave.
+_TURNS = threading.BoundedSemaphore(8)
+_TURN_WAIT_S = 1
+_SPARES_TRIED = 3
+
+
+def description(broker: Broker, pool: Pool, lease: Lease) -> str:
+    """Return what the description of the lease's server should be."""
+    server = lease.server
+    assert server is not None and server.nova_id is not None
+    whose = pool.spec.kind, pool.name, lease.user_id, lease.project_id
+    mark = marks.Mark(*whose, broker.password(server), server.sleep_id)
+    return marks.describe(broker.vault, server.nova_id, mark)
+
+
+def hurry(broker: Broker, pool: Pool, lease_id: str) -> None:
+    """Hand the lease's spare over now, so that its user need not wait for the loop."""
+    for _ in range(_SPARES_TRIED):
+        with broker.db.transaction() as session:
+            lease = session.get(Lease, lease_id)
+        if lease is None or lease.server is None or lease.server.stage != Stage.ASSIGNING:
+            return
+        if not _TURNS.acquire(timeout=_TURN_WAIT_S):
+            return
+        try:
+            run(broker, pool, lease)
+        except NovaGpuError:
+            return
+        finally:
+            _TURNS.release()
+
+
+def run(broker: Broker, pool: Pool, lease: Lease) -> None:
+    """It can be repeated, also by two at once, since a spare is only ever assigned once."""
+    server = lease.server
+    assert server is not None and server.nova_id is not None
+    found = broker.nova.find(server.nova_id)
+    if found is None or found.status == "UNKNOWN":
+        return
+    if recovery.is_due(broker, server, found):
+        recovery.run(broker, server, found)
+        with locked(broker.db, pool.id) as roster:
+            roster.serve_queue()
+        return
+    trouble, refused = _trouble(broker, found), False
+    if trouble is None:
+        try:
+            broker.nova.describe(found.id, description(broker, pool, lease))
+        except Refusal as error:
+            trouble, refused = f"its user cannot be written in Nova: {error}", True
+    with locked(broker.db, pool.id) as roster:
+        current = roster.server(server.id)
+        holder = roster.lease_of(current) if current else None
+        if current is None or holder is None or current.stage != Stage.ASSIGNING:
+            return
+        if trouble is None:
+            roster.complete_hand_over(holder)
+            return
+        deletion.discard(roster, current, trouble)
+        if refused:
+            roster.hold_off("boot-failed")
+        roster.serve_queue()
+
+
+def _trouble(broker: Broker, spare: Sighting) -> str | None:
+    """Return why nobody should be given this spare."""
+    if not spare.is_running or spare.task is not None:
+        return f"Nova shows it {spare.task or spare.status}"
+    if spare.host_trouble:
+        return spare.host_trouble
+    # Without Placement, the loop's last check of the cards stays in force.
+    with contextlib.suppress(CloudError):
+        return broker.supply.card_troubles([spare]).get(spare.id)
+    return None

@@ -1,0 +1,66 @@
+"""Match the servers that Nova shows with our records of them."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, field
+from typing import Collection
+
+from sqlalchemy import select
+
+from nova_gpu.broker.db.tables import Server, Stage
+from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.service import Broker
+from nova_gpu.errors import CloudError
+
+
+@dataclass
+class Inventory:
+    """`sightings` and `missing` go by our ID; a row in neither could not be asked for.
+
+    A server that Nova has a record of deleting is sighted as DELETED. Of the `missing` it only
+    says 404, as it does of every server while a cell's mapping is wrong. The `unknown` have no row.
+    """
+
+    rows: list[Server]
+    sightings: dict[str, Sighting] = field(default_factory=dict)
+    missing: set[str] = field(default_factory=set)
+    unknown: list[Sighting] = field(default_factory=list)
+
+    @property
+    def is_outage(self) -> bool:
+        return len(self.missing) > max(len(self.sightings), 1)
+
+
+def take(broker: Broker, busy: Collection[str]) -> Inventory:
+    # Nova first: a server's record is written before it is created, so it cannot be missed.
+    listed = broker.nova.ours()
+    with broker.db.transaction() as session:
+        found = Inventory(list(session.scalars(select(Server))))
+    pooled = [row for row in found.rows if row.pool_id]
+    by_nova_id = {row.nova_id: row.id for row in pooled}
+    unborn = {row.id for row in pooled if row.nova_id is None}
+    for each in listed:
+        if each.id in by_nova_id:
+            found.sightings[by_nova_id[each.id]] = each
+        elif each.row_id in unborn and each.row_id not in found.sightings:
+            found.sightings[each.row_id] = each
+        else:
+            found.unknown.append(each)
+    for row in pooled:
+        # A list leaves out the servers of a cell that is down.
+        if row.nova_id is not None and row.id not in found.sightings and row.id not in busy:
+            with contextlib.suppress(CloudError):
+                _ask_for(broker, row, row.nova_id, found)
+    return found
+
+
+def _ask_for(broker: Broker, row: Server, nova_id: str, found: Inventory) -> None:
+    sighting = broker.nova.find(nova_id)
+    asked_to_delete = row.stage == Stage.DELETING and row.asked_at is not None
+    if sighting is not None:
+        found.sightings[row.id] = sighting
+    elif asked_to_delete or broker.nova.was_deleted(nova_id):
+        found.sightings[row.id] = Sighting(nova_id, "DELETED")
+    else:
+        found.missing.add(row.id)
