@@ -49,6 +49,11 @@ class World:
             self.nova.settle()
             self.db.clock.now += 10
 
+    def sleep_idle(self):
+        """Let a default pool's idle time and warning run out."""
+        self.run(after_minutes=55)
+        self.run(10, after_minutes=10)
+
     def go_round(self):
         self.loop.once()
         self.loop.wait()
@@ -114,6 +119,9 @@ class World:
     def stage(self, number):
         lease = self.lease(number)
         return lease.server.stage if lease.server else lease.ended or "queued"
+
+    def servers(self):
+        return self.rows(Server)
 
     def spares(self):
         return [server for server in self.rows(Server) if not server.used]

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import dataclasses
 import random
 import socket
 import ssl
@@ -118,7 +119,12 @@ def revoke_token(broker):
     broker.db.clock.now += 61
 
 
-@pytest.mark.parametrize("change", [release, withdraw_entitlement, revoke_token])
+def become_a_reader(broker):
+    broker.keystone.tokens["u1"] = dataclasses.replace(student(1), roles=("reader",))
+    broker.db.clock.now += 61
+
+
+@pytest.mark.parametrize("change", [release, withdraw_entitlement, revoke_token, become_a_reader])
 def test_losing_the_desktop_ends_the_live_connection(scenario, change):
     async def connected(broker, url, ticket):
         async with viewer.connected(url, ticket) as seen:

@@ -170,6 +170,49 @@ def test_a_shelve_that_glance_fails_holds_nobody_up_and_is_undone(world):
     assert (world.calls("reset_state"), world.nova.servers[stuck].task) == ([stuck], None)
 
 
+def test_an_upload_that_sticks_is_undone_after_hours(world):
+    world.fill()
+    world.open_pool(rounds=0, spares=1)
+    while not world.calls("shelve"):
+        world.nova.settle()
+        world.db.clock.now += 10
+        world.go_round()
+    (victim,) = world.calls("shelve")
+    world.nova.stuck.add(victim)
+    world.nova.change(victim, task="shelving_image_uploading")
+    world.run(2, after_minutes=170)
+    assert world.calls("reset_state") == []
+    world.run(2, after_minutes=10)
+    assert world.calls("reset_state") == [victim]
+
+
+@pytest.mark.parametrize("status", ["VERIFY_RESIZE", "RESCUE"])
+def test_neither_a_resize_nor_a_rescue_exempts_a_server(world, status):
+    world.nova.slots = 1
+    (server,) = world.fill()
+    world.nova.change(server, status=status)
+    world.open_pool(rounds=20, spares=1)
+    assert world.status(server) == "SHELVED_OFFLOADED"
+
+
+def test_a_resize_does_not_hold_two_slots_for_long(world):
+    (server,) = world.fill(1)
+    world.nova.change(server, status="VERIFY_RESIZE")
+    world.run(2, after_minutes=9)
+    assert world.status(server) == "VERIFY_RESIZE"
+    world.run(2, after_minutes=1)
+    assert world.status(server) == "ACTIVE"
+
+
+@pytest.mark.parametrize(("flavor", "parked"), [("batch-with-disk", 0), ("batch-with-scratch", 1)])
+def test_an_ephemeral_disk_is_parked_away_only_where_its_flavor_gives_it_up(world, flavor, parked):
+    world.fill(flavor=flavor)
+    world.open_pool(rounds=20, spares=1)
+    assert len(world.calls("shelve")) == parked
+    job = {"name": "job", "flavor": flavor, "image": "debian"}
+    world.call(student(1), "POST", "/harvest/jobs", 201 if parked else 400, json=job)
+
+
 def test_a_server_that_nova_fails_on_is_passed_over(world, monkeypatch):
     act, bad = world.nova.act, []
 

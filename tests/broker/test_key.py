@@ -1,0 +1,60 @@
+"""A key file that is lost, or is another one."""
+
+import pytest
+from cryptography.fernet import Fernet
+
+from nova_gpu.broker import main, setup
+from nova_gpu.cli.main import main as nova_gpu
+
+SIGN_IN = """[keystone_authtoken]
+auth_type = password
+auth_url = http://127.0.0.1:1/v3
+user_id = broker
+password = secret
+"""
+
+
+@pytest.fixture
+def option(world, tmp_path):
+    with (tmp_path / "broker.conf").open("a") as conf:
+        conf.write(SIGN_IN)
+    return f"--config-file={tmp_path}/broker.conf"
+
+
+@pytest.mark.parametrize("spares", [0, 1])
+def test_init_makes_no_new_key_for_a_database_that_has_had_one(
+    world, option, tmp_path, capsys, spares
+):
+    world.open_pool(spares=spares)
+    (tmp_path / "key").unlink()
+    assert nova_gpu(["broker", "init", option]) != 0
+    assert "restore it from its backup" in capsys.readouterr().err
+    assert not (tmp_path / "key").exists()
+
+
+def test_a_broker_with_another_key_does_not_start(world, option, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(main.log, "setup", lambda *_: None)
+    monkeypatch.setattr(main.server, "listen", lambda _: pytest.fail("it started"))
+    world.open_pool()
+    (tmp_path / "key").write_bytes(Fernet.generate_key())
+    assert main.main([option]) == 1
+    assert nova_gpu(["broker", "init", option]) != 0
+    assert capsys.readouterr().err.count("is not the key that the database was written with") == 2
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"protocol": "rdp", "image": "windows"}, {"cloud_init": "#!/bin/sh\ntrue"}]
+)
+def test_desktops_open_again_after_a_lost_key_is_replaced(
+    world, new_world, option, tmp_path, monkeypatch, settings
+):
+    world.open_pool(**settings)
+    world.request(1)
+    password = world.broker.password(world.lease(1).server)
+    (tmp_path / "key").unlink()
+    monkeypatch.setattr(setup, "Nova", lambda sessions: world.nova)
+    assert nova_gpu(["broker", "init", option, "--replace-lost-key"]) == 0
+    after = new_world(tmp_path, nova=world.nova, clock=world.db.clock)
+    after.run(12)
+    assert after.desktop(1)["state"] == "ready"
+    assert after.broker.password(after.lease(1).server) == password
