@@ -1,10 +1,13 @@
 """A key file that is lost, or is another one."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 from cryptography.fernet import Fernet
 
-from nova_gpu.broker import main, setup
-from nova_gpu.cli.main import main as nova_gpu
+from nova_gpu.broker import config, main, setup
 
 SIGN_IN = """[keystone_authtoken]
 auth_type = password
@@ -12,6 +15,13 @@ auth_url = http://127.0.0.1:1/v3
 user_id = broker
 password = secret
 """
+
+
+def refusal_of_init(option):
+    command = [Path(sys.executable).with_name("nova-gpu"), "broker", "init", option]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode != 0
+    return done.stderr
 
 
 @pytest.fixture
@@ -22,13 +32,10 @@ def option(world, tmp_path):
 
 
 @pytest.mark.parametrize("spares", [0, 1])
-def test_init_makes_no_new_key_for_a_database_that_has_had_one(
-    world, option, tmp_path, capsys, spares
-):
+def test_init_makes_no_new_key_for_a_database_that_has_had_one(world, option, tmp_path, spares):
     world.open_pool(spares=spares)
     (tmp_path / "key").unlink()
-    assert nova_gpu(["broker", "init", option]) != 0
-    assert "restore it from its backup" in capsys.readouterr().err
+    assert "restore it from its backup" in refusal_of_init(option)
     assert not (tmp_path / "key").exists()
 
 
@@ -38,8 +45,8 @@ def test_a_broker_with_another_key_does_not_start(world, option, tmp_path, capsy
     world.open_pool()
     (tmp_path / "key").write_bytes(Fernet.generate_key())
     assert main.main([option]) == 1
-    assert nova_gpu(["broker", "init", option]) != 0
-    assert capsys.readouterr().err.count("is not the key that the database was written with") == 2
+    for said in (capsys.readouterr().err, refusal_of_init(option)):
+        assert "is not the key that the database was written with" in said
 
 
 @pytest.mark.parametrize(
@@ -53,7 +60,8 @@ def test_desktops_open_again_after_a_lost_key_is_replaced(
     password = world.broker.password(world.lease(1).server)
     (tmp_path / "key").unlink()
     monkeypatch.setattr(setup, "Nova", lambda sessions: world.nova)
-    assert nova_gpu(["broker", "init", option, "--replace-lost-key"]) == 0
+    (note,) = setup.initialise(config.load([option]), replace_lost_key=True)
+    assert note.startswith("Created")
     after = new_world(tmp_path, nova=world.nova, clock=world.db.clock)
     after.run(12)
     assert after.desktop(1)["state"] == "ready"

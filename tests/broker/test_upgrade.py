@@ -85,9 +85,9 @@ def test_every_row_is_kept(released, upgraded, tmp_path):
 
 
 def test_the_upgrade_itself_costs_nobody_anything(upgraded):
-    taken_back = {s.nova_id for s in upgraded.servers() if s.stage == "deleting"}
+    used = {server.nova_id: server.stage for server in upgraded.servers() if server.used}
     upgraded.run(12)
-    assert {server.id for server in upgraded.nova.deleted} == taken_back
+    assert [used[each.id] for each in upgraded.nova.deleted if each.id in used] == ["deleting"]
     states = {number: upgraded.desktop(number)["state"] for number in STATES}
     assert states == {**STATES, 2: "ready", 3: "ready", 6: "shelved", 13: "ready"}
     assert upgraded.desktop(9)["notice"]["action"] == "shelve"

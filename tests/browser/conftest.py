@@ -68,5 +68,5 @@ def visit(browser, cloud, tmp_path):
     for desktop in cloud.operator.call("GET", "desktops", all="true")["desktops"]:
         if desktop["pool"]:
             owner = desktop_cloud.BrokerClient(cloud.sign_in(desktop["user_name"]))
-            owner.call("DELETE", "desktops", desktop["id"])
+            owner.call("POST", "desktops", desktop["id"], "destroy")
     assert faults == []

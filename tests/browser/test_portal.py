@@ -101,12 +101,29 @@ def test_rdp_and_coming_back_to_a_shelved_desktop(cloud, visit):
     desktop = open_desktop(cloud, page, "studio")
     type_and_see_it_arrive(cloud, page, desktop, "over-rdp")
     page.get_by_role("link", name="Desktops").click()
-    cloud.admin.nova.servers.shelve(desktop["server_id"])
     tile = page.get_by_label("Desktop studio")
+    tile.get_by_role("button", name="Put to sleep").click()
+    cloud.until(lambda: cloud.admin.nova.servers.get(desktop["server_id"]).status != "ACTIVE")
     expect(tile).to_contain_text("Asleep")
     tile.get_by_role("link", name="Open").click()
     see_the_desktop(cloud, page)
     assert cloud.admin.nova.servers.get(desktop["server_id"]).status == "ACTIVE"
+    page.get_by_role("link", name="Desktops").click()
+    tile.get_by_role("button", name="Destroy").click()
+    page.get_by_role("button", name="Destroy it").click()
+    expect(page.get_by_text("You have no desktop yet")).to_be_visible()
+
+
+def test_a_sleeping_floating_desktop_shows_when_it_will_be_destroyed(cloud, visit):
+    page = visit("demo")
+    desktop = open_desktop(cloud, page, "cad-lab")
+    page.get_by_role("link", name="Desktops").click()
+    cloud.admin.nova.servers.shelve(desktop["server_id"])
+    tile = page.get_by_label("Desktop cad-lab")
+    expect(tile).to_contain_text("will be destroyed, with all its files, at")
+    tile.get_by_role("link", name="Open").click()
+    see_the_desktop(cloud, page)
+    expect(page.get_by_text("will be destroyed")).to_have_count(0)
 
 
 def test_a_queue_and_an_operator_who_takes_a_desktop_back(cloud, visit):
@@ -121,7 +138,7 @@ def test_a_queue_and_an_operator_who_takes_a_desktop_back(cloud, visit):
     expect(operator.get_by_role("row").filter(has_text="T4-2Q")).to_be_visible()
     expect(operator.get_by_text("GPU-hours recovered")).to_be_visible()
     expect(first.get_by_role("link", name="Operator")).to_have_count(0)
-    cloud.operator.call("DELETE", "desktops", desktop["id"])
+    cloud.operator.call("POST", "desktops", desktop["id"], "destroy")
     expect(first.get_by_text("an operator took it back")).to_be_visible()
     see_the_desktop(cloud, second)
 

@@ -80,9 +80,11 @@ def test_200_requests_for_50_seats_and_then_brokers_are_killed(cloud):
 
     with ThreadPoolExecutor(REQUESTS) as threads:
         answers = list(threads.map(request, range(REQUESTS)))
-    served = [each["server_id"] for each in answers if each["state"] == "ready"]
+    # Those whom a busy API has not handed theirs get it from the loop.
+    served = {each["id"] for each in answers if each["state"] in ("ready", "starting")}
+    cloud.until(lambda: assigned(cloud).keys() == served)
     queue = sorted((each["place"], each["id"]) for each in answers if each["state"] == "queued")
-    assert len(served) == len(set(served)) == SEATS
+    assert len(served) == len(set(assigned(cloud).values())) == SEATS
     assert [place for place, _ in queue] == list(range(1, REQUESTS - SEATS + 1))
 
     kept = assigned(cloud)
