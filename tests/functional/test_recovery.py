@@ -69,9 +69,9 @@ def opens(cloud, user):
 
 
 def copy_database(source, target):
-    with contextlib.closing(sqlite3.connect(source)) as read:
-        with contextlib.closing(sqlite3.connect(target)) as write:
-            read.backup(write)
+    read, write = sqlite3.connect(source), sqlite3.connect(target)
+    with contextlib.closing(read), contextlib.closing(write):
+        read.backup(write)
 
 
 def database(cloud, name):
