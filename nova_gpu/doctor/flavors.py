@@ -31,7 +31,7 @@ def check(
     defined = {alias.name for alias in settings.aliases}
     for flavor in audit.flavors:
         problems: list[ExtraSpecError] = []
-        valid_constraints(flavor.extra_specs, problems.append)
+        constraints = valid_constraints(flavor.extra_specs, problems.append)
         try:
             demand = capacity.demand_of(flavor)
         except ExtraSpecError as problem:
@@ -41,6 +41,13 @@ def check(
             yield warning(Code.FLAVOR_INVALID, f"flavor {flavor.name}: {each}", "correct the spec")
         if demand is None:
             continue
+        describes_card = dataclasses.replace(constraints, invalid=()).limits_cards
+        if describes_card and not demand.wants and demand.remotefx is None:
+            yield warning(
+                Code.FLAVOR_INVALID,
+                f"flavor {flavor.name} describes a card and asks for no GPU, so it finds no host",
+                "give it a resources: or pci_passthrough:alias spec, or remove its gpu: specs",
+            )
         unknown = [w.handle for w in demand.wants if w.by_alias and w.handle not in defined]
         if unknown and is_controller and defined:
             yield error(

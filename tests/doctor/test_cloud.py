@@ -141,6 +141,8 @@ def test_placement_has_more_slots_than_the_card_and_than_nova_asks_for(doctor, s
             ["error flavor-never-starts", "warning flavor-invalid"],
         ),
         ({"resources:VGPU": "1", "gpu:policy": "tight"}, 1024, ["warning flavor-invalid"]),
+        ({"gpu:model": "T4"}, 1024, ["warning flavor-invalid"]),
+        ({"gpu:hypervisor": "kvm"}, 1024, []),
         ({"resources:CUSTOM_BAREMETAL": "1", "pci_passthrough:alias": "qat:1"}, 1 << 20, []),
     ],
 )
