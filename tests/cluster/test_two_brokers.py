@@ -1,19 +1,24 @@
 """Two broker processes on a real MariaDB, in the embedded cloud."""
 
+import contextlib
 import secrets
 import socket
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pymysql
 import pytest
-from alembic import autogenerate, migration
+import sqlalchemy as sa
+from alembic import autogenerate, command, migration
 
+from nova_gpu.broker.db import database
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Base
 from nova_gpu.compute.broker import BrokerClient
 from nova_gpu.demo import displays
 from tests import desktop_cloud
+from tests.broker.test_upgrade import RELEASED
 from tests.servers import mariadb
 from tests.support import missing
 
@@ -63,6 +68,30 @@ def test_the_migrations_give_the_tables_that_the_code_expects(cloud, database_ur
     with Database(connection=database_url).engine.connect() as connection:
         context = migration.MigrationContext.configure(connection)
         assert autogenerate.compare_metadata(context, Base.metadata) == []
+
+
+def test_the_first_releases_rows_are_upgraded_as_in_sqlite(database_url, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as connection:
+        connection.executescript((RELEASED / "broker.sql").read_text())
+    with Database(connection=database_url).engine.begin() as connection:
+        connection.execute(sa.text("CREATE DATABASE released"))
+    lite = Database(connection=f"sqlite:///{tmp_path}/db")
+    maria = Database(connection=database_url.replace("/broker?", "/released?"))
+    tables = sa.MetaData()
+    with lite.engine.connect() as source, maria.engine.begin() as target:
+        command.upgrade(database._alembic(target), "002")
+        tables.reflect(source, only=lambda name, _: name != "alembic_version")
+        for table in tables.sorted_tables:
+            target.execute(table.delete())
+            for row in source.execute(table.select()):
+                target.execute(table.insert().values(row))
+    contents = []
+    for each in (lite, maria):
+        each.migrate()
+        with each.engine.connect() as connection:
+            ordered = (t.select().order_by(*t.primary_key) for t in Base.metadata.sorted_tables)
+            contents.append([connection.execute(query).all() for query in ordered])
+    assert contents[0] == contents[1]
 
 
 def test_200_requests_for_50_seats_and_then_brokers_are_killed(cloud):
