@@ -353,7 +353,7 @@ class _Catalog(token_endpoint.Token):
         self._endpoints = endpoints
 
     def get_endpoint(self, session, service_type=None, **query):
-        return self._endpoints[service_type]
+        return self._endpoints.get(service_type)
 
 
 class _Log(logging.Handler):
