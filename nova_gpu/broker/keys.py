@@ -9,11 +9,10 @@ from typing import Iterator
 import sqlalchemy as sa
 
 from nova_gpu.broker.db.database import Database
-from nova_gpu.broker.db.tables import Batch, Lease, Server, Setting
+from nova_gpu.broker.db.tables import Batch, Lease, Server, Setting, Stage
 from nova_gpu.broker.openstack.nova import Nova
 from nova_gpu.broker.vault import ORDER, PASSWORD, Vault
 from nova_gpu.display import guest
-from nova_gpu.display.metadata import Protocol
 from nova_gpu.errors import ConfigError
 
 _CHECK = "key_check"
@@ -42,10 +41,13 @@ def remember(db: Database, vault: Vault) -> None:
 
 
 def replace_lost(db: Database, vault: Vault, nova: Nova) -> list[str]:
-    """Seal the pools' passwords anew, from their servers' user data. Return what is given up."""
+    """Seal the pools' passwords anew, from their servers' user data. Return what is given up.
+
+    One that Nova does not give is stored empty, and asked for again at the next run.
+    """
     with db.transaction() as session:
         servers = session.scalars(sa.select(Server)).all()
-    lost = [each for each in servers if vault.open(PASSWORD, each.sealed_password) is None]
+    lost = [each for each in servers if not vault.open(PASSWORD, each.sealed_password)]
     found = {
         each.id: guest.password_in(nova.user_data(each.nova_id))
         for each in lost
@@ -54,15 +56,18 @@ def replace_lost(db: Database, vault: Vault, nova: Nova) -> list[str]:
     given_up = []
     with db.transaction() as session:
         for server in lost:
-            password = found.get(server.id)
-            if password is None and server.used:
-                given_up.append(f"the password of server {server.nova_id}, whose disk is untouched")
+            current = session.get_one(Server, server.id)
             if server.pool_id is None:
+                given_up.append(f"the password of {server.nova_id}, which its owner booted")
                 session.execute(sa.delete(Lease).where(Lease.server_id == server.id))
-                session.execute(sa.delete(Server).where(Server.id == server.id))
-            else:
-                password = password or guest.new_password(Protocol(server.protocol))
-                session.get_one(Server, server.id).sealed_password = vault.seal(PASSWORD, password)
+                session.delete(current)
+                continue
+            password = found.get(server.id) or ""
+            current.sealed_password = vault.seal(PASSWORD, password)
+            if not password and server.used:
+                given_up.append(f"the password of {server.nova_id}; try again once Nova shows it")
+            elif not password and server.stage != Stage.DELETING:
+                current.move_to(Stage.BROKEN, db.clock())  # The spare is then replaced.
         for batch in session.scalars(sa.select(Batch)):
             if vault.open(ORDER, batch.sealed_order) is None:
                 batch.sealed_order, batch.expires_at = vault.seal(ORDER, "{}"), 0

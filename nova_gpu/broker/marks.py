@@ -43,6 +43,10 @@ def describe(vault: Vault, nova_id: str, mark: Mark) -> str:
     return f"{text} {vault.seal_short(f'{nova_id} {text}', secret)}"
 
 
+def names_a_user(server: Sighting) -> bool:
+    return _TAKEN.fullmatch(server.description) is not None
+
+
 def read(vault: Vault, server: Sighting) -> Mark | None:
     """Return None unless the description names a user."""
     match = _TAKEN.fullmatch(server.description)

@@ -66,20 +66,20 @@ def is_due(row: Server, now: float) -> bool:
     return now - row.probed_at >= _AT_REST_CHECK_S
 
 
-def follow(broker: Broker, row: Server, paused: bool) -> None:
+def follow(broker: Broker, row: Server, halted: bool) -> None:
     assert row.nova_id is not None
     found = broker.nova.find(row.nova_id)
     if found is None:
-        _missing(broker, row, broker.nova.was_deleted(row.nova_id), paused)
+        _missing(broker, row, broker.nova.was_deleted(row.nova_id), halted)
         return
     stage = _STAGES.get(found.status, Stage(row.stage))
-    if found.status == "ACTIVE" and found.task is None and not paused:
+    if found.status == "ACTIVE" and found.task is None and not halted:
         _leave_password(broker, row, found)
     if found.is_running and found.task is None and stage is not Stage.READY:
-        if row.network_id is None and not paused:
+        if row.network_id is None and not halted:
             row.network_id = _open_up(broker, row, found)
         if row.network_id is None:
-            stage = Stage.STARTING if paused else Stage.BROKEN
+            stage = Stage.STARTING if halted else Stage.BROKEN
         else:
             stage = Stage.STARTING if steps.display_failure(broker, row) else Stage.READY
     with broker.db.transaction() as session:
@@ -90,11 +90,11 @@ def follow(broker: Broker, row: Server, paused: bool) -> None:
             current.move_to(stage, current.probed_at)
 
 
-def _missing(broker: Broker, row: Server, is_deleted: bool, paused: bool) -> None:
+def _missing(broker: Broker, row: Server, is_deleted: bool, halted: bool) -> None:
     now = broker.db.clock()
     since = row.missing_since or now
     with broker.db.transaction() as session:
-        if is_deleted or (now - since >= _MISSING_S and not paused):
+        if is_deleted or (now - since >= _MISSING_S and not halted):
             session.execute(delete(Lease).where(Lease.server_id == row.id))
             session.execute(delete(Server).where(Server.id == row.id))
         else:

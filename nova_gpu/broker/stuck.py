@@ -27,9 +27,13 @@ def is_stuck(server: Sighting, now: float) -> bool:
     """It goes by Nova's own time of the last change, which holds through an outage of ours."""
     if server.task is None or server.updated_at is None:
         return False
+    if server.task == "shelving" and not server.image_id:
+        # On a volume this task covers the whole offload, which a reset would leave half done.
+        return now - server.updated_at >= _UPLOAD_S
     return now - server.updated_at >= _RESETTABLE.get(server.task, _UPLOAD_S)
 
 
 def can_reset(server: Sighting) -> bool:
-    """Resetting a shelved or moving server to active would cut it off from its disk."""
-    return server.task in _RESETTABLE and not server.status.startswith("SHELVED")
+    """It must be on a host that is up, which would else carry out the task after the reset."""
+    is_hosted = server.node and not (server.host_trouble or server.is_out_of_reach)
+    return bool(is_hosted) and server.task in _RESETTABLE and server.status != "SHELVED"

@@ -110,7 +110,7 @@ class ExtendDesktop(ShowDesktop):
 
 
 class ReleaseDesktop(_OnDesktop):
-    """Put a personal desktop to sleep, destroy a floating one, or leave the queue."""
+    """Destroy a floating desktop that is up. Put any other to sleep, or leave the queue."""
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         self.broker.call("DELETE", "desktops", self.desktop_id(parsed_args))

@@ -46,7 +46,7 @@ class Nova:
         self.fault = None
         self.down = self.reclaims = False
         self.hidden, self.stuck = set(), set()
-        self.sick = {}
+        self.sick, self.refusals = {}, {}
         self.deleted = []
         self.calls = []
         self.given = {}
@@ -72,17 +72,18 @@ class Nova:
         for server in [each for each in self.servers.values() if each.id not in self.stuck]:
             full = self.holding() >= self.slots
             fault = self.fault or (full and "No valid host was found.")
-            if server.task == "deleting" and self.reclaims and server.status != "SOFT_DELETED":
+            lingers = self.reclaims and server.status not in ("SOFT_DELETED", "SHELVED_OFFLOADED")
+            if server.task == "deleting" and lingers:
                 self.change(server.id, status="SOFT_DELETED", task=None)
             elif server.task == "deleting":
                 self.remove(server.id)
             elif server.task == "scheduling" and fault:
                 self.change(server.id, status="ERROR", fault=fault, task=None)
             elif server.task == "shelve" or (server.task == "unshelve" and fault):
-                self.change(server.id, status="SHELVED_OFFLOADED", task=None)
+                self.change(server.id, status="SHELVED_OFFLOADED", task=None, node=None)
             elif server.task:
-                status = "SHUTOFF" if server.task == "stop" else "ACTIVE"
-                self.change(server.id, status=status, task=None)
+                status = {"stop": "SHUTOFF", "pause": "PAUSED"}.get(server.task, "ACTIVE")
+                self.change(server.id, status=status, task=None, node="host")
 
     def _call(self, *call):
         if self.down:
@@ -93,6 +94,8 @@ class Nova:
         self._call(action, server_id)
         if server_id in self.hidden or server_id not in self.servers:
             raise Refusal(409, "refused", f"Nova said: Instance {server_id} could not be found.")
+        if action in self.refusals:
+            raise Refusal(409, "refused", f"Nova said: {self.refusals[action]}")
         return self.servers[server_id]
 
     def _listed(self):
@@ -120,7 +123,7 @@ class Nova:
         self.change(server_id, description=description)
 
     def user_data(self, server_id):
-        return self.given.get(server_id, b"")
+        return b"" if server_id in self.hidden else self.given[server_id]
 
     def create(self, spec, installation, row_id, metadata, user_data, groups, description):
         self._call("create")

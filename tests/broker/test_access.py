@@ -70,11 +70,13 @@ def test_a_pool_gives_out_nothing_while_its_project_has_users(world):
 def spoil(world, server_id, how):
     if how == "card":
         world.nova.sick[server_id] = "its card is sick"
+    elif how == "cell":
+        world.nova.change(server_id, status="UNKNOWN")
     else:
         world.nova.change(server_id, host_status=how)
 
 
-@pytest.mark.parametrize("how", ["card", "MAINTENANCE", "DOWN"])
+@pytest.mark.parametrize("how", ["card", "cell", "MAINTENANCE", "DOWN"])
 def test_a_spare_on_a_bad_card_or_host_is_passed_over(world, how):
     world.open_pool(spares=2)
     bad, good = (spare.nova_id for spare in world.spares())
@@ -94,3 +96,14 @@ def test_such_a_spare_is_replaced_unasked_and_a_desktop_in_use_stays(world, how)
     world.run(10)
     assert [server.id for server in world.nova.deleted] == [spare.nova_id]
     assert world.call(ADMIN, "GET", "/pools/lab")["pool"]["ready"] == 1
+
+
+def test_a_spare_whose_host_is_silent_stays_only_while_its_display_answers(world):
+    world.open_pool()
+    (spare,) = world.spares()
+    world.nova.change(spare.nova_id, host_status="UNKNOWN")
+    world.run()
+    assert world.nova.deleted == []
+    world.silent_hop = "network"
+    world.run(8)
+    assert [server.id for server in world.nova.deleted] == [spare.nova_id]

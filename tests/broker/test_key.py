@@ -60,8 +60,11 @@ def test_desktops_open_again_after_a_lost_key_is_replaced(
     password = world.broker.password(world.lease(1).server)
     (tmp_path / "key").unlink()
     monkeypatch.setattr(setup, "Nova", lambda sessions: world.nova)
-    (note,) = setup.initialise(config.load([option]), replace_lost_key=True)
-    assert note.startswith("Created")
+    world.nova.hidden = set(world.nova.servers)
+    created, lost = setup.initialise(config.load([option]), replace_lost_key=True)
+    assert created.startswith("Created") and "try again once Nova shows it" in lost
+    world.nova.hidden = set()
+    assert setup.initialise(config.load([option]), replace_lost_key=True) == []
     after = new_world(tmp_path, nova=world.nova, clock=world.db.clock)
     after.run(12)
     assert after.desktop(1)["state"] == "ready"

@@ -22,6 +22,7 @@ POOLS = {
     "studio": {"kind": "personal", "maximum": 3},
     "loans": {"kind": "personal", "loan_minutes": 90, "destroy_at_end": True, "keep_days": 1},
 }
+UP = ("ready", "stopped", "broken")
 STEPS = 100
 
 
@@ -87,7 +88,7 @@ class Play:
         for desktop in self.dice.sample(found := self.judge.look(), min(len(found), 1)):
             owner, path = student(int(desktop["user_id"][1:])), f"/desktops/{desktop['id']}"
             destroys = self.dice.random() < 0.3
-            if destroys or (desktop["kind"] == "floating" and desktop["state"] != "queued"):
+            if destroys or (desktop["kind"] == "floating" and desktop["state"] in UP):
                 self.judge.given_up.add(desktop["server_id"])
             method, path = ("POST", f"{path}/destroy") if destroys else ("DELETE", path)
             self.world.call(self.dice.choice([owner, owner, ADMIN]), method, path, None)

@@ -123,16 +123,30 @@ def test_a_place_in_the_queue_lapses_when_nobody_watches_it(world):
     assert (world.stage(1), world.stage(2)) == ("left-queue", "queued")
 
 
-def test_a_desktop_that_nova_will_not_shelve_stays_usable(world, monkeypatch):
-    def refuse(*_):
-        raise Refusal(409, "refused", "Nova said: not supported for vTPM")
-
-    world.open_pool(kind="personal")
+def test_a_desktop_that_nova_will_not_shelve_sleeps_paused_and_stays_usable(world):
+    world.open_pool()
     world.request(1)
-    monkeypatch.setattr(world.nova, "act", refuse)
-    world.run(after_minutes=55)
-    world.run(after_minutes=10)
-    assert world.stage(1) == "ready" and "vTPM" in world.reasons("notice")[0]
+    world.nova.refusals["shelve"] = "not supported for vTPM"
+    world.sleep_idle()
+    world.sleep_idle()
+    assert "vTPM" in world.reasons("notice")[0] and world.desktop(1)["delete_at"]
+    assert world.reasons("warn") == ["shelve: idle", "destroy: idle"]
+    world.request(1)
+    world.run()
+    assert (
+        world.stage(1) == "ready" and ("unpause", world.desktop(1)["server_id"]) in world.nova.calls
+    )
+
+
+def test_a_shelve_that_nova_refuses_for_the_moment_is_tried_after_the_next_warning(world):
+    world.open_pool()
+    world.request(1)
+    world.nova.refusals["shelve"] = "Cannot 'shelve' instance while it is in task_state migrating"
+    world.sleep_idle()
+    assert world.stage(1) == "ready"
+    world.nova.refusals.clear()
+    world.sleep_idle()
+    assert world.stage(1) == "shelved"
 
 
 def test_a_boot_that_neutron_prevents_is_a_named_failure(world, monkeypatch):

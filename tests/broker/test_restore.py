@@ -72,6 +72,18 @@ def test_a_spare_that_the_backup_would_discard_is_not_deleted_once_it_has_a_user
     assert servers_of(world, [1]) == owned
 
 
+def test_a_desktop_that_waits_to_be_reclaimed_is_not_forced_out_as_a_spare(world):
+    world.nova.reclaims = True
+    world.open_pool(kind="personal")
+    backup = world.back_up()
+    server_id = taken(world, 1)[1]
+    world.act(1, "destroy", 204)
+    world.run()
+    world.restore(backup)
+    world.run(12)
+    assert world.nova.servers[server_id].status == "SOFT_DELETED"
+
+
 def test_a_deletion_date_from_a_backup_does_not_hold_for_a_later_sleep(world):
     world.open_pool(spares=0)
     taken(world, 1)
@@ -163,7 +175,7 @@ def test_nobody_is_let_in_before_nova_knows_them(world):
     assert " u1 class " in world.nova.servers[world.desktop(1)["server_id"]].description
 
 
-@pytest.mark.parametrize("minutes", [0, 120])
+@pytest.mark.parametrize("minutes", [0, 120, WEEK])
 @pytest.mark.parametrize("hidden", ["all", "one"])
 def test_a_server_that_comes_back_is_its_users_again(world, hidden, minutes):
     world.open_pool(kind="personal", idle_minutes=0)
@@ -187,6 +199,24 @@ def test_many_servers_vanishing_at_once_is_an_outage(world):
     assert set(world.nova.calls) == {("list",), ("find",)}
     assert world.call(ADMIN, "GET", "/pools/lab")["pool"]["waiting_for"] == "cloud-outage"
     assert world.desktop(1)["state"] == "ready"
+
+
+def test_a_long_outage_neither_ends_a_personal_desktop_nor_halts_its_pool(world):
+    world.open_pool(kind="personal")
+    owned = taken(world, 1, 2)
+    world.nova.hidden = set(world.nova.servers)
+    world.run()
+    world.run(after_minutes=120)
+    assert taken(world, 1, 2) == owned and taken(world, 3)[3] is not None
+
+
+def test_a_user_waits_with_one_spare_while_nova_refuses_the_mark(world):
+    world.open_pool()
+    world.nova.refusals["describe"] = "Policy doesn't allow it."
+    world.request(1)
+    world.run(30)
+    assert (world.desktop(1)["state"], world.nova.deleted) == ("starting", [])
+    assert len(world.reasons("notice")) == 1
 
 
 def test_a_server_that_its_owner_booted_outlives_a_404_and_the_database(world, empty):

@@ -52,7 +52,7 @@ def test_waking_it_takes_the_date_away_and_a_new_sleep_gets_a_whole_one(world):
 def test_a_date_is_put_off_by_more_keep_days_and_never_brought_forward(world):
     take(world)
     world.sleep_idle()
-    for keep_days, expected in ((1, 7), (30, 30)):
+    for keep_days, expected in ((1, 7), (2, 7), (30, 30)):
         world.change_pool(keep_days=keep_days)
         world.run()
         assert days_left(world) == expected
@@ -216,9 +216,19 @@ def test_leaving_the_queue_leaves_a_sleeping_desktop_asleep(world, kind):
     world.nova.slots = 0
     world.request(1)
     assert state(world) == "queued"
-    world.release(1)
+    for _ in range(2):
+        world.release(1)
     world.run()
     assert world.nova.deleted == [] and state(world) == "shelved"
+
+
+def test_releasing_and_asking_again_at_once_renews_no_loan(world):
+    take(world, kind="personal", loan_minutes=60)
+    ends_at = world.desktop(1)["ends_at"]
+    world.release(1)
+    world.request(1)
+    world.run()
+    assert (state(world), world.desktop(1)["ends_at"]) == ("ready", ends_at)
 
 
 def test_destroying_is_never_forced_and_what_an_operator_restores_returns(world):
@@ -288,6 +298,26 @@ def test_a_shelved_server_is_never_reset_but_an_operator_is_told(world):
     world.run(after_minutes=DAY)
     assert ("reset_state", server_id) not in world.nova.calls
     assert sum("left for an operator" in reason for reason in world.reasons("notice")) == 1
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [{"host_status": "UNKNOWN"}, {"host_status": "MAINTENANCE"}, {"node": None}, {"image_id": ""}],
+)
+def test_a_task_that_a_host_may_yet_carry_out_is_not_reset(world, facts):
+    server_id = take(world, kind="personal")
+    world.nova.stuck.add(server_id)
+    world.nova.change(server_id, task="shelving", **facts)
+    world.run(after_minutes=30)
+    assert ("reset_state", server_id) not in world.nova.calls
+
+
+def test_a_resize_that_nova_will_not_confirm_locks_nobody_out(world):
+    world.nova.change(take(world), status="VERIFY_RESIZE")
+    world.nova.refusals["confirm_resize"] = "Service is unavailable at this time."
+    world.act(1, "restart")
+    world.run(18)
+    assert state(world) == "ready" and "cannot confirm_resize" in world.reasons("notice")[0]
 
 
 def test_a_resize_that_nobody_confirms_locks_nobody_out(world):

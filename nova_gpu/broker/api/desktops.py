@@ -38,7 +38,7 @@ def request(call: Call) -> Any:
 
 
 def release(call: Call) -> None:
-    """Leave the queue, put a personal desktop to sleep, or destroy a floating one."""
+    """Destroy a floating desktop that is up. Put any other to sleep, or leave the queue."""
     lease = _find(call, or_anyones=True)
     leases.release(call.broker.db, call.caller, lease, call.may("desktop:manage"))
 

@@ -96,7 +96,7 @@ class Server(Base):
 
     It is `used` from when it is assigned, and has a `user_id` once Nova knows that user too.
     `sleep_id` names the one unbroken sleep for which `delete_at` holds. Nova has said 404 of it
-    since `missing_since`.
+    since `missing_since`. It `sleeps_in_place` from when it could not be shelved until it is ready.
     """
 
     __tablename__ = "servers"
@@ -120,11 +120,14 @@ class Server(Base):
     delete_at: Mapped[float | None]
     delete_reason: Mapped[str | None]
     missing_since: Mapped[float | None]
+    sleeps_in_place: Mapped[bool] = mapped_column(default=False)
 
     def move_to(self, stage: Stage, now: float) -> None:
         self.stage, self.changed_at, self.asked_at = stage.value, now, None
         if stage is not Stage.DELETING:
             self.clear_date()
+        if stage is Stage.READY:
+            self.sleeps_in_place = False
 
     def clear_date(self) -> None:
         self.sleep_id = self.delete_at = None

@@ -22,7 +22,7 @@ from nova_gpu.model.times import seconds_of, timestamp
 
 _INSTALLATION_TAG = "nova-gpu:broker="
 _SERVER_TAG = "nova-gpu:server="
-_HOST_TROUBLES = {"MAINTENANCE": "disabled", "DOWN": "down", "UNKNOWN": "silent"}
+_HOST_TROUBLES = {"MAINTENANCE": "disabled", "DOWN": "down"}
 
 
 @dataclass(frozen=True)

@@ -71,8 +71,10 @@ def update(broker: Broker, caller: Caller, pool: Pool, settings: Mapping[str, An
         roster.pool.settings = {**roster.pool.settings, **changes}
         roster.pool.windows = roster.pool.windows if windows is None else windows
         if changes.get("keep_days", 0) > roster.spec.keep_days:
-            for server in (server for server in roster.present() if server.stage != Stage.DELETING):
-                server.clear_date()
+            new_date = roster.now + changes["keep_days"] * 86400
+            for server in (lease.server for lease in roster.leases if lease.server):
+                if server.delete_at is not None and server.delete_at < new_date:
+                    server.clear_date()
         roster.pool.failures, roster.pool.retry_at = 0, 0
         roster.record("change-pool", pool.name, ", ".join(sorted(changes)), caller.user_name)
 

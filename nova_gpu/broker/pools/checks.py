@@ -34,12 +34,12 @@ class Checks:
         """Return whether Keystone, Neutron and the pool's guacd answered when last tried."""
         return pool.id in self._open
 
-    def of_pool(self, pool: Pool, paused: bool) -> Iterator[Check]:
+    def of_pool(self, pool: Pool, halted: bool) -> Iterator[Check]:
         """Yield those that are due, each with a name of its own."""
         if self.is_due(key := f"way in {pool.id}", _WAY_IN_S):
             yield key, functools.partial(self._try_way_in, pool)
         network = self._broker.networks.get(pool.spec.network)
-        if network and not paused and self.is_due(key := f"mend {pool.id}", _MEND_S):
+        if network and not halted and self.is_due(key := f"mend {pool.id}", _MEND_S):
             mend = self._broker.neutron.display_group
             yield key, functools.partial(mend, pool.spec.project, network)
 

@@ -14,7 +14,7 @@ from nova_gpu.broker.service import Broker
 LOG = logging.getLogger(__name__)
 
 # Where Nova reclaims lazily, a deleted server keeps its GPU until then. The others are left to
-# wait there, so that an operator can still restore them.
+# wait there, so that an operator can restore those that were on a host.
 _FORCED = (Deletion.UNUSED, Deletion.RELEASED)
 
 
@@ -40,7 +40,9 @@ def destroy(
 
 def is_done(server: Server, sighting: Sighting) -> bool:
     if sighting.status == "SOFT_DELETED":
-        return server.user_id is not None and server.delete_reason not in _FORCED
+        if server.user_id is None:
+            return marks.names_a_user(sighting)
+        return server.delete_reason not in _FORCED
     return sighting.status == "DELETED"
 
 
@@ -71,6 +73,8 @@ def _order(roster: Roster, server: Server, reason: Deletion) -> None:
 def _delete(broker: Broker, server: Sighting, reason: Deletion) -> None:
     if server.status == "UNKNOWN":
         return  # Its cell is down, so its description cannot be read.
+    if reason is Deletion.UNUSED and marks.names_a_user(server):
+        return
     force = server.status == "SOFT_DELETED"
     if reason in _FORCED or not force:
         LOG.info("Deleting server %s (%r) as %s", server.id, server.name, reason.value)

@@ -51,7 +51,7 @@ def run(
         server = lease.server
         if server is None:
             continue
-        if _is_asleep(roster, server, sightings[server.id]):
+        if _is_asleep(server, sightings[server.id]):
             is_new = _keep_date(roster, lease, server, lease in marked)
         else:
             server.clear_date()
@@ -85,13 +85,11 @@ def _keep_deadline(roster: Roster, lease: Lease, server: Server, sighting: Sight
     return False
 
 
-def _is_asleep(roster: Roster, server: Server, sighting: Sighting) -> bool:
-    """A desktop that shelving would rob of a disk sleeps switched off."""
+def _is_asleep(server: Server, sighting: Sighting) -> bool:
     if sighting.task is not None or sighting.is_running:
         return False
-    if server.stage == Stage.STOPPED:
-        return sighting.would_lose_a_disk(roster.spec.discard_ephemeral)
-    return server.stage == Stage.SHELVED
+    in_place = server.stage == Stage.STOPPED and server.sleeps_in_place
+    return in_place or server.stage == Stage.SHELVED
 
 
 def _keep_date(roster: Roster, lease: Lease, server: Server, is_marked: bool) -> bool:

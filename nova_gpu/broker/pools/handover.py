@@ -50,31 +50,32 @@ def run(broker: Broker, pool: Pool, lease: Lease) -> None:
     server = lease.server
     assert server is not None and server.nova_id is not None
     found = broker.nova.find(server.nova_id)
-    if found is None or found.status == "UNKNOWN":
+    if found is None:
         return
     if recovery.is_due(broker, server, found):
         recovery.run(broker, server, found)
         with locked(broker.db, pool.id) as roster:
             roster.serve_queue()
         return
-    trouble, refused = _trouble(broker, found), False
+    trouble, refusal = _trouble(broker, found), None
     if trouble is None:
         try:
             broker.nova.describe(found.id, description(broker, pool, lease))
         except Refusal as error:
-            trouble, refused = f"its user cannot be written in Nova: {error}", True
+            refusal = f"its user cannot be written in Nova, and waits: {error}"
     with locked(broker.db, pool.id) as roster:
         current = roster.server(server.id)
         holder = roster.lease_of(current) if current else None
         if current is None or holder is None or current.stage != Stage.ASSIGNING:
             return
-        if trouble is None:
+        if trouble is not None:
+            deletion.discard(roster, current, trouble)
+            roster.serve_queue()
+        elif refusal is None:
             roster.complete_hand_over(holder)
-            return
-        deletion.discard(roster, current, trouble)
-        if refused:
-            roster.hold_off("boot-failed")
-        roster.serve_queue()
+        elif current.asked_at is None:
+            current.asked_at = roster.now
+            roster.record("notice", roster.label(current), refusal)
 
 
 def _trouble(broker: Broker, spare: Sighting) -> str | None:

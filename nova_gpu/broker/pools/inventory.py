@@ -10,6 +10,7 @@ from sqlalchemy import select
 
 from nova_gpu.broker.db.tables import Server, Stage
 from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.pools.observe import MISSING_S
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import CloudError
 
@@ -26,10 +27,7 @@ class Inventory:
     sightings: dict[str, Sighting] = field(default_factory=dict)
     missing: set[str] = field(default_factory=set)
     unknown: list[Sighting] = field(default_factory=list)
-
-    @property
-    def is_outage(self) -> bool:
-        return len(self.missing) > max(len(self.sightings), 1)
+    is_outage: bool = False
 
 
 def take(broker: Broker, busy: Collection[str]) -> Inventory:
@@ -52,6 +50,10 @@ def take(broker: Broker, busy: Collection[str]) -> Inventory:
         if row.nova_id is not None and row.id not in found.sightings and row.id not in busy:
             with contextlib.suppress(CloudError):
                 _ask_for(broker, row, row.nova_id, found)
+    # Those that stay away may be gone for good, and must not halt the pools for ever.
+    now = broker.db.clock()
+    recent = [row for row in pooled if now - (row.missing_since or now) < MISSING_S]
+    found.is_outage = sum(row.id in found.missing for row in recent) > max(len(found.sightings), 1)
     return found
 
 

@@ -8,7 +8,7 @@ from typing import Iterator
 from sqlalchemy import delete
 
 from nova_gpu.broker.db.database import Database
-from nova_gpu.broker.db.tables import Deletion, Lease, Pool, Stage
+from nova_gpu.broker.db.tables import Deletion, Lease, Pool, Server, Stage
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.pools import deletion
 from nova_gpu.broker.pools.roster import Roster, locked
@@ -82,7 +82,10 @@ def extend(db: Database, caller: Caller, stale: Lease) -> None:
 def release(
     db: Database, caller: Caller, stale: Lease, is_operator: bool, destroy: bool = False
 ) -> None:
-    """Give the GPU back. Only `destroy` takes the disk of a personal or a waking desktop."""
+    """Give the GPU back. Without `destroy`, only a floating desktop that is up loses its disk.
+
+    So leaving the queue loses nothing, even if it is asked for twice.
+    """
     if stale.ended and stale.pool_id is None:
         with db.transaction() as session:
             session.execute(delete(Lease).where(Lease.id == stale.id))
@@ -96,7 +99,7 @@ def release(
                 deletion.discard(roster, server, f"{lease.user_name} no longer waits for it")
             if not lease.ended:
                 roster.record("release", lease.id, f"it was {lease.user_name}'s", caller.user_name)
-        elif not destroy and (roster.spec.kind == PERSONAL or lease.queued_at is not None):
+        elif not destroy and (roster.spec.kind == PERSONAL or not _is_up(lease, server)):
             why = f"it sleeps, and is still {lease.user_name}'s"
             roster.record("release", roster.label(server), why, caller.user_name)
             roster.put_to_sleep(lease)
@@ -107,6 +110,11 @@ def release(
         roster.end(lease, lease.ended or "revoked")
         if is_own:
             roster.forget(lease)
+
+
+def _is_up(lease: Lease, server: Server) -> bool:
+    is_settled = server.stage in (Stage.READY, Stage.STOPPED, Stage.BROKEN)
+    return is_settled and lease.queued_at is None and not server.sleeps_in_place
 
 
 def _start(roster: Roster, lease: Lease, caller: Caller) -> None:

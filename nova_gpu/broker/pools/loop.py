@@ -6,7 +6,7 @@ import functools
 import logging
 import threading
 import uuid
-from collections import Counter
+from collections import Counter, deque
 from concurrent import futures
 from dataclasses import dataclass, field
 from typing import Any, Callable, Collection
@@ -84,7 +84,7 @@ class Loop:
         self._checks = Checks(broker)
         self._told: set[tuple[str, str]] = set()
         self._running: dict[str, futures.Future[None]] = {}
-        self._trouble: str | None = None
+        self._troubles: deque[str] = deque(maxlen=_THREADS)
 
     def run(self, stop: threading.Event) -> None:
         interval_s = self._broker.conf.gpu_broker.interval
@@ -145,7 +145,7 @@ class Loop:
             elif marks.is_our_spare(broker.vault, each):
                 if not halted:
                     self._start(each.id, functools.partial(deletion.delete_stray, broker, each))
-            elif each.installation == broker.db.installation:
+            elif each.installation == broker.db.installation or not each.description:
                 self._tell_once(None, each, "neither the database nor Nova says whose it is")
 
     def _tend(self, pool: Pool, this: _Pass) -> None:
@@ -211,7 +211,7 @@ class Loop:
                     mark = functools.partial(broker.nova.describe, sighting.id, wanted)
                     self._start(f"mark {server.id}", mark)
                 if stuck.is_stuck(sighting, roster.now) and not stuck.can_reset(sighting):
-                    why = f"Nova has left it in the task {sighting.task} for hours"
+                    why = f"Nova has left it in the task {sighting.task}"
                     self._tell_once(roster.pool.name, sighting, why)
             if server.id not in this.busy:
                 step = steps.next_for(server, lease, sighting, this.halted_by is not None)
@@ -255,9 +255,9 @@ class Loop:
         try:
             work()
         except Exception as error:
-            if str(error) != self._trouble:
+            if str(error) not in list(self._troubles):
+                self._troubles.append(str(error))
                 LOG.warning("Will retry: %s", error, exc_info=not isinstance(error, NovaGpuError))
-            self._trouble = str(error)
 
 
 def _remove(roster: Roster) -> None:

@@ -7,10 +7,12 @@ from nova_gpu.broker.openstack.nova import Sighting
 from nova_gpu.broker.pools import deletion
 from nova_gpu.broker.pools.roster import Roster
 from nova_gpu.compute.cloud import is_no_host
+from nova_gpu.model.pool import PERSONAL
 
 WAKE_RETRY_S = 60
 # A server that returns later than this is recovered from its mark.
-_MISSING_S = 3600
+MISSING_S = 3600
+_PERSONAL_MISSING_S = 86400
 
 _COMING_UP = (Stage.BOOTING, Stage.STARTING)
 
@@ -31,10 +33,12 @@ def gone(roster: Roster, server: Server) -> None:
 def missing(roster: Roster, server: Server, paused: bool) -> None:
     if server.stage == Stage.ASSIGNING:
         deletion.discard(roster, server, "Nova cannot find it")
+    is_personal = roster.spec.kind == PERSONAL and roster.lease_of(server) is not None
+    patience_s = _PERSONAL_MISSING_S if is_personal else MISSING_S
     if server.missing_since is None:
         server.missing_since = roster.now
         roster.record("notice", roster.label(server), "Nova cannot find it; waiting for it")
-    elif roster.now - server.missing_since >= _MISSING_S and not paused:
+    elif roster.now - server.missing_since >= patience_s and not paused:
         gone(roster, server)
 
 
@@ -57,7 +61,7 @@ def seen(roster: Roster, server: Server, sighting: Sighting, boot_timeout_s: flo
 
 def _settled(roster: Roster, server: Server, sighting: Sighting) -> None:
     stage = Stage(server.stage)
-    stays_on_host = sighting.would_lose_a_disk(roster.spec.discard_ephemeral)
+    would_lose = sighting.would_lose_a_disk(roster.spec.discard_ephemeral)
     if sighting.status == "ERROR":
         if stage is not Stage.BROKEN:
             cause = "no-gpu" if is_no_host(sighting.fault) else "boot-failed"
@@ -67,22 +71,34 @@ def _settled(roster: Roster, server: Server, sighting: Sighting) -> None:
             # Nova gives a failed unshelve no fault; the server is simply still shelved.
             roster.record("notice", roster.label(server), "it could not be unshelved; will retry")
             server.probed_at = roster.now + WAKE_RETRY_S
-        _move(roster, server, Stage.SHELVED)
+        _fall_asleep(roster, server, Stage.SHELVED)
+    elif sighting.status == "SHELVED" and would_lose:
+        if stage is Stage.WAKING:
+            _stop_waiting(roster, server)
+        _fall_asleep(roster, server, Stage.STOPPED)
     elif sighting.status == "SHELVED":
-        _move(roster, server, Stage.STOPPED if stays_on_host else Stage.SHELVING)
+        _move(roster, server, Stage.SHELVING)
     elif stage is Stage.SHELVING:
         if _is_wanted(roster, server):
             _move(roster, server, Stage.STARTING if sighting.is_running else Stage.STOPPED)
-        elif stays_on_host and sighting.is_off:
-            why = "it keeps its GPU, since shelving would wipe its ephemeral disk"
-            roster.record("notice", roster.label(server), why)
-            _move(roster, server, Stage.STOPPED)
+        elif sighting.is_off and (would_lose or server.sleeps_in_place):
+            why = "would wipe its ephemeral disk" if would_lose else "is refused"
+            roster.record("notice", roster.label(server), f"it keeps its GPU, as shelving {why}")
+            _fall_asleep(roster, server, Stage.STOPPED)
     elif sighting.is_off and stage is not Stage.STOPPED:
         roster.record("notice", roster.label(server), f"Nova shows it {sighting.status}")
         _stop_waiting(roster, server)
         _move(roster, server, Stage.STOPPED)
     elif sighting.is_running and stage not in (Stage.READY, Stage.BROKEN):
         _move(roster, server, Stage.STARTING)
+
+
+def _fall_asleep(roster: Roster, server: Server, stage: Stage) -> None:
+    lease = roster.lease_of(server)
+    if lease is not None and server.stage != stage and not roster.spec.destroy_at_end:
+        lease.ends_at = None  # The next click starts a new loan.
+    _move(roster, server, stage)
+    server.sleeps_in_place = stage is Stage.STOPPED
 
 
 def _is_wanted(roster: Roster, server: Server) -> bool:

@@ -155,11 +155,10 @@ class Roster:
 
     def put_to_sleep(self, lease: Lease) -> None:
         assert lease.server is not None
-        if lease.server.stage not in (Stage.SHELVING, Stage.SHELVED):
+        in_place = lease.server.stage == Stage.STOPPED and lease.server.sleeps_in_place
+        if not in_place and lease.server.stage not in (Stage.SHELVING, Stage.SHELVED):
             lease.server.move_to(Stage.SHELVING, self.now)
         lease.queued_at = lease.warned_at = lease.warned_of = None
-        if not self.spec.destroy_at_end:
-            lease.ends_at = None  # The next click starts a new loan.
 
     def end(self, lease: Lease, reason: str) -> None:
         """Its server, if it has one, is left as it is."""

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import functools
 import logging
+import re
 from typing import Callable, Iterator
 
 from nova_gpu.broker import marks, stuck
@@ -35,6 +36,9 @@ _WAKERS = {
     "SUSPENDED": ("resume",),
 }
 _HARD_REBOOT = ("reboot", "HARD")
+_CONFIRM_S = 120
+# Nova's words for a refusal that holds only for the moment.
+_PASSING = re.compile("while it is in|could not be found")
 
 
 def display_failure(broker: Broker, server: Server) -> DisplayError | None:
@@ -62,33 +66,35 @@ class Steps:
         self._pool = pool
 
     def next_for(
-        self, server: Server, lease: Lease | None, sighting: Sighting | None, paused: bool
+        self, server: Server, lease: Lease | None, sighting: Sighting | None, halted: bool
     ) -> Callable[[], None] | None:
         now, stage = self._broker.db.clock(), server.stage
         rested = server.asked_at is None or now - server.asked_at >= REPEAT_S
         step: Callable[[Server], None] | None = None
         if sighting is None:
-            if stage == Stage.BOOTING and server.nova_id is None and rested and not paused:
+            if stage == Stage.BOOTING and server.nova_id is None and rested and not halted:
                 step = self._create
         elif stage == Stage.DELETING:
             step = self._delete if rested else None
         elif stage == Stage.ASSIGNING and lease is not None:
             return functools.partial(handover.run, self._broker, self._pool, lease)
         elif sighting.task is not None:
-            if lease and not paused and stuck.is_stuck(sighting, now) and stuck.can_reset(sighting):
+            if lease and not halted and stuck.is_stuck(sighting, now) and stuck.can_reset(sighting):
                 step = functools.partial(self._unstick, sighting.task)
         elif stage in (Stage.SHELVING, Stage.WAKING) and sighting.status == "VERIFY_RESIZE":
             step = self._confirm_resize
         elif stage == Stage.SHELVING and rested:
-            step = functools.partial(self._ask, self._way_to_sleep(sighting))
+            step = functools.partial(self._ask, self._way_to_sleep(server, sighting))
         elif stage == Stage.WAKING and server.asked_at is None:
             step = functools.partial(self._wake, _WAKERS.get(sighting.status, _HARD_REBOOT))
         elif not sighting.is_running:
             pass
         elif stage == Stage.STARTING or (stage == Stage.BROKEN and server.used):
             step = self._probe if probe_is_due(server, now) else None
-        elif stage == Stage.READY and not server.used and now - server.probed_at >= SPARE_PROBE_S:
-            step = self._probe
+        elif stage == Stage.READY and not server.used:
+            # A host that is silent towards Nova may be dead, or only cut off from its queue.
+            every_s = REPEAT_S if sighting.is_out_of_reach else SPARE_PROBE_S
+            step = self._probe if now - server.probed_at >= every_s else None
         return functools.partial(step, server) if step else None
 
     def _note_asking(self, server: Server) -> bool:
@@ -136,14 +142,21 @@ class Steps:
             with self._noting_refusal("delete", server):
                 deletion.carry_out(self._broker, server)
 
-    def _way_to_sleep(self, sighting: Sighting) -> str:
+    def _way_to_sleep(self, server: Server, sighting: Sighting) -> str:
+        if server.sleeps_in_place and sighting.is_running and not sighting.would_lose_a_disk():
+            return "pause"  # Starting a server with a vTPM takes a secret that is not ours.
         if sighting.would_lose_a_disk(self._pool.spec.discard_ephemeral):
             return "stop"
         return "shelve_offload" if sighting.status == "SHELVED" else "shelve"
 
     def _confirm_resize(self, server: Server) -> None:
         """Nova neither shelves nor reboots it before that. It refuses while it is confirming."""
-        with contextlib.suppress(Refusal):
+        is_late = self._broker.db.clock() - server.changed_at >= _CONFIRM_S
+        with (
+            self._noting_refusal("confirm_resize", server)
+            if is_late
+            else contextlib.suppress(Refusal)
+        ):
             self._broker.nova.act(str(server.nova_id), "confirm_resize")
 
     def _unstick(self, task: str, server: Server) -> None:
@@ -175,8 +188,12 @@ class Steps:
             with locked(self._broker.db, self._pool.id) as roster:
                 roster.record("notice", roster.label(server), f"cannot {action} it: {error}")
                 current = roster.server(server.id)
-                # Nova never shelves a server with a vTPM, for one. It stays its user's to use.
-                if action == "shelve" and current is not None and current.stage == Stage.SHELVING:
+                if current is None or current.stage not in (Stage.SHELVING, Stage.WAKING):
+                    return
+                # Nova never shelves a server with a vTPM, for one.
+                if action == "shelve" and not _PASSING.search(str(error)):
+                    current.sleeps_in_place, current.asked_at = True, None
+                elif action in ("shelve", "stop", "pause", "confirm_resize"):
                     current.move_to(Stage.STARTING, roster.now)
 
     def _probe(self, server: Server) -> None:

@@ -15,7 +15,7 @@ def run(site: Site, fd: str) -> None:
     etc = site.etc / "nova-gpu"
     files = [etc / "broker.conf", *sorted(etc.glob("nova-gpu.conf.d/*.conf"))]
     port = free_port()
-    own = etc / "harvest.conf"
+    own = etc / f"harvest-{port}.conf"  # Several brokers may start at once.
     own.write_text(f"[gpu_broker]\nmetrics_port = {port}\n{_HASTE}")
     (site.folder / "broker.metrics").write_text(f"http://127.0.0.1:{port}/metrics")
     arguments = [f"--config-file={path}" for path in (own, *files)]

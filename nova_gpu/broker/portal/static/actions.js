@@ -2,12 +2,12 @@
 
 import { act, call, get } from "./api.js";
 import { ask, button, h } from "./dom.js";
+import { releaseDestroys } from "./words.js";
 
-// Of all releases, only that of a floating desktop loses files. The page may show an old state.
+// The page may show an old state.
 export async function release({ id }) {
   const { desktop } = await get(`/v1/desktops/${id}`);
-  const loses = desktop.server_id && desktop.kind !== "personal" && desktop.state !== "queued";
-  if (loses && !(await agreesToLose("Release", desktop))) return false;
+  if (releaseDestroys(desktop) && !(await agreesToLose("Release", desktop))) return false;
   await call("DELETE", `/v1/desktops/${id}`);
   return true;
 }

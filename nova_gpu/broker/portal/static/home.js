@@ -37,8 +37,8 @@ export function home(session, signal) {
   function desktopTile(desktop) {
     const action = (label, work, style) =>
       button(label, () => inItsProject(desktop, work), { style, key: label + desktop.id });
-    const kept = desktop.kind === "personal" && desktop.server_id;
-    const canLeave = desktop.ended || (desktop.pool && !(kept && desktop.state.startsWith("shelv")));
+    const kept = desktop.pool && desktop.server_id && !words.releaseDestroys(desktop);
+    const canLeave = desktop.ended || (desktop.pool && !desktop.delete_at && !desktop.state.startsWith("shelv"));
     const link = { href: `#/desktop/${desktop.id}`, "data-key": desktop.id };
     return h(
       "article.tile",

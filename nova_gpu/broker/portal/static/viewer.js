@@ -133,16 +133,18 @@ export function viewer(session, id, signal) {
   }
 
   // The browser's own paste is the only time that this machine's clipboard is read.
+  // What the desktop already has is not sent again, or it would undo a copy made there.
+  let pushed;
   function onpaste(event) {
     if (document.activeElement !== screen) return;
     event.preventDefault();
     const text = event.clipboardData.getData("text/plain");
-    if (text && takesPaste()) connection?.setClipboard((clipboard = text));
+    if (text && text !== pushed && takesPaste()) connection?.setClipboard((clipboard = pushed = text));
   }
 
   function onclipboard(text) {
     clipboard = text;
-    navigator.clipboard?.writeText(text).catch(() => {});
+    navigator.clipboard?.writeText(text).then(() => (pushed = text), () => {});
   }
 
   function withKeyboard({ default: Guacamole }) {
@@ -152,7 +154,7 @@ export function viewer(session, id, signal) {
     keyboard.onkeydown = (keysym) => {
       const { ctrl, alt, shift, meta } = keyboard.modifiers;
       const pastes = keysym === PASTE_KEYS.insert ? shift : (ctrl || meta) && [PASTE_KEYS.v, PASTE_KEYS.V].includes(keysym);
-      if (pastes) keys = keys.then(() => new Promise((done) => setTimeout(done, PASTE_MS)));
+      if (pastes) keys = Promise.all([keys, new Promise((done) => setTimeout(done, PASTE_MS))]);
       if (ctrl && alt && shift) setTimeout(() => toolbar.querySelector("a").focus());
       else send(1, keysym);
       return pastes || !connection;

@@ -32,10 +32,13 @@ const REASONS = {
 
 export const state = (desktop) => STATES[desktop.state];
 
+export const releaseDestroys = (desktop) =>
+  desktop.kind === "floating" && ["ready", "stopped", "broken"].includes(desktop.state) && !desktop.delete_at;
+
 export function leave(desktop) {
   if (desktop.ended) return "Dismiss";
   if (desktop.place || !desktop.server_id) return "Leave the queue";
-  return desktop.kind === "personal" ? "Put to sleep" : "Release";
+  return releaseDestroys(desktop) ? "Release" : "Put to sleep";
 }
 
 export function when(timestamp) {
@@ -60,7 +63,7 @@ export function progress(desktop) {
   const idle = desktop.idle_minutes ? `${sleeps}${desktop.kind === "personal" ? "" : `, ${later}`}.` : "";
   const then = desktop.destroy_at_end ? ` Then it sleeps, ${later}.` : "";
   if (desktop.ends_at) return `Yours until ${when(desktop.ends_at)}.${then} ${idle}`;
-  return idle || "Yours until you release it.";
+  return idle || `Yours until you ${desktop.kind === "personal" ? "destroy" : "release"} it.`;
 }
 
 export function warning({ notice }) {

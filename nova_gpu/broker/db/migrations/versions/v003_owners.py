@@ -28,9 +28,9 @@ def upgrade() -> None:
     for column in optional(**words, delete_at=sa.Double, missing_since=sa.Double):
         op.add_column("servers", column)
     op.add_column("pools", sa.Column("counted_at", sa.Double))
-    for name in ("recovered", "has_users"):
-        flag = sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
-        op.add_column("pools", flag)
+    flags = {"recovered": "pools", "has_users": "pools", "sleeps_in_place": "servers"}
+    for name, table in flags.items():
+        op.add_column(table, sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false()))
     op.bulk_insert(_SETTINGS, [{"name": "key_check", "value": "", "expires_at": 0}])
 
     owner = sa.select(_LEASES.c.user_id).where(_LEASES.c.server_id == _SERVERS.c.id)
