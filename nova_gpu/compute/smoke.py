@@ -143,7 +143,7 @@ class SmokeTest:
         if server.status == "ACTIVE":
             raise CloudError(
                 "a server that asked for a model that no card has was started, so GpuFilter is "
-                "not enabled, or is in shadow mode, or that host has no agent"
+                "not enabled, or is in shadow mode"
             )
         if not is_no_host(_fault(server)):
             raise CloudError(f"the server failed: {_fault(server)}")

@@ -7,6 +7,7 @@ import contextlib
 import random
 import shutil
 from collections import Counter
+from concurrent.futures import Future
 
 import pytest
 
@@ -24,6 +25,18 @@ POOLS = {
 }
 UP = ("ready", "stopped", "broken")
 STEPS = 100
+
+
+class AtOnce:
+    """Runs the loop's steps without threads, so that a seed always gives the same run."""
+
+    def __init__(self, *arguments, **options):
+        pass
+
+    def submit(self, step, *arguments):
+        done = Future()
+        done.set_result(step(*arguments))
+        return done
 
 
 class Judge:
@@ -152,7 +165,7 @@ class Play:
 def test_no_server_has_two_users_and_no_disk_goes_unannounced(
     new_world, tmp_path, monkeypatch, seed
 ):
-    monkeypatch.setattr(loop, "_THREADS", 1)
+    monkeypatch.setattr(loop.futures, "ThreadPoolExecutor", AtOnce)
     world = new_world(tmp_path / "live")
     shutil.copytree(tmp_path / "live", tmp_path / "empty")
     play = Play(world, random.Random(seed), monkeypatch, new_world(tmp_path / "empty").back_up())
