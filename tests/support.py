@@ -17,7 +17,7 @@ SHARED = ROOT.parent / "shared"
 def shared(path):
     """Real data that is kept beside the checkout, because its licences are not ours."""
     if not SHARED.is_dir():
-        pytest.skip("the folder ../shared, with captures of real hosts, is absent")
+        missing("the folder ../shared, with captures of real hosts,")
     return SHARED / path
 
 

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import http.server
 import json
 import os
@@ -133,7 +134,9 @@ def test_top_redraws_on_a_terminal_and_gives_it_back(agent):
     ours, theirs = pty.openpty()
     command = [Path(sys.executable).with_name("nova-gpu"), "top", "--interval=1", "--socket", agent]
     shown = b""
-    with subprocess.Popen(command, stdout=theirs) as top:
+    # A job in the background would hand on that it ignores the signal.
+    interruptible = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stdout=theirs, preexec_fn=interruptible) as top:
         while shown.count(b"2 card(s)") < 2 and select.select([ours], [], [], 60)[0]:
             shown += os.read(ours, 4096)
         top.send_signal(signal.SIGINT)
