@@ -118,7 +118,7 @@ def placement_on_loopback():
 def full_host(root, layout, placement):
     """Write its sysfs, and register it as Nova would, with a server on every vGPU."""
     from nova_gpu.demo import sysfs
-    from nova_gpu.model.naming import device_name
+    from nova_gpu.model.resource_names import device_name
     from tests.fakes import nvml
 
     tree, node = sysfs.Sysfs(root), placement.add(layout, VCPU=1024)

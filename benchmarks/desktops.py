@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from nova_gpu.compute.broker import BrokerClient
+from nova_gpu.clients.broker import BrokerClient
 from nova_gpu.demo import displays, viewer
 from nova_gpu.display import guacd
 from nova_gpu.display.metadata import Display, Protocol
@@ -48,7 +48,7 @@ async def clicks(cloud, user, count):
 async def round_trips(cloud, user, one, another):
     """From a key to the frame that shows it, in turns: straight to guacd, and by the gateway."""
     guest = json.loads(cloud.site.guest_file(one["server_id"]).read_text())["desktop"]
-    target = guacd.Target(Display(Protocol.VNC), guest["address"], guest["password"])
+    target = guacd.DisplayTarget(Display(Protocol.VNC), guest["address"], guest["password"])
     address = ("127.0.0.1", cloud.site.guacd_port)
     direct, _ = await guacd.connect(address, target, guacd.Screen(), 30)
 

@@ -16,11 +16,11 @@ from oslo_utils import timeutils
 
 from nova_gpu.layout import settings
 from nova_gpu.layout.novaconf import SchedulerSettings
+from nova_gpu.layout.planning import plan_host
 from nova_gpu.model.card import Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
 from nova_gpu.model.layout import Layout
-from nova_gpu.model.release import Target
-from nova_gpu.policy.layout import plan_host
+from nova_gpu.model.release import NovaTarget
 
 CONF = nova.conf.CONF
 CARDS, VCPUS, RAM_MB, DISK_GB = 8, 512, 1024 * 1024, 8000
@@ -46,7 +46,7 @@ def configure_nova(more=""):
     objects.register_all()
     layout = Layout(pci_in_placement=True)
     files = settings.controller_files(
-        layout, plan_host(layout, (), "any", Target()), SchedulerSettings()
+        layout, plan_host(layout, (), "any", NovaTarget()), SchedulerSettings()
     )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "nova.conf")

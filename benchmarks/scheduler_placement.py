@@ -25,14 +25,14 @@ from placement import db_api, deploy
 from placement.db.sqlalchemy import models
 from werkzeug.serving import make_server
 
-from benchmarks import scheduler_hosts as fleet
+from benchmarks import scheduler_hosts as indexed
 from benchmarks.scheduler_hosts import CONF
 from nova_gpu.layout import settings
-from nova_gpu.model import naming
+from nova_gpu.model import resource_names
 from nova_gpu.model.layout import Layout
 from nova_gpu.placement import client, schema
 from nova_gpu.placement.snapshot import SnapshotReader
-from nova_gpu.scheduler.fleet import Market
+from nova_gpu.scheduler.indexed import DemandTracker
 
 _NOVA_CONF = """
 [DEFAULT]
@@ -46,7 +46,7 @@ token = admin
 
 def measure(folder, count, rounds, stock_settings):
     """Half of the hosts pass cards through, and half have vGPUs."""
-    hosts = fleet.gpu_hosts("pci", count // 2) + fleet.gpu_hosts("vgpu", count - count // 2)
+    hosts = indexed.gpu_hosts("pci", count // 2) + indexed.gpu_hosts("vgpu", count - count // 2)
     with _placement(folder, hosts):
         admin = _nova(folder, hosts)
         ours = manager.SchedulerManager()
@@ -60,7 +60,7 @@ def measure(folder, count, rounds, stock_settings):
         requests = {"pci": ("pci", 1), "vgpu": ("vgpu", 1), "cpu_only": ("vgpu", 0)}
         for name, arguments in requests.items():
             times = [
-                [_select(each, admin, fleet.request(*arguments)) for each in (stock, ours)]
+                [_select(each, admin, indexed.request(*arguments)) for each in (stock, ours)]
                 for _ in range(rounds + 1)
             ][1:]
             result[f"select_{name}_stock_ms"] = round(1000 * statistics.median(s for s, _ in times))
@@ -102,7 +102,7 @@ class _Recorder:
 def _refresh(count):
     real = client.from_conf(CONF, timeout_s=600)
     own, both = time.thread_time(), time.process_time()
-    digested = Market().digest(SnapshotReader(real).read())
+    digested = DemandTracker().digest(SnapshotReader(real).read())
     own, both = time.thread_time() - own, time.process_time() - both
     if len(digested.views) != count:
         raise RuntimeError(f"the snapshot has {len(digested.views)} hosts of {count}")
@@ -110,7 +110,7 @@ def _refresh(count):
     reader.read()
     gc.collect()
     tracemalloc.start()
-    digested = Market().digest(reader.read())
+    digested = DemandTracker().digest(reader.read())
     gc.collect()
     kept, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
@@ -138,7 +138,7 @@ def _placement(folder, hosts):
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     server = make_server("127.0.0.1", 0, application)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    fleet.configure_nova(_NOVA_CONF.format(port=server.port))
+    indexed.configure_nova(_NOVA_CONF.format(port=server.port))
     try:
         yield
     finally:
@@ -175,7 +175,7 @@ def _fill_placement(hosts):
                 p.uuid,
                 root,
                 stock,
-                [naming.card_trait(p.card), "OWNER_NOVA"],
+                [resource_names.card_trait(p.card), "OWNER_NOVA"],
             )
             name = schema.card_provider_name(host.name, p.card)
             publish(name, anchor, schema.encode_card(host.cards[p.card]))
@@ -234,7 +234,7 @@ def _nova(folder, hosts):
         service = {"host": host.name, "binary": "nova-compute", "topic": "compute"}
         service["version"] = objects.service.SERVICE_VERSION
         main_db.service_create(admin, {**service, "uuid": str(uuid.uuid4()), "report_count": 0})
-        node = fleet.compute_node(host)
+        node = indexed.compute_node(host)
         node._context, node.mapped = admin, 1
         node.create()
     return admin

@@ -18,13 +18,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from nova_gpu.cli.base import whole_number
-from nova_gpu.compute import flavors
-from nova_gpu.compute.cloud import Cloud, explained
+from nova_gpu.clients.cloud import Cloud, explained
 from nova_gpu.demo import cloud as embedded_cloud
 from nova_gpu.demo import loopback
 from nova_gpu.demo.hosts import SimulatedHost
 from nova_gpu.demo.sysfs import A100, T4, Sysfs
 from nova_gpu.errors import DemoError, NovaGpuError
+from nova_gpu.operations import flavor_sync
 from nova_gpu.placement.snapshot import SnapshotReader
 from tests import servers
 
@@ -96,10 +96,10 @@ def _compare(folder, options):
         for host in hosts:
             cloud.processes.stop(f"agent-{host.name}")
         admin = _connect(cloud)
-        wishes = flavors.Wishes(public=True)
-        steps, _ = flavors.plan(admin, wishes)
-        flavors.apply(admin, steps[0], wishes)
-        flavor = flavors.flavor_id(steps[0].flavor.name)
+        wishes = flavor_sync.SyncOptions(public=True)
+        steps, _ = flavor_sync.plan(admin, wishes)
+        flavor_sync.apply(admin, steps[0], wishes)
+        flavor = flavor_sync.flavor_id(steps[0].flavor.name)
         rows = []
         schedulers = [("nova-gpu", _COMMON), ("stock", _COMMON + _STOCK)]
         for name, settings in schedulers[: 1 if options.no_stock else None]:

@@ -67,7 +67,7 @@ class DisplayError(NovaGpuError):
         self.hop = hop
 
 
-class Refusal(NovaGpuError):
+class ApiError(NovaGpuError):
     """The broker's answer to a request that it will not carry out."""
 
     def __init__(self, status: int, code: str, message: str) -> None:

@@ -6,14 +6,14 @@ import time
 from keystoneauth1 import session
 from keystoneauth1.identity import v3
 
-from nova_gpu.compute import flavors
-from nova_gpu.compute.broker import BrokerClient
-from nova_gpu.compute.cloud import Cloud, explained
+from nova_gpu.clients.broker import BrokerClient
+from nova_gpu.clients.cloud import Cloud, explained
 from nova_gpu.demo import cloud as embedded_cloud
 from nova_gpu.demo.hosts import SimulatedHost
 from nova_gpu.demo.site import POOLS_PROJECT
 from nova_gpu.demo.sysfs import T4, Sysfs
 from nova_gpu.layout.file import parse_layout
+from nova_gpu.operations import flavor_sync
 
 FLAVOR = "vgpu.t4-2q"
 SLOTS_A_CARD = 8
@@ -76,7 +76,7 @@ def running(folder, cards=1, dropins=None, profile="2Q"):
         sysfs.mdev(f"0000:{0x17 + number:02x}:00.0", T4)
     host = SimulatedHost("vdi-1", "", sysfs.root, parse_layout(f"cards: [{{profile: {profile}}}]"))
     with embedded_cloud.running(folder, [host], desktops=True) as embedded, explained():
-        cloud, wishes = DesktopCloud(embedded), flavors.Wishes(disk_gb=1, public=True)
-        for step in flavors.plan(cloud.admin, wishes)[0]:
-            flavors.apply(cloud.admin, step, wishes)
+        cloud, wishes = DesktopCloud(embedded), flavor_sync.SyncOptions(disk_gb=1, public=True)
+        for step in flavor_sync.plan(cloud.admin, wishes)[0]:
+            flavor_sync.apply(cloud.admin, step, wishes)
         yield cloud

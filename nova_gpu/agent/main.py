@@ -21,7 +21,7 @@ from nova_gpu import options
 from nova_gpu.agent import monitoring
 from nova_gpu.agent.service import Agent
 from nova_gpu.agent.settings import SettingsFiles
-from nova_gpu.agent.watch import Watch
+from nova_gpu.agent.watch import HealthWatch
 from nova_gpu.discovery import Source, load_driver
 from nova_gpu.discovery.libvirt import is_local
 from nova_gpu.errors import ConfigError, NovaGpuError
@@ -158,7 +158,7 @@ def _agent(conf: Configuration, group: str) -> Agent:
     # A single run must not take the socket and the state of an agent that is running.
     if not conf.once:
         monitor = monitoring.monitor(conf, group, source)
-        watch = Watch(monitor, placement, conf.gpu_telemetry.withdraw_sick_cards)
+        watch = HealthWatch(monitor, placement, conf.gpu_telemetry.withdraw_sick_cards)
     is_here = is_local(own.uri) if own.uri else own.driver in (None, "sysfs", "libvirt")
     root = source.sysfs_root or Path("/sys")
     return Agent(

@@ -16,10 +16,9 @@ from nova_gpu import discovery
 from nova_gpu.errors import ConfigError
 from nova_gpu.model.health import Server
 from nova_gpu.model.reading import Block
-from nova_gpu.policy import xids
-from nova_gpu.policy.health import Rules
-from nova_gpu.telemetry import source
+from nova_gpu.telemetry import source, xids
 from nova_gpu.telemetry.exporters import local, otlp, prometheus
+from nova_gpu.telemetry.health_rules import HealthRules
 from nova_gpu.telemetry.monitor import Monitor
 from nova_gpu.telemetry.poller import Poller
 from nova_gpu.telemetry.store import Store
@@ -37,7 +36,7 @@ def monitor(conf: cfg.ConfigOpts, group: str, place: discovery.Source) -> Monito
         place, blocks, shared.timeout, Path(own.kernel_log), own.xpu_manager_url
     )
     names = source.usual_sources(own.driver, settings) if own.telemetry is None else own.telemetry
-    rules = Rules(
+    rules = HealthRules(
         frozenset({*xids.FATAL, *shared.fatal_xids}) - set(shared.harmless_xids),
         shared.overheating_time,
         shared.recovery_time,

@@ -7,14 +7,14 @@ import threading
 import time
 from typing import Callable, Sequence
 
-from nova_gpu.agent.watch import Watch
+from nova_gpu.agent.watch import HealthWatch
 from nova_gpu.discovery import Driver
 from nova_gpu.errors import ConfigError, NovaGpuError
 from nova_gpu.layout import leftovers
 from nova_gpu.layout.novaconf import ComputeSettings, installed_release
 from nova_gpu.layout.offers import card_facts
 from nova_gpu.model.card import Host, Problem
-from nova_gpu.model.release import NEWEST, Target
+from nova_gpu.model.release import NEWEST, NovaTarget
 from nova_gpu.placement.client import PlacementClient
 from nova_gpu.placement.publisher import Publisher
 
@@ -39,7 +39,7 @@ class Agent:
         local_names: Callable[[], Sequence[str]] = tuple,
         heartbeat_interval_s: float = 300,
         clock: Callable[[], float] = time.time,
-        watch: Watch | None = None,
+        watch: HealthWatch | None = None,
         lacks_cpu_controller: Callable[[], bool] = bool,
     ) -> None:
         self.watch = watch
@@ -121,7 +121,7 @@ class Agent:
         self._problems[host.name] = host.problems
         if self._client is None:
             return 0
-        target = Target(host.hypervisor, self._release or NEWEST)
+        target = NovaTarget(host.hypervisor, self._release or NEWEST)
         if host.name not in self._publishers:
             self._publishers[host.name] = Publisher(self._client, self._node_names(host))
             if self._release and target.why_unsupported:

@@ -21,7 +21,7 @@ RETRY_S = 5.0
 FIRST_DISCOVERY_S = 10.0
 
 
-class Watch:
+class HealthWatch:
     """Neither loop waits for discovery, which a failing card can hang."""
 
     def __init__(

@@ -11,7 +11,7 @@ import re
 import secrets
 from dataclasses import dataclass
 
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.vault import Vault
 
 _SPARE = "nova-gpu spare"
@@ -43,11 +43,11 @@ def describe(vault: Vault, nova_id: str, mark: Mark) -> str:
     return f"{text} {vault.seal_short(f'{nova_id} {text}', secret)}"
 
 
-def names_a_user(server: Sighting) -> bool:
+def names_a_user(server: NovaServer) -> bool:
     return _TAKEN.fullmatch(server.description) is not None
 
 
-def read(vault: Vault, server: Sighting) -> Mark | None:
+def read(vault: Vault, server: NovaServer) -> Mark | None:
     """Return None unless the description names a user."""
     match = _TAKEN.fullmatch(server.description)
     if match is None:
@@ -64,7 +64,7 @@ def describe_spare(vault: Vault, row_id: str) -> str:
     return f"{_SPARE} {vault.seal_short(row_id, _SPARE)}"
 
 
-def is_our_spare(vault: Vault, server: Sighting) -> bool:
+def is_our_spare(vault: Vault, server: NovaServer) -> bool:
     """Return whether a broker with our key made it, and has never handed it out."""
     text, _, seal = server.description.rpartition(" ")
     return text == _SPARE and vault.open_short(server.row_id or "", seal) is not None

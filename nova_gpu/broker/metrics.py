@@ -18,10 +18,10 @@ from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Pool, Stage
 from nova_gpu.broker.harvest import report
 from nova_gpu.broker.pools import sizing
-from nova_gpu.broker.pools.roster import Roster
+from nova_gpu.broker.pools.locking import LockedPool
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import ConfigError
-from nova_gpu.model.harvest import TERMS
+from nova_gpu.planner.jobs import TERMS
 
 
 def serve(broker: Broker) -> None:
@@ -68,18 +68,18 @@ def _pools(db: Database, session: Session) -> Iterator[Metric]:
         "nova_gpu_login_wait_seconds", "From a request to a ready desktop.", labels=["pool"]
     )
     for pool in session.scalars(select(Pool).order_by(Pool.name)).all():
-        roster = Roster(db, session, pool)
+        locked_pool = LockedPool(db, session, pool)
         states = {
-            "in_use": roster.census().in_use,
-            "spare": len(roster.ready_spares()),
-            "starting": len(roster.coming_spares()),
-            "shelved": sum(s.stage in (Stage.SHELVING, Stage.SHELVED) for s in roster.servers),
+            "in_use": locked_pool.counts().in_use,
+            "spare": len(locked_pool.ready_spares()),
+            "starting": len(locked_pool.coming_spares()),
+            "shelved": sum(s.stage in (Stage.SHELVING, Stage.SHELVED) for s in locked_pool.servers),
         }
         for state, count in states.items():
             desktops.add_metric([pool.name, state], count)
-        maximum.add_metric([pool.name], roster.spec.maximum)
-        wanted.add_metric([pool.name], sizing.spares_wanted(roster))
-        queue.add_metric([pool.name], len(roster.queue()))
+        maximum.add_metric([pool.name], locked_pool.spec.maximum)
+        wanted.add_metric([pool.name], sizing.spares_wanted(locked_pool))
+        queue.add_metric([pool.name], len(locked_pool.queue()))
         logins = figures.details(session, figures.LOGINS, pool.name)
         counts = itertools.accumulate(logins.get(bound, 0) for bound in figures.WAIT_BOUNDS)
         buckets = list(zip(figures.WAIT_BOUNDS, counts))

@@ -8,13 +8,13 @@ from oslo_db import exception as db_errors
 from sqlalchemy import delete, select
 
 from nova_gpu.broker.db.tables import Lease, Server, Stage, new_id
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import steps
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import PASSWORD
 from nova_gpu.display import guest
 from nova_gpu.display.metadata import PROTOCOL_KEY, Display, Protocol
-from nova_gpu.errors import Refusal
+from nova_gpu.errors import ApiError
 
 # With these on the server, its record can be made again from Nova.
 _TAG = "nova-gpu:own-display"
@@ -102,15 +102,15 @@ def _missing(broker: Broker, row: Server, is_deleted: bool, halted: bool) -> Non
             current.missing_since, current.probed_at = since, now
 
 
-def _leave_password(broker: Broker, row: Server, found: Sighting) -> None:
+def _leave_password(broker: Broker, row: Server, found: NovaServer) -> None:
     sealed = broker.vault.seal_short(found.id, broker.password(row))
     if found.metadata.get(_PASSWORD_KEY) != sealed:
-        with contextlib.suppress(Refusal):  # Its owner may have filled its metadata.
+        with contextlib.suppress(ApiError):  # Its owner may have filled its metadata.
             broker.nova.act(found.id, "add_tag", _TAG)
             broker.nova.act(found.id, "set_meta", {_PASSWORD_KEY: sealed})
 
 
-def _protocol(server: Sighting) -> Protocol | None:
+def _protocol(server: NovaServer) -> Protocol | None:
     wanted = server.extra_specs.get("gpu:display", "").strip().lower()
     return Protocol(wanted) if wanted in tuple(Protocol) else None
 
@@ -120,7 +120,7 @@ def _row(broker: Broker, server_id: str) -> Server | None:
         return session.scalar(select(Server).where(Server.nova_id == server_id))
 
 
-def _register(broker: Broker, found: Sighting, protocol: Protocol, password: str) -> None:
+def _register(broker: Broker, found: NovaServer, protocol: Protocol, password: str) -> None:
     now = broker.db.clock()
     server = Server(
         id=new_id(),
@@ -147,7 +147,7 @@ def _register(broker: Broker, found: Sighting, protocol: Protocol, password: str
         broker.db.record(session, None, "adopt", found.id, "its flavor has gpu:display")
 
 
-def _open_up(broker: Broker, row: Server, found: Sighting) -> str | None:
+def _open_up(broker: Broker, row: Server, found: NovaServer) -> str | None:
     """Nova takes no metadata while a server builds. Return the network that we reach it on."""
     if PROTOCOL_KEY not in found.metadata:
         broker.nova.act(found.id, "set_meta", Display(Protocol(row.protocol)).metadata())

@@ -11,7 +11,7 @@ from typing import Mapping
 from oslo_config import cfg
 
 from nova_gpu.broker import config, keys
-from nova_gpu.broker.api.policies import Rules
+from nova_gpu.broker.api.policies import AccessRules
 from nova_gpu.broker.config import Network
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Server
@@ -21,9 +21,9 @@ from nova_gpu.broker.openstack.nova import Nova
 from nova_gpu.broker.openstack.sessions import Sessions
 from nova_gpu.broker.openstack.supply import Supply
 from nova_gpu.broker.vault import PASSWORD, Vault
-from nova_gpu.compute.cloud import Cloud
+from nova_gpu.clients.cloud import Cloud
 from nova_gpu.display import software
-from nova_gpu.display.guacd import Target
+from nova_gpu.display.guacd import DisplayTarget
 from nova_gpu.display.metadata import Display, Protocol
 from nova_gpu.errors import ConfigError, DisplayError
 
@@ -67,8 +67,8 @@ class Broker:
         )
 
     @functools.cached_property
-    def rules(self) -> Rules:
-        return Rules(self.conf)
+    def rules(self) -> AccessRules:
+        return AccessRules(self.conf)
 
     def password(self, server: Server) -> str:
         password = self.vault.open(PASSWORD, server.sealed_password)
@@ -76,7 +76,9 @@ class Broker:
             raise ConfigError("no key in key_file opens this desktop's password; restore the file")
         return password
 
-    def route(self, server: Server, clipboard: str = "both") -> tuple[tuple[str, int], Target]:
+    def route(
+        self, server: Server, clipboard: str = "both"
+    ) -> tuple[tuple[str, int], DisplayTarget]:
         """The only source of where the gateway connects: the operator's guacd, and Neutron."""
         network = self.networks.get(server.network_id or "")
         if network is None or server.nova_id is None:
@@ -85,4 +87,4 @@ class Broker:
         if address is None:
             raise DisplayError("network", "the desktop has no port on its network")
         display = Display(Protocol(server.protocol))
-        return network.guacd, Target(display, address, self.password(server), clipboard)
+        return network.guacd, DisplayTarget(display, address, self.password(server), clipboard)

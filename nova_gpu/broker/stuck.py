@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.nova import NovaServer
 
 _UPLOAD_S = 3 * 3600
 _POWER_S = 900
@@ -23,7 +23,7 @@ _RESETTABLE = {
 }
 
 
-def is_stuck(server: Sighting, now: float) -> bool:
+def is_stuck(server: NovaServer, now: float) -> bool:
     """It goes by Nova's own time of the last change, which holds through an outage of ours."""
     if server.task is None or server.updated_at is None:
         return False
@@ -33,7 +33,7 @@ def is_stuck(server: Sighting, now: float) -> bool:
     return now - server.updated_at >= _RESETTABLE.get(server.task, _UPLOAD_S)
 
 
-def can_reset(server: Sighting) -> bool:
+def can_reset(server: NovaServer) -> bool:
     """It must be on a host that is up, which would else carry out the task after the reset."""
     is_hosted = server.node and not (server.host_trouble or server.is_out_of_reach)
     return bool(is_hosted) and server.task in _RESETTABLE and server.status != "SHELVED"

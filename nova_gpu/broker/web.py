@@ -12,10 +12,10 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Request, Response
 
 from nova_gpu.errors import (
+    ApiError,
     CloudError,
     DisplayError,
     NovaGpuError,
-    Refusal,
     UsageError,
     UserDataError,
 )
@@ -64,7 +64,7 @@ def refusal(status: int, code: str, message: str) -> Response:
 def guarded(handle: Callable[[], Response]) -> Response:
     try:
         return handle()
-    except Refusal as error:
+    except ApiError as error:
         return refusal(error.status, error.code, str(error))
     except (UsageError, UserDataError) as error:
         return refusal(400, error.code, str(error))

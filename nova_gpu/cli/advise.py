@@ -8,10 +8,10 @@ from typing import Any
 
 from cliff.lister import Lister
 
+from nova_gpu.capacity.advice import Advice, advise
 from nova_gpu.cli.base import CloudCommand, Lines
-from nova_gpu.model import naming
+from nova_gpu.model import resource_names
 from nova_gpu.model.cloud import Offer
-from nova_gpu.policy.advice import Advice, advise
 
 _COLUMNS = ("host", "address", "model", "now", "advised", "serves", "can_start", "harvest", "rule")
 
@@ -24,9 +24,9 @@ class AdviseLayout(CloudCommand, Lister):
     """
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.compute import pressure
+        from nova_gpu.operations import flavor_demand
 
-        use = pressure.read(self.connect(), self.note)
+        use = flavor_demand.read(self.connect(), self.note)
         advice = advise(use.nodes, use.pressures)
         if advice:
             self.note("Add each rule to the layout; then run `layout apply` and `layout render`.")
@@ -58,11 +58,12 @@ def _rule(advice: Advice) -> Lines:
     if offer.profile:
         rule["profile"] = offer.profile
         ours = [
-            p + naming.placement_word(offer.profile) for p in (naming.MDEV_CLASS, naming.VF_CLASS)
+            p + resource_names.placement_word(offer.profile)
+            for p in (resource_names.MDEV_CLASS, resource_names.VF_CLASS)
         ]
     else:
         rule["mode"] = "passthrough"
-        ours = [naming.default_pci_class(card.vendor_id, card.product_id)]
+        ours = [resource_names.default_pci_class(card.vendor_id, card.product_id)]
     # A host that changes its one profile keeps the class VGPU, unless the rule names another.
     if offer.resource_class not in ours or (offer.profile and card.offer("VGPU")):
         rule["resource_class"] = offer.resource_class

@@ -18,11 +18,11 @@ from nova_gpu.discovery.machine import read_machines, read_sysfs
 from nova_gpu.errors import NovaGpuError, UsageError
 from nova_gpu.hardware.tools import Tools, is_kernels
 from nova_gpu.layout import apply, novaconf, state
+from nova_gpu.layout.planning import absent_addresses, label
+from nova_gpu.layout.steps import RESTORING, plan_cards
 from nova_gpu.model.card import Card
 from nova_gpu.model.change import Action, CardPlan
 from nova_gpu.model.guest import Claim
-from nova_gpu.policy.layout import absent_addresses, label
-from nova_gpu.policy.steps import RESTORING, plan_cards
 
 _COLUMNS = ("card", "model", "action", "device", "value", "result", "reason")
 
@@ -45,7 +45,7 @@ class _ChangeCommand(HostCommand, Lister):
     @abc.abstractmethod
     def outcomes(
         self, look: Callable[[], list[CardPlan]], tools: Tools, arguments: argparse.Namespace
-    ) -> list[apply.Outcome]: ...
+    ) -> list[apply.StepResult]: ...
 
     def run(self, parsed_args: argparse.Namespace) -> int:
         self._stuck = False
@@ -131,7 +131,7 @@ class PlanLayout(_ChangeCommand):
 
     def outcomes(
         self, look: Callable[[], list[CardPlan]], tools: Tools, arguments: argparse.Namespace
-    ) -> list[apply.Outcome]:
+    ) -> list[apply.StepResult]:
         outcomes = apply.foresee(look())
         if any(o.step and o.step.action in (Action.RELEASE, Action.ENABLE_VFS) for o in outcomes):
             self.note("More steps may follow once a card's driver shows what it offers.")
@@ -157,5 +157,5 @@ class ApplyLayout(_ChangeCommand):
 
     def outcomes(
         self, look: Callable[[], list[CardPlan]], tools: Tools, arguments: argparse.Namespace
-    ) -> list[apply.Outcome]:
+    ) -> list[apply.StepResult]:
         return apply.apply(look, tools, arguments.wait)

@@ -11,7 +11,7 @@ from cliff.lister import Lister
 from nova_gpu.cli.escaping import make_log_printable, printable, safe_cell
 
 if TYPE_CHECKING:
-    from nova_gpu.compute.cloud import Cloud
+    from nova_gpu.clients.cloud import Cloud
 
 
 class Command(command.Command):
@@ -56,13 +56,13 @@ class CloudCommand(Command):
     cloud: Cloud | None = None
 
     def run(self, parsed_args: argparse.Namespace) -> int:
-        from nova_gpu.compute.cloud import explained
+        from nova_gpu.clients.cloud import explained
 
         with explained():
             return super().run(parsed_args)
 
     def connect(self) -> Cloud:
-        from nova_gpu.compute.cloud import Cloud, connect
+        from nova_gpu.clients.cloud import Cloud, connect
 
         manager = getattr(self.app, "client_manager", None)
         if manager is None:

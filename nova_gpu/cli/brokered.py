@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Iterable, Mapping, Sequence
 from nova_gpu.cli.base import CloudCommand, Lines
 
 if TYPE_CHECKING:
-    from nova_gpu.compute.broker import BrokerClient
+    from nova_gpu.clients.broker import BrokerClient
 
 
 class BrokerCommand(CloudCommand):
     @functools.cached_property
     def broker(self) -> BrokerClient:
-        from nova_gpu.compute.broker import BrokerClient
+        from nova_gpu.clients.broker import BrokerClient
 
         return BrokerClient(self.connect())
 

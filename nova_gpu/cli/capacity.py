@@ -7,9 +7,9 @@ from typing import Any, Mapping
 
 from cliff.lister import Lister
 
+from nova_gpu.capacity import outlook
+from nova_gpu.capacity.remedies import remedy
 from nova_gpu.cli.base import CloudCommand, Lines
-from nova_gpu.policy import outlook
-from nova_gpu.policy.remedies import remedy
 
 _COLUMNS = ("flavor", "can_start", "hosts", "stranded_gpus", "causes")
 _STRANDED_COLUMNS = ("host", "cards", "stranded_gpus", "cause", "remedy")
@@ -30,12 +30,12 @@ class ShowCapacity(CloudCommand, Lister):
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.compute import survey
+        from nova_gpu.clients import cloud_state
 
-        found = survey.read(self.connect())
+        found = cloud_state.read(self.connect())
         for note in found.notes:
             self.note(note)
-        flavors = outlook.prospects(found.demands, found.nodes)
+        flavors = outlook.flavor_capacities(found.demands, found.nodes)
         stranded = [each for node in found.nodes for each in outlook.stranded(node, flavors)]
         if parsed_args.stranded:
             return _STRANDED_COLUMNS, [

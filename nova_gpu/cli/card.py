@@ -10,11 +10,11 @@ from cliff.lister import Lister
 
 from nova_gpu.cli.base import CloudCommand, Lines
 from nova_gpu.model.cloud import State
-from nova_gpu.model.names import pci_address
+from nova_gpu.model.pci_address import pci_address
 from nova_gpu.options import AGENT_TIMEOUT_S
 
 if TYPE_CHECKING:
-    from nova_gpu.compute.cards import CardUse
+    from nova_gpu.clients.cards import CardUse
 
 _COLUMNS = (
     *("host", "address", "model", "mode", "state", "profiles", "slots", "used", "servers"),
@@ -29,7 +29,7 @@ class ListCards(CloudCommand, Lister):
         parser.add_argument("--host", metavar="NAME", help="Only this compute node's cards.")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.compute.cards import list_cards
+        from nova_gpu.clients.cards import list_cards
         from nova_gpu.placement.snapshot import SnapshotReader
 
         cloud = self.connect()
@@ -54,7 +54,7 @@ class UncordonCard(CloudCommand, Lister):
         parser.add_argument("address", metavar="ADDRESS", type=card_address, help="The card's.")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.compute.cards import set_cordon
+        from nova_gpu.clients.cards import set_cordon
 
         use = set_cordon(self.connect(), parsed_args.host, parsed_args.address, None)
         if use.card.state is not State.OK:
@@ -70,7 +70,7 @@ class CordonCard(UncordonCard):
         parser.add_argument("--reason", metavar="TEXT", required=True, help="For `card list`.")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.compute.cards import set_cordon
+        from nova_gpu.clients.cards import set_cordon
 
         use = set_cordon(self.connect(), parsed_args.host, parsed_args.address, parsed_args.reason)
         if use.used is None:

@@ -23,7 +23,7 @@ from nova_gpu.hardware import processes, tools
 from nova_gpu.layout import novaconf
 
 if TYPE_CHECKING:
-    from nova_gpu.doctor.examine import Evidence
+    from nova_gpu.doctor.examine import DoctorInputs
 
 _COLUMNS = ("code", "severity", "message", "remedy")
 _PLACEMENT = (Path("/etc/placement/placement.conf"), Path("/etc/placement/placement.conf.d"))
@@ -60,8 +60,8 @@ class Doctor(CloudCommand, Lister):
         return super().run(parsed_args) or int(self._failed)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.compute import audit
-        from nova_gpu.compute.cloud import explained
+        from nova_gpu.clients.cloud import explained
+        from nova_gpu.doctor import audit
         from nova_gpu.doctor.examine import examine
 
         evidence = self._on_site(parsed_args)
@@ -87,8 +87,8 @@ class Doctor(CloudCommand, Lister):
             return True
         return bool(self.app.options.os_cloud or os.environ.get("OS_AUTH_URL"))
 
-    def _on_site(self, arguments: argparse.Namespace) -> Evidence:
-        from nova_gpu.doctor.examine import Evidence
+    def _on_site(self, arguments: argparse.Namespace) -> DoctorInputs:
+        from nova_gpu.doctor.examine import DoctorInputs
         from nova_gpu.doctor.limits import is_placements
 
         nova, placement = arguments.nova_conf, arguments.placement_conf
@@ -111,7 +111,7 @@ class Doctor(CloudCommand, Lister):
             names += [s.text for f in given for s in f.settings if (s.section, s.key) == _HOST]
             names += [socket.getfqdn(), socket.gethostname()] if is_here else []
         proc = processes.proc_beside(root) if root else Path("/proc") if live else None
-        return Evidence(
+        return DoctorInputs(
             nova_files=[file for file in given if not is_placements(file)],
             placement_files=[*filter(is_placements, given), *own],
             commands=processes.command_lines(proc) if proc else (),
@@ -124,7 +124,7 @@ class Doctor(CloudCommand, Lister):
         host = source.one_host([machine.host for machine in machines], arguments.node_name)
         return next(machine for machine in machines if machine.host is host)
 
-    def _summarise(self, evidence: Evidence, findings: list[Finding]) -> None:
+    def _summarise(self, evidence: DoctorInputs, findings: list[Finding]) -> None:
         machine = evidence.machine
         parts = {
             "nova.conf": bool(evidence.nova_files),

@@ -8,9 +8,9 @@ from typing import Any
 
 from cliff.show import ShowOne
 
+from nova_gpu.capacity.fitting import NO_SUCH_GPU
+from nova_gpu.capacity.remedies import remedy
 from nova_gpu.cli.base import CloudCommand, Lines
-from nova_gpu.policy.capacity import NO_SUCH_GPU
-from nova_gpu.policy.remedies import remedy
 
 _WIDTH = 90
 
@@ -22,10 +22,11 @@ class Explain(CloudCommand, ShowOne):
         parser.add_argument("subject", metavar="FLAVOR|SERVER", help="Its name or ID.")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.compute import explain, survey
+        from nova_gpu.clients import cloud_state
+        from nova_gpu.operations import explain
 
         cloud = self.connect()
-        found = survey.read(cloud)
+        found = cloud_state.read(cloud)
         for note in found.notes:
             self.note(note)
         answer = explain.explain(cloud, found, parsed_args.subject)

@@ -10,7 +10,7 @@ from cliff.lister import Lister
 from nova_gpu.cli.base import CloudCommand, Lines, whole_number
 from nova_gpu.errors import UsageError
 from nova_gpu.model.flavor import Access
-from nova_gpu.policy.flavors import DEFAULT_DISK_GB
+from nova_gpu.operations.flavor_design import DEFAULT_DISK_GB
 
 _COLUMNS = ("name", "action", "vcpus", "ram_mb", "disk_gb", "extra_specs", "reason", "access")
 
@@ -69,13 +69,13 @@ class SyncFlavors(CloudCommand, Lister):
             )
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.compute import flavors
+        from nova_gpu.operations import flavor_sync
 
         shares = parsed_args.desktop_cpu_shares or parsed_args.harvest_cpu_shares
         if shares and parsed_args.no_cpu_shares:
             raise UsageError("give either CPU shares or --no-cpu-shares")
         cloud = self.connect()
-        wishes = flavors.Wishes(
+        wishes = flavor_sync.SyncOptions(
             disk_gb=parsed_args.disk_gb,
             public=parsed_args.public,
             replace=parsed_args.replace,
@@ -86,12 +86,12 @@ class SyncFlavors(CloudCommand, Lister):
             remove_shares=parsed_args.no_cpu_shares,
             dry_run=parsed_args.dry_run,
         )
-        steps, notes = flavors.plan(cloud, wishes)
+        steps, notes = flavor_sync.plan(cloud, wishes)
         for note in notes:
             self.note(f"No flavor for {note}")
         rows = []
         for step in steps:
-            flavors.apply(cloud, step, wishes)
+            flavor_sync.apply(cloud, step, wishes)
             size, specs = step.flavor.size, dict(step.flavor.extra_specs)
             lines = Lines(specs, [f"{key}={value}" for key, value in sorted(specs.items())])
             rows.append(

@@ -13,7 +13,7 @@ from cliff.show import ShowOne
 from nova_gpu.cli.base import Lines, whole_number
 from nova_gpu.cli.brokered import BrokerCommand, many, one
 from nova_gpu.display import userdata
-from nova_gpu.model.harvest import TERMS
+from nova_gpu.planner.jobs import TERMS
 
 _COLUMNS = ("id", "name", "state", "since", "flavor", "server_id", "park_at", "reason")
 
@@ -54,7 +54,7 @@ class SubmitJobs(BrokerCommand, Lister):
         parser.add_argument("--key-name", metavar="KEY", help="The SSH key pair.")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.compute.launch import find_network
+        from nova_gpu.operations.launch import find_network
 
         data = userdata.read(parsed_args.user_data) if parsed_args.user_data else b""
         encoded = base64.b64encode(userdata.alone(data)).decode()

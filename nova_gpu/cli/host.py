@@ -56,7 +56,7 @@ class HostCommand(Command):
 
     def placement(self, nova_files: Sequence[Path]) -> PlacementClient | None:
         """A client with --os-cloud's credentials or nova-compute's, or None without either."""
-        from nova_gpu.compute.cloud import connect
+        from nova_gpu.clients.cloud import connect
         from nova_gpu.placement import client
 
         try:

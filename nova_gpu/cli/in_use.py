@@ -6,11 +6,11 @@ from typing import Callable, Collection, Iterator, Sequence
 
 from nova_gpu.discovery.machine import Machine
 from nova_gpu.errors import LayoutError, NovaGpuError
+from nova_gpu.layout import orphans
+from nova_gpu.layout.orphans import OfferedDevice
 from nova_gpu.model.card import Card, Hypervisor
 from nova_gpu.model.guest import Claim
 from nova_gpu.model.layout import Present
-from nova_gpu.policy import orphans
-from nova_gpu.policy.orphans import Device
 
 _ON_LIBVIRT = (Hypervisor.KVM, Hypervisor.XEN)
 
@@ -78,7 +78,7 @@ def refuse_orphans(
         )
 
 
-def _guests(cards: Sequence[Card], gone: Collection[Device]) -> Iterator[Claim]:
+def _guests(cards: Sequence[Card], gone: Collection[OfferedDevice]) -> Iterator[Claim]:
     """The guests of a hypervisor that lists them with its cards."""
     for card in cards:
         if any(each.provider == card.address for each in gone):
@@ -86,7 +86,7 @@ def _guests(cards: Sequence[Card], gone: Collection[Device]) -> Iterator[Claim]:
                 yield Claim(f"guest {guest}", card.address, from_nova=True)
 
 
-def _lost_mdevs(machine: Machine, gone: Collection[Device]) -> Iterator[Claim]:
+def _lost_mdevs(machine: Machine, gone: Collection[OfferedDevice]) -> Iterator[Claim]:
     """A reboot removes a stopped server's mdev, which may then have been on any parent."""
     live = {vgpu.uuid for function in machine.functions.values() for vgpu in function.vgpus}
     for domain in machine.domains or ():

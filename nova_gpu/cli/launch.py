@@ -73,9 +73,9 @@ class Launch(CloudCommand, ShowOne):
         return super().run(parsed_args) or int(self._unfinished)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.compute import launch
+        from nova_gpu.operations import launch
 
-        order = launch.Order(
+        order = launch.LaunchOptions(
             name=parsed_args.name,
             flavor=parsed_args.flavor,
             image=parsed_args.image,
@@ -98,7 +98,7 @@ class Launch(CloudCommand, ShowOne):
             )
         except (CloudError, KeyboardInterrupt) as error:
             self.note(f"Stopped waiting: {str(error) or 'interrupted'}")
-            desktop = launch.Desktop(server_id, "UNKNOWN")
+            desktop = launch.LaunchedDesktop(server_id, "UNKNOWN")
         self._unfinished = desktop.status != "ACTIVE"
         if self._unfinished:
             self.note(f"It is not up yet; follow it with `openstack server show {server_id}`.")

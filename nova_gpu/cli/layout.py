@@ -16,10 +16,10 @@ from nova_gpu.doctor import conf
 from nova_gpu.errors import ConfigError, LayoutError, UsageError
 from nova_gpu.layout import dropins, existing, novaconf, settings
 from nova_gpu.layout.existing import NovaFiles
+from nova_gpu.layout.planning import plan_host
 from nova_gpu.model.card import Host
-from nova_gpu.model.layout import Layout, Plan, Present
-from nova_gpu.model.release import OLDEST, Target
-from nova_gpu.policy.layout import plan_host
+from nova_gpu.model.layout import Layout, LayoutPlan, Present
+from nova_gpu.model.release import OLDEST, NovaTarget
 
 _CONFIG_DIR = "is started with --config-file, add --config-dir /etc/nova/nova.conf.d after it"
 _ROLES = ("compute", "controller", "placement")
@@ -149,7 +149,7 @@ class RenderLayout(HostCommand):
         return next(machine for machine in machines if machine.host is host)
 
     def _compute_files(
-        self, nova: NovaFiles, plan: Plan, present: Present, name: str
+        self, nova: NovaFiles, plan: LayoutPlan, present: Present, name: str
     ) -> dict[str, str]:
         if not (plan.assignments or present.has_gpu_settings):
             self.note("This host offers no GPU.")
@@ -165,7 +165,7 @@ class RenderLayout(HostCommand):
         return files
 
     def _controller_files(
-        self, arguments: argparse.Namespace, nova: NovaFiles, layout: Layout, plan: Plan
+        self, arguments: argparse.Namespace, nova: NovaFiles, layout: Layout, plan: LayoutPlan
     ) -> dict[str, str]:
         current = nova.scheduler(layout, insisted=bool(arguments.role))
         if current is None:
@@ -196,14 +196,16 @@ def _placement_files(layout: Layout, root: Path, nova_conf: Sequence[Path]) -> d
     return settings.placement_files(layout, present, novaconf.scheduler_settings(nova).max_results)
 
 
-def _offered_with(files: Mapping[str, str], nova: NovaFiles, host: Host, target: Target) -> Present:
+def _offered_with(
+    files: Mapping[str, str], nova: NovaFiles, host: Host, target: NovaTarget
+) -> Present:
     with tempfile.TemporaryDirectory() as scratch:
         return nova.with_drafts(files, Path(scratch)).compute(host.cards, target)
 
 
-def _target(host: Host, release: int | None) -> Target:
-    newest = Target.newest_for(host.hypervisor)
-    target = Target(host.hypervisor, release or novaconf.installed_release() or newest.release)
+def _target(host: Host, release: int | None) -> NovaTarget:
+    newest = NovaTarget.newest_for(host.hypervisor)
+    target = NovaTarget(host.hypervisor, release or novaconf.installed_release() or newest.release)
     if target.why_unsupported:
         raise UsageError(
             f"{target.why_unsupported}. If the cloud runs that, add --nova-release {newest.release}"

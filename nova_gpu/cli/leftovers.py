@@ -10,15 +10,15 @@ from nova_gpu.errors import NovaGpuError
 from nova_gpu.hardware import processes
 from nova_gpu.layout import leftovers, novaconf
 from nova_gpu.layout.existing import NovaFiles
-from nova_gpu.model.naming import mdev_parent
-from nova_gpu.model.release import Target
+from nova_gpu.model.release import NovaTarget
+from nova_gpu.model.resource_names import mdev_parent
 
 if TYPE_CHECKING:
     from nova_gpu.placement.client import PlacementClient
 
 
 def delete(
-    command: HostCommand, nova: NovaFiles, machine: Machine, name: str, target: Target
+    command: HostCommand, nova: NovaFiles, machine: Machine, name: str, target: NovaTarget
 ) -> None:
     """Delete those without a consumer, if the files are the host's own and nova-compute is stopped.
 

@@ -6,7 +6,7 @@ import argparse
 
 API_NAME = "gpu"
 API_VERSION_OPTION = "os_gpu_api_version"
-API_VERSIONS = {"1": "nova_gpu.compute.cloud.Cloud"}
+API_VERSIONS = {"1": "nova_gpu.clients.cloud.Cloud"}
 DEFAULT_API_VERSION = "1"
 
 

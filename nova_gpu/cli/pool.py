@@ -14,7 +14,7 @@ from nova_gpu.broker.api.schemas import NEW_POOL, POOL_FIELDS
 from nova_gpu.cli.base import whole_number
 from nova_gpu.cli.brokered import BrokerCommand, many, one
 from nova_gpu.display import userdata
-from nova_gpu.model.pool import FIXED, PoolSpec
+from nova_gpu.planner.pool_spec import FIXED, PoolSpec
 
 _COLUMNS = (
     "name",

@@ -63,7 +63,7 @@ class SimulateTrace(Command, Lister):
         for note in listed.notes:
             self.note(note)
         load = parsed_args.load and parsed_args.load / 100
-        outcomes: dict[str, list[replay.Outcome]] = {p: [] for p in _policies(parsed_args)}
+        outcomes: dict[str, list[replay.ReplayResult]] = {p: [] for p in _policies(parsed_args)}
         for number, seed in enumerate(parsed_args.seeds, 1):
             events = workload.build(listed, parsed_args.variant, seed, load)
             for policy, done in outcomes.items():

@@ -37,14 +37,14 @@ class Smoke(CloudCommand, Lister):
         return super().run(parsed_args) or int(self._failed)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.compute import smoke
+        from nova_gpu.operations import smoke
 
-        wishes = smoke.Wishes(
+        wishes = smoke.SmokeOptions(
             parsed_args.flavor, parsed_args.image, parsed_args.pool, parsed_args.timeout
         )
         test, rows = smoke.SmokeTest(self.connect(), wishes), []
 
-        def report(outcome: smoke.Outcome) -> None:
+        def report(outcome: smoke.CheckResult) -> None:
             failed = outcome.result == smoke.FAILED
             self._failed |= failed
             why = f": {outcome.detail}" if failed else ""

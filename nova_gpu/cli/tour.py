@@ -11,8 +11,8 @@ from typing import Any, Callable, Sequence
 
 from nova_gpu.cli.base import CloudCommand
 from nova_gpu.cli.main import NovaGpu
-from nova_gpu.compute.broker import BrokerClient
-from nova_gpu.compute.cloud import Cloud, explained
+from nova_gpu.clients.broker import BrokerClient
+from nova_gpu.clients.cloud import Cloud, explained
 from nova_gpu.demo import displays, viewer
 from nova_gpu.demo.cloud import IMAGE, EmbeddedCloud
 from nova_gpu.demo.site import POOLS_PROJECT

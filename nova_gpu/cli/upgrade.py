@@ -45,12 +45,12 @@ class CheckUpgrade(Command, Lister):
         return super().run(parsed_args) or self._worst
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.cli import readiness
+        from nova_gpu.operations import upgrade_checks
 
-        machine = readiness.Machine.find(
+        machine = upgrade_checks.Installation.find(
             parsed_args.nova_conf, parsed_args.layout, parsed_args.config_file
         )
-        results = readiness.check(machine)
+        results = upgrade_checks.check(machine)
         self._worst = int(max(result.code for result in results.values()))
         return ("check", "result", "details"), [
             (name, result.code.name.lower(), Lines(result.details, result.details.splitlines()))

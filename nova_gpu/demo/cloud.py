@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Callable, Iterator, Sequence
 
-from nova_gpu.compute.cloud import Cloud, connect, explained
+from nova_gpu.clients.cloud import Cloud, connect, explained
 from nova_gpu.demo import config, displays
 from nova_gpu.demo.hosts import SimulatedHost
 from nova_gpu.demo.loopback import free_port

@@ -13,8 +13,8 @@ from nova_gpu.demo.site import REGION, USERS, Site
 from nova_gpu.errors import DemoError
 from nova_gpu.layout import dropins, settings
 from nova_gpu.layout.novaconf import SchedulerSettings
-from nova_gpu.model.release import Target
-from nova_gpu.policy.layout import plan_host
+from nova_gpu.layout.planning import plan_host
+from nova_gpu.model.release import NovaTarget
 
 CLOUDS = {"nova-gpu-admin": "admin", "nova-gpu-demo": "demo"}
 
@@ -73,7 +73,7 @@ def installed_file(package: str, name: str) -> Path:
 
 def _render_layout(site: Site, host: SimulatedHost) -> None:
     found = host.discover()
-    plan = plan_host(host.layout, found.cards, host.name, Target(found.hypervisor))
+    plan = plan_host(host.layout, found.cards, host.name, NovaTarget(found.hypervisor))
     controller = {
         **settings.controller_files(host.layout, plan, SchedulerSettings()),
         **settings.placement_files(host.layout),

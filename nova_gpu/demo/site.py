@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Iterator, Mapping, Sequence
 
-from nova_gpu.compute import broker
+from nova_gpu.clients import broker
 from nova_gpu.demo.hosts import SimulatedHost
 
 REGION = "RegionOne"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Mapping
 
-from nova_gpu.model.names import routing_id
+from nova_gpu.model.pci_address import routing_id
 
 _3D_CONTROLLER = 0x030200
 _AUDIO = 0x040300

@@ -10,7 +10,8 @@ from nova_gpu.discovery import classify, profiles
 from nova_gpu.hardware import catalog
 from nova_gpu.hardware.pci import Bus, PciFunction, is_passthrough_driver
 from nova_gpu.model.card import Card, Companion, Mode, Profile, Vgpu, VirtualFunction
-from nova_gpu.model.names import routing_id, vendor_name
+from nova_gpu.model.model_names import vendor_name
+from nova_gpu.model.pci_address import routing_id
 from nova_gpu.model.vgpu_names import parse_name
 
 

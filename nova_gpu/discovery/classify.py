@@ -7,7 +7,7 @@ from typing import Collection
 
 from nova_gpu.hardware import catalog
 from nova_gpu.hardware.pci import PciFunction
-from nova_gpu.model.names import VENDORS
+from nova_gpu.model.model_names import VENDORS
 
 _DISPLAY = 0x03
 _ACCELERATOR = 0x12

@@ -8,7 +8,7 @@ from typing import Any, Mapping
 
 from nova_gpu.hardware import catalog
 from nova_gpu.hardware.pci import DISMOUNTED, PciFunction
-from nova_gpu.model.names import pci_address
+from nova_gpu.model.pci_address import pci_address
 
 _IDS = re.compile(r"VEN_([0-9A-F]{4})&DEV_([0-9A-F]{4})(?:&SUBSYS_([0-9A-F]{4}))?")
 _VGA = 0x030000

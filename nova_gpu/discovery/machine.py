@@ -14,7 +14,7 @@ from nova_gpu.discovery.libvirt import LibvirtDriver, is_local
 from nova_gpu.errors import DiscoveryError
 from nova_gpu.hardware import sysfs, tools
 from nova_gpu.hardware.pci import PciFunction
-from nova_gpu.model import naming
+from nova_gpu.model import resource_names
 from nova_gpu.model.card import Card, Host, Hypervisor
 from nova_gpu.model.guest import Claim, Domain
 
@@ -86,5 +86,5 @@ def _functions_of(host: Host) -> dict[str, PciFunction]:
     return {
         address: PciFunction(address, card.vendor_id, card.product_id)
         for card in host.cards
-        for address in [naming.nova_address(card.address, host.hypervisor)]
+        for address in [resource_names.nova_address(card.address, host.hypervisor)]
     }

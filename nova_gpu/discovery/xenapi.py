@@ -12,10 +12,10 @@ from nova_gpu.discovery.cards import family_of, find_cards
 from nova_gpu.discovery.driver import Driver, Source
 from nova_gpu.errors import UsageError
 from nova_gpu.hardware.pci import Bus, PciFunction
-from nova_gpu.hardware.xenapi import Connection, Record, Refusal
+from nova_gpu.hardware.xenapi import Connection, Record, XenApiError
 from nova_gpu.model.card import Card, Host, Hypervisor, Mode, Problem, Profile, Vgpu
-from nova_gpu.model.names import pci_address, routing_id
-from nova_gpu.model.naming import XENSERVER_PASSTHROUGH
+from nova_gpu.model.pci_address import pci_address, routing_id
+from nova_gpu.model.resource_names import XENSERVER_PASSTHROUGH
 from nova_gpu.model.vgpu_names import parse_name
 
 # Each table is read before those that it refers to, so that a new object leaves no loose end.
@@ -87,7 +87,7 @@ class _Pool:
     def _read(self, kind: str) -> dict[str, Record]:
         try:
             return self._connection.records(kind, _FILTERS.get(kind))
-        except Refusal as refusal:
+        except XenApiError as refusal:
             # Types came with XenServer 6.2 SP1.
             if kind == "VGPU_type" and refusal.reason == "MESSAGE_METHOD_UNKNOWN":
                 return {}
@@ -251,7 +251,7 @@ class _Pool:
 def _noting(problems: list[Problem], device: str, part: str = "") -> Iterator[None]:
     try:
         yield
-    except (ValueError, Refusal) as error:
+    except (ValueError, XenApiError) as error:
         problems.append(Problem(device, f"{part}{error}"))
 
 

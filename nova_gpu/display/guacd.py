@@ -22,7 +22,7 @@ _UNAUTHORIZED = (0x0301, 0x0303)
 
 
 @dataclass(frozen=True)
-class Target:
+class DisplayTarget:
     """A guest's display. `clipboard` is both, in (to the desktop), out or off."""
 
     display: Display
@@ -94,7 +94,7 @@ def decode(text: str) -> Iterator[list[str]]:
             elements = []
 
 
-class Connection:
+class GuacdConnection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
@@ -124,7 +124,7 @@ class Connection:
     def close(self) -> None:
         self._writer.transport.abort()
 
-    async def _start(self, target: Target, screen: Screen) -> str:
+    async def _start(self, target: DisplayTarget, screen: Screen) -> str:
         await self.write(encode("select", target.display.protocol.value))
         opcode, *names = next(decode(await self.read()))
         if opcode != "args":
@@ -157,8 +157,8 @@ class Connection:
 
 
 async def connect(
-    guacd: tuple[str, int], target: Target, screen: Screen, timeout_s: float
-) -> tuple[Connection, str]:
+    guacd: tuple[str, int], target: DisplayTarget, screen: Screen, timeout_s: float
+) -> tuple[GuacdConnection, str]:
     """Return once the guest's display has answered, with the instructions received until then."""
     connection = await _open(guacd, timeout_s)
     with contextlib.ExitStack() as unless_started:
@@ -181,10 +181,10 @@ async def check(guacd: tuple[str, int], timeout_s: float) -> None:
             raise DisplayError("guacd", "it takes connections, but says nothing") from None
 
 
-async def _open(guacd: tuple[str, int], timeout_s: float) -> Connection:
+async def _open(guacd: tuple[str, int], timeout_s: float) -> GuacdConnection:
     try:
         opening = asyncio.open_connection(*guacd, limit=_READ_BYTES)
-        return Connection(*await asyncio.wait_for(opening, timeout_s))
+        return GuacdConnection(*await asyncio.wait_for(opening, timeout_s))
     except (OSError, asyncio.TimeoutError) as error:
         raise DisplayError("guacd", "it does not answer; is it running?") from error
 
@@ -194,7 +194,7 @@ def _draws_on_screen(opcode: str, arguments: list[str]) -> bool:
     return place is not None and arguments[place : place + 1] == ["0"]
 
 
-def _failure(target: Target, arguments: list[str]) -> DisplayError:
+def _failure(target: DisplayTarget, arguments: list[str]) -> DisplayError:
     status = int(arguments[1]) if arguments[1:] and arguments[1].isdigit() else 0
     if status in _TIMED_OUT:
         return _silence(target)
@@ -204,7 +204,7 @@ def _failure(target: Target, arguments: list[str]) -> DisplayError:
     return DisplayError("guest", f"its {name} server is not running, or refused the connection")
 
 
-def _silence(target: Target) -> DisplayError:
+def _silence(target: DisplayTarget) -> DisplayError:
     return DisplayError(
         "network",
         f"guacd gets no answer from port {target.parameters()['port']} of the desktop; "

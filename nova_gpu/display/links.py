@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from cryptography.hazmat.primitives import padding
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from nova_gpu.display.guacd import Target
+from nova_gpu.display.guacd import DisplayTarget
 
 
 def seal(key: bytes, payload: bytes) -> str:
@@ -22,7 +22,7 @@ def seal(key: bytes, payload: bytes) -> str:
 
 
 def guacamole_url(
-    base_url: str, key: bytes, user: str, title: str, target: Target, expires_at: float
+    base_url: str, key: bytes, user: str, title: str, target: DisplayTarget, expires_at: float
 ) -> str:
     connection = {"protocol": target.display.protocol.value, "parameters": target.parameters()}
     payload = {
@@ -33,7 +33,7 @@ def guacamole_url(
     return f"{base_url.rstrip('/')}/?{urlencode({'data': seal(key, json.dumps(payload).encode())})}"
 
 
-def rdp_file(target: Target) -> str:
+def rdp_file(target: DisplayTarget) -> str:
     """The format has no portable place for a password."""
     host = f"[{target.address}]" if ":" in target.address else target.address
     lines = (

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Collection, Iterator, Sequence
 
 from nova_gpu.discovery.machine import Machine
-from nova_gpu.doctor.devices import Device, device_type, offered
+from nova_gpu.doctor.devices import PciDevice, device_type, offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some
-from nova_gpu.doctor.settings import Entry, Settings
+from nova_gpu.doctor.settings import NovaSettings, PciSetting
 from nova_gpu.hardware import catalog
 from nova_gpu.layout import matching
 
@@ -18,7 +18,7 @@ _ONE_SOURCE = "give every service the same line; `nova-gpu layout render` writes
 _DEFAULTS = {"device_type": "type-pci", "numa_policy": "legacy", "capability_type": "pci"}
 
 
-def reaches(alias: Entry, device: Device, settings: Settings) -> bool:
+def reaches(alias: PciSetting, device: PciDevice, settings: NovaSettings) -> bool:
     return (
         matching.ids_match(alias.fields, device.vendor_id, device.product_id)
         and matching.type_matches(alias.fields, device.device_type)
@@ -27,12 +27,12 @@ def reaches(alias: Entry, device: Device, settings: Settings) -> bool:
     )
 
 
-def _migratable(entry: Entry) -> bool | None:
+def _migratable(entry: PciSetting) -> bool | None:
     answer = entry.fields.get("live_migratable")
     return None if answer is None else matching.is_true(answer)
 
 
-def _placement_allows(alias: Entry, device: Device, settings: Settings) -> bool:
+def _placement_allows(alias: PciSetting, device: PciDevice, settings: NovaSettings) -> bool:
     """Classes and traits count only with PCI in Placement, which an alias that has them implies."""
     fields = alias.fields
     implied = settings.pci_in_placement is None and "resource_class" in fields
@@ -52,14 +52,14 @@ def _placement_allows(alias: Entry, device: Device, settings: Settings) -> bool:
     )
 
 
-def _traits(entry: Entry) -> list[str]:
+def _traits(entry: PciSetting) -> list[str]:
     words = str(entry.fields.get("traits") or "").upper().split(",")
     plain = (re.sub("[^!0-9A-Z]+", "_", word.strip()) for word in words if word.strip())
     return [re.sub("^(!?)CUSTOM_", r"\1", word) for word in plain]
 
 
-def consistency(settings: Settings) -> Iterator[Finding]:
-    by_name: dict[str, dict[Path, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+def consistency(settings: NovaSettings) -> Iterator[Finding]:
+    by_name: dict[str, dict[Path, list[PciSetting]]] = defaultdict(lambda: defaultdict(list))
     for alias in settings.aliases:
         by_name[alias.name][alias.setting.path].append(alias)
     for name, by_file in by_name.items():
@@ -80,14 +80,14 @@ def consistency(settings: Settings) -> Iterator[Finding]:
         yield from _repeats(name, [each for group in by_file.values() for each in group], settings)
 
 
-def _meanings(entries: Sequence[Entry]) -> set[frozenset[tuple[str, str]]]:
+def _meanings(entries: Sequence[PciSetting]) -> set[frozenset[tuple[str, str]]]:
     return {
         frozenset({**_DEFAULTS, **{k: v.strip().lower() for k, v in e.fields.items()}}.items())
         for e in entries
     }
 
 
-def _values(entries: Sequence[Entry], key: str) -> str:
+def _values(entries: Sequence[PciSetting], key: str) -> str:
     return "/".join(sorted({each.fields.get(key, "unset") for each in entries}))
 
 
@@ -97,12 +97,12 @@ def _service(path: Path) -> Path:
     return path.parent.with_suffix("") if path.parent.suffix == ".d" else path
 
 
-def _computes(settings: Settings) -> set[Path]:
+def _computes(settings: NovaSettings) -> set[Path]:
     offers = [each.setting for each in settings.specs] + [k.setting for k in settings.mdev_types]
     return {setting.path for setting in offers}
 
 
-def only_on_compute(settings: Settings, schedulers: Collection[Path]) -> Iterator[Finding]:
+def only_on_compute(settings: NovaSettings, schedulers: Collection[Path]) -> Iterator[Finding]:
     """A scheduler's file needs no alias, but one that has others is nova-api's."""
     computes = set(map(_service, _computes(settings)))
     controllers = [path for path in schedulers if _service(path) not in computes]
@@ -118,7 +118,7 @@ def only_on_compute(settings: Settings, schedulers: Collection[Path]) -> Iterato
             )
 
 
-def _repeats(name: str, entries: Sequence[Entry], settings: Settings) -> Iterator[Finding]:
+def _repeats(name: str, entries: Sequence[PciSetting], settings: NovaSettings) -> Iterator[Finding]:
     by_service = defaultdict(list)
     for entry in entries:
         by_service[_service(entry.setting.path)].append(entry)
@@ -142,7 +142,7 @@ def _repeats(name: str, entries: Sequence[Entry], settings: Settings) -> Iterato
 
 
 def against_host(
-    settings: Settings,
+    settings: NovaSettings,
     machine: Machine | None,
     elsewhere: Collection[str],
     schedulers: Collection[Path],
@@ -169,7 +169,9 @@ def against_host(
         )
 
 
-def _unreached(devices: Sequence[Device], machine: Machine, settings: Settings) -> list[Device]:
+def _unreached(
+    devices: Sequence[PciDevice], machine: Machine, settings: NovaSettings
+) -> list[PciDevice]:
     """A card and its VFs need only one alias between them."""
     by_card = defaultdict(list)
     for device in devices:
@@ -184,7 +186,7 @@ def _unreached(devices: Sequence[Device], machine: Machine, settings: Settings) 
 
 
 def _wrong_type(
-    alias: Entry, machine: Machine, devices: Sequence[Device], settings: Settings
+    alias: PciSetting, machine: Machine, devices: Sequence[PciDevice], settings: NovaSettings
 ) -> Finding | None:
     if not all(matching.ids_of(alias.fields)):
         return None
@@ -217,10 +219,10 @@ def _wrong_type(
 
 
 def _unmatched(
-    alias: Entry,
+    alias: PciSetting,
     machine: Machine | None,
-    unreached: Sequence[Device],
-    settings: Settings,
+    unreached: Sequence[PciDevice],
+    settings: NovaSettings,
     schedulers: Collection[Path],
 ) -> Finding | None:
     """A controller's aliases are for the whole cloud, so most match nothing on any one host."""
@@ -254,7 +256,7 @@ def _unmatched(
     )
 
 
-def _is_for_others(alias: Entry, settings: Settings, schedulers: Collection[Path]) -> bool:
+def _is_for_others(alias: PciSetting, settings: NovaSettings, schedulers: Collection[Path]) -> bool:
     """Nova's guide has the cloud's aliases copied to each compute host. A typo names no product."""
     vendor_id, product_id = matching.ids_of(alias.fields)
     if vendor_id and product_id and catalog.describe(vendor_id, product_id)[0] is None:
@@ -269,7 +271,7 @@ def _is_for_others(alias: Entry, settings: Settings, schedulers: Collection[Path
     )
 
 
-def _could_match(alias: Entry, spec: Entry, host_is_known: bool) -> bool:
+def _could_match(alias: PciSetting, spec: PciSetting, host_is_known: bool) -> bool:
     """On some host. A spec with a wildcard for its ids says nothing of other hosts' models."""
     wanted, given = matching.ids_of(alias.fields), matching.ids_of(spec.fields)
     if "resource_class" in alias.fields and not all(wanted):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Iterator, Sequence
 
-from nova_gpu.compute.audit import Audit
+from nova_gpu.capacity.remedies import remedy
+from nova_gpu.doctor.audit import Audit
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
 from nova_gpu.model.cloud import CardFacts, GpuHost, Provider, State
-from nova_gpu.policy.remedies import remedy
 
 
 def check(audit: Audit, now: float, agent_timeout_s: int) -> Iterator[Finding]:

@@ -28,7 +28,7 @@ _SAVE_AS_UTF8 = "save it as plain UTF-8 without a byte-order mark, which is all 
 
 
 @dataclass(frozen=True)
-class Setting:
+class ConfLine:
     path: Path
     line: int
     section: str
@@ -48,7 +48,7 @@ class File:
     """A file that has a `problem` stops a service at its start, and has no settings."""
 
     path: Path
-    settings: tuple[Setting, ...] = ()
+    settings: tuple[ConfLine, ...] = ()
     problem: str | None = None
 
     def has(self, section: str, *keys: str) -> bool:
@@ -60,19 +60,19 @@ class Conf:
 
     def __init__(self, files: Sequence[File]) -> None:
         self.files = files
-        self.invalid: dict[Setting, str] = {}
-        self._by_name: list[dict[tuple[str, str], list[Setting]]] = [{} for _ in files]
+        self.invalid: dict[ConfLine, str] = {}
+        self._by_name: list[dict[tuple[str, str], list[ConfLine]]] = [{} for _ in files]
         for index, file in zip(self._by_name, files):
             for setting in file.settings:
                 index.setdefault((setting.section, setting.key), []).append(setting)
 
-    def every(self, section: str, option: cfg.Opt) -> list[Setting]:
+    def every(self, section: str, option: cfg.Opt) -> list[ConfLine]:
         """Under all its names. Within a file the present name comes last, and so wins."""
         old = [(o.group or section, o.name or option.name) for o in option.deprecated_opts]
         names = [(_section(group), key) for group, key in (*reversed(old), (section, option.name))]
         return [s for index in self._by_name for name in names for s in index.get(name, ())]
 
-    def setting(self, section: str, option: cfg.Opt) -> Setting | None:
+    def setting(self, section: str, option: cfg.Opt) -> ConfLine | None:
         return next(reversed(self.every(section, option)), None)
 
     def value(self, section: str, option: cfg.Opt) -> Any:
@@ -89,7 +89,7 @@ class Conf:
             return option.default
         return option.default if value is None else value
 
-    def text(self, setting: Setting) -> str:
+    def text(self, setting: ConfLine) -> str:
         """With `$name` replaced by that option of its section, or of [DEFAULT]."""
         text = setting.text
         comment = _COMMENT.search(text, max(text.rfind("}"), 0))
@@ -180,7 +180,7 @@ def _section(name: str) -> str:
 
 class _Parser(iniparser.BaseParser):
     def __init__(self, path: Path, lines: Sequence[str]) -> None:
-        self.settings: list[Setting] = []
+        self.settings: list[ConfLine] = []
         self._path = path
         self._section: str | None = None
         # The parser tells of an option only once it has passed the option's last line.
@@ -197,4 +197,4 @@ class _Parser(iniparser.BaseParser):
         line = next(self._first_lines)
         if self._section is None:
             raise iniparser.ParseError("an option stands before any [section]", line, "")
-        self.settings.append(Setting(self._path, line, self._section, key, "\n".join(value)))
+        self.settings.append(ConfLine(self._path, line, self._section, key, "\n".join(value)))

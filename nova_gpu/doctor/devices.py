@@ -5,26 +5,26 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from nova_gpu.discovery.machine import Machine
-from nova_gpu.doctor.settings import Entry, Settings
+from nova_gpu.doctor.settings import NovaSettings, PciSetting
 from nova_gpu.hardware.pci import PciFunction
 from nova_gpu.layout import matching
 from nova_gpu.model.card import Card
 
 
 @dataclass(frozen=True)
-class Device:
+class PciDevice:
     address: str
     vendor_id: str
     product_id: str
     device_type: str
-    spec: Entry
+    spec: PciSetting
 
     @property
     def resource_class(self) -> str:
         return matching.resource_class(self.spec.fields, self.vendor_id, self.product_id)
 
 
-def offered(machine: Machine, settings: Settings) -> dict[str, Device]:
+def offered(machine: Machine, settings: NovaSettings) -> dict[str, PciDevice]:
     specs = {id(spec.fields): spec for spec in settings.specs}
     fields = [spec.fields for spec in settings.specs]
     devices = {}
@@ -32,7 +32,7 @@ def offered(machine: Machine, settings: Settings) -> dict[str, Device]:
         spec = matching.spec_for(fields, each.vendor_id, each.product_id, address, each.physfn)
         if spec is not None:
             kind = device_type(each, machine)
-            devices[address] = Device(
+            devices[address] = PciDevice(
                 address, each.vendor_id, each.product_id, kind, specs[id(spec)]
             )
     return devices
@@ -46,7 +46,7 @@ def device_type(function: PciFunction, machine: Machine) -> str:
     return "type-PF" if function.max_vfs or (card and card.sriov_capable) else "type-PCI"
 
 
-def is_offered(card: Card, machine: Machine, settings: Settings) -> bool:
+def is_offered(card: Card, machine: Machine, settings: NovaSettings) -> bool:
     """Whole or sliced, and whether or not that can work."""
     specs = [spec.fields for spec in settings.specs]
     for function in machine.functions.values():

@@ -9,7 +9,7 @@ from typing import Mapping, Sequence
 from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor import conf
 from nova_gpu.doctor.conf import File
-from nova_gpu.doctor.examine import Evidence, examine
+from nova_gpu.doctor.examine import DoctorInputs, examine
 from nova_gpu.doctor.finding import Code, Finding, Severity
 from nova_gpu.errors import ConfigError
 from nova_gpu.layout.existing import in_order
@@ -22,7 +22,7 @@ _FATAL = (Code.CONFIG_UNREADABLE, Code.OPTION_INVALID, Code.FILTER_UNAVAILABLE)
 def check_sources(files: Sequence[File]) -> None:
     """Raise ConfigError for a file whose meaning is unsure, so that nothing is built on it."""
     for file in files:
-        found = examine(Evidence([file]))
+        found = examine(DoctorInputs([file]))
         _refuse([each for each in found if each.code is Code.CONFIG_UNREADABLE])
         _refuse([each for each in found if each.code is Code.OPTION_IGNORED])
         for setting in file.settings:
@@ -42,10 +42,10 @@ def check(
     by_path = {file.path: file for file in files if all(file.path.name != d.name for d in drafts)}
     by_path.update((path, conf.parse(path, text)) for path, text in drafts.items())
     hardware = dataclasses.replace(machine, domains=None) if machine else None
-    after = examine(Evidence([by_path[path] for path in in_order(by_path)], machine=hardware))
+    after = examine(DoctorInputs([by_path[path] for path in in_order(by_path)], machine=hardware))
     fatal = list(_FATAL)
     # Such a host starts, and then gets no server with a PCI device.
-    if all(each.code is not Code.PCI_NOT_REPORTED for each in examine(Evidence(files))):
+    if all(each.code is not Code.PCI_NOT_REPORTED for each in examine(DoctorInputs(files))):
         fatal.append(Code.PCI_NOT_REPORTED)
     _refuse([each for each in after if each.code in fatal])
     return [each for each in after if each.severity is not Severity.INFO]

@@ -7,7 +7,6 @@ from typing import Iterator, Sequence
 
 from oslo_config import cfg
 
-from nova_gpu.compute.audit import Audit
 from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor import (
     aliases,
@@ -22,6 +21,7 @@ from nova_gpu.doctor import (
     scheduler,
 )
 from nova_gpu.doctor import settings as gpu_settings
+from nova_gpu.doctor.audit import Audit
 from nova_gpu.doctor.conf import Conf, File
 from nova_gpu.doctor.finding import Finding, Severity
 from nova_gpu.options import AGENT_TIMEOUT_S, SCHEDULER_GROUP
@@ -30,7 +30,7 @@ _AGENT_TIMEOUT = cfg.IntOpt("agent_timeout", default=AGENT_TIMEOUT_S)
 
 
 @dataclass(frozen=True)
-class Evidence:
+class DoctorInputs:
     """Any part may be absent.
 
     `commands` are the command lines of the host's processes. `node_names` are those under which
@@ -51,13 +51,13 @@ class Evidence:
         return next((name for name in self.node_names if name in known), None)
 
 
-def examine(evidence: Evidence) -> list[Finding]:
+def examine(evidence: DoctorInputs) -> list[Finding]:
     """The gravest first."""
     order = list(Severity)
     return sorted(dict.fromkeys(_findings(evidence)), key=lambda each: order.index(each.severity))
 
 
-def _findings(evidence: Evidence) -> Iterator[Finding]:
+def _findings(evidence: DoctorInputs) -> Iterator[Finding]:
     nova, placement = Conf(evidence.nova_files), Conf(evidence.placement_files)
     machine, audit = evidence.machine, evidence.audit
     for conf in (nova, placement):

@@ -6,7 +6,7 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Iterator, Sequence
 
-from nova_gpu.doctor.conf import Conf, File, Setting, odd_character
+from nova_gpu.doctor.conf import Conf, ConfLine, File, odd_character
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some
 
 # These add up over the files, so that their order does not matter.
@@ -110,7 +110,7 @@ def overridden(files: Sequence[File], commands: Sequence[Sequence[str]]) -> Iter
             yield info(Code.DROPIN_OVERRIDDEN, message, remedy)
 
 
-def _plain(setting: Setting) -> str:
+def _plain(setting: ConfLine) -> str:
     return "".join(setting.text.lower().split())
 
 

@@ -6,34 +6,35 @@ import dataclasses
 from collections import Counter
 from typing import Iterator, Mapping, Sequence
 
-from nova_gpu.compute import survey
-from nova_gpu.compute.audit import Audit
+from nova_gpu.capacity import fitting
+from nova_gpu.capacity.fitting import FlavorNeeds, Node
+from nova_gpu.capacity.flavor_wants import Want
+from nova_gpu.capacity.remedies import remedy
+from nova_gpu.clients import cloud_state
+from nova_gpu.doctor import addressing
+from nova_gpu.doctor.audit import Audit
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, some, warning
-from nova_gpu.doctor.settings import Settings
+from nova_gpu.doctor.settings import NovaSettings
 from nova_gpu.errors import ExtraSpecError
 from nova_gpu.layout import matching
 from nova_gpu.model.card import Hypervisor, Mode
 from nova_gpu.model.cloud import CardFacts, Offer, State
 from nova_gpu.model.flavor import Flavor
 from nova_gpu.model.request import valid_constraints
-from nova_gpu.policy import addressing, capacity
-from nova_gpu.policy.capacity import Demand, Node
-from nova_gpu.policy.demand import Want
-from nova_gpu.policy.remedies import remedy
 
 
 def check(
-    audit: Audit, settings: Settings, is_controller: bool, windows: Mapping[str, int]
+    audit: Audit, settings: NovaSettings, is_controller: bool, windows: Mapping[str, int]
 ) -> Iterator[Finding]:
     """`windows` are the address space that a card takes, by `vendor:product`, where it was read."""
     nodes = [_emptied(node) for node in audit.nodes]
-    handles = capacity.handles_of([node.host for node in nodes])
+    handles = fitting.handles_of([node.host for node in nodes])
     defined = {alias.name for alias in settings.aliases}
     for flavor in audit.flavors:
         problems: list[ExtraSpecError] = []
         constraints = valid_constraints(flavor.extra_specs, problems.append)
         try:
-            demand = capacity.demand_of(flavor)
+            demand = fitting.demand_of(flavor)
         except ExtraSpecError as problem:
             problems.append(problem)
             demand = None
@@ -57,16 +58,16 @@ def check(
             )
             continue
         named = _under_its_aliases(nodes, demand, settings)
-        known = handles | capacity.handles_of([node.host for node in named])
+        known = handles | fitting.handles_of([node.host for node in named])
         gpus = known | {alias.name for alias in settings.aliases if alias.may_be_gpu}
-        if survey.asks_for_gpus(demand, gpus):
+        if cloud_state.asks_for_gpus(demand, gpus):
             yield from _never_starts(demand, named, known, audit)
             yield from _address_space(flavor, demand, named, settings, windows)
 
 
 def _emptied(node: Node) -> Node:
     """With no server, and with all that is out of service only for now back in it."""
-    node = capacity.emptied(node)
+    node = fitting.emptied(node)
     host = node.host
     cards = {
         address: dataclasses.replace(
@@ -80,7 +81,9 @@ def _emptied(node: Node) -> Node:
     return dataclasses.replace(node, host=dataclasses.replace(host, cards=cards), barred=None)
 
 
-def _under_its_aliases(nodes: Sequence[Node], demand: Demand, settings: Settings) -> Sequence[Node]:
+def _under_its_aliases(
+    nodes: Sequence[Node], demand: FlavorNeeds, settings: NovaSettings
+) -> Sequence[Node]:
     """An agent reports one alias of a card, and only if its host defines any."""
     asked = {want.handle for want in demand.wants if want.by_alias}
     aliases = [alias for alias in settings.aliases if alias.name in asked]
@@ -113,10 +116,10 @@ def _under_its_aliases(nodes: Sequence[Node], demand: Demand, settings: Settings
 
 
 def _never_starts(
-    demand: Demand, nodes: Sequence[Node], handles: frozenset[str], audit: Audit
+    demand: FlavorNeeds, nodes: Sequence[Node], handles: frozenset[str], audit: Audit
 ) -> Iterator[Finding]:
-    asked = {w.handle for w in demand.wants if survey.asks_for_gpus(_only(demand, w), handles)}
-    fits = [capacity.judge(node, demand, handles | asked) for node in nodes]
+    asked = {w.handle for w in demand.wants if cloud_state.asks_for_gpus(_only(demand, w), handles)}
+    fits = [fitting.count_fitting(node, demand, handles | asked) for node in nodes]
     if any(fit.count for fit in fits):
         yield from _fails_on_some(demand, nodes, handles | asked)
         return
@@ -135,7 +138,7 @@ def _never_starts(
             return  # A host without an agent may take it.
     if by_alias and (not nodes or audit.unreported):
         return
-    nearest = [fit for fit in fits if fit.limit != capacity.NO_SUCH_GPU] or fits
+    nearest = [fit for fit in fits if fit.limit != fitting.NO_SUCH_GPU] or fits
     limit = Counter(fit.limit for fit in nearest).most_common(1)[0][0] if fits else None
     detail = next((fit.detail for fit in nearest if fit.limit == limit), "no host has that class")
     # A host without an agent shows nothing of PCI devices that are not in Placement.
@@ -145,41 +148,43 @@ def _never_starts(
         Severity.WARNING if unseen else Severity.ERROR,
         f"flavor {demand.name} fits no host{' with an agent' if unseen else ''}, even an empty "
         f"one: {detail}",
-        _REMEDIES.get(limit or "") or remedy(limit or capacity.NO_SUCH_GPU),
+        _REMEDIES.get(limit or "") or remedy(limit or fitting.NO_SUCH_GPU),
     )
 
 
 def _fails_on_some(
-    demand: Demand, nodes: Sequence[Node], handles: frozenset[str]
+    demand: FlavorNeeds, nodes: Sequence[Node], handles: frozenset[str]
 ) -> Iterator[Finding]:
     """Report the hosts that the scheduler would choose, and on which the boot would then fail."""
     plain = dataclasses.replace(demand, cpu_control_specs=())
     lacking = [n for n in nodes if demand.cpu_control_specs and n.host.lacks_cpu_controller]
-    failing = [node.host.name for node in lacking if capacity.judge(node, plain, handles).count]
+    failing = [
+        node.host.name for node in lacking if fitting.count_fitting(node, plain, handles).count
+    ]
     if failing:
         yield error(
             Code.FLAVOR_FAILS_ON_HOST,
             f"flavor {demand.name} has {demand.cpu_control_specs[0]}, so it fails to boot on "
             f"{some(failing)}, where Nova finds no CPU cgroup controller",
-            remedy(capacity.NO_CPU_CONTROLLER),
+            remedy(fitting.NO_CPU_CONTROLLER),
         )
 
 
 _REMEDIES = {
-    **dict.fromkeys(capacity.LIMIT_OF_CLASS.values(), "make the flavor smaller"),
-    capacity.TOO_FEW_GPUS: "ask for fewer GPUs, or for each vGPU in a numbered group",
+    **dict.fromkeys(fitting.LIMIT_OF_CLASS.values(), "make the flavor smaller"),
+    fitting.TOO_FEW_GPUS: "ask for fewer GPUs, or for each vGPU in a numbered group",
 }
 
 
-def _only(demand: Demand, want: Want) -> Demand:
+def _only(demand: FlavorNeeds, want: Want) -> FlavorNeeds:
     return dataclasses.replace(demand, wants=[want], remotefx=None)
 
 
 def _address_space(
     flavor: Flavor,
-    demand: Demand,
+    demand: FlavorNeeds,
     nodes: Sequence[Node],
-    settings: Settings,
+    settings: NovaSettings,
     windows: Mapping[str, int],
 ) -> Iterator[Finding]:
     specs = flavor.extra_specs

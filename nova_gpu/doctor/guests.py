@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Container, Iterator
 
-from nova_gpu.compute.audit import Audit
+from nova_gpu.capacity.flavor_wants import wants_of
 from nova_gpu.discovery.machine import Machine
+from nova_gpu.doctor import addressing
+from nova_gpu.doctor.audit import Audit
 from nova_gpu.doctor.devices import offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, some, warning
 from nova_gpu.doctor.hardware import window_of
-from nova_gpu.doctor.settings import Settings
+from nova_gpu.doctor.settings import NovaSettings
 from nova_gpu.model.card import Hypervisor
 from nova_gpu.model.guest import Domain
-from nova_gpu.policy import addressing
-from nova_gpu.policy.demand import wants_of
 
 _REATTACH = (
     "run `nova-gpu layout apply` and restart nova-compute; then hard-reboot the server, or shelve "
@@ -21,7 +21,7 @@ _REATTACH = (
 )
 
 
-def check(machine: Machine, settings: Settings | None) -> Iterator[Finding]:
+def check(machine: Machine, settings: NovaSettings | None) -> Iterator[Finding]:
     """`settings` are nova-compute's, if they were given."""
     live = {vgpu.uuid: vgpu for each in machine.functions.values() for vgpu in each.vgpus}
     unreadable = {problem.device for problem in machine.host.problems}
@@ -70,7 +70,7 @@ def _is_live(uuid: str, live: Container[str | None], machine: Machine) -> bool:
 
 
 def against_cloud(
-    machine: Machine, settings: Settings | None, audit: Audit, node: str
+    machine: Machine, settings: NovaSettings | None, audit: Audit, node: str
 ) -> Iterator[Finding]:
     held: dict[str, set[str]] = {}
     for allocation in audit.allocations.get(node, ()):

@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Iterator
 
 from nova_gpu.discovery.machine import Machine
+from nova_gpu.doctor import addressing
 from nova_gpu.doctor.devices import is_offered, offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
-from nova_gpu.doctor.settings import Settings
+from nova_gpu.doctor.settings import NovaSettings
 from nova_gpu.hardware import sysfs
+from nova_gpu.layout.planning import is_host_driver, label
 from nova_gpu.model.card import Hypervisor, Mode
-from nova_gpu.policy import addressing
-from nova_gpu.policy.layout import is_host_driver, label
 
 
-def check(machine: Machine, settings: Settings | None) -> Iterator[Finding]:
+def check(machine: Machine, settings: NovaSettings | None) -> Iterator[Finding]:
     """Without settings, any card but the host's console may be meant for servers."""
     host = machine.host
     for problem in host.problems:
@@ -71,7 +71,7 @@ def _companions(machine: Machine) -> Iterator[Finding]:
                 )
 
 
-def _address_space(machine: Machine, settings: Settings) -> Iterator[Finding]:
+def _address_space(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
     """Which flavors there are is not known here, but one card must fit, and all of them may."""
     devices = offered(machine, settings)
     whole = [card.address for card in machine.host.cards if card.address in devices]

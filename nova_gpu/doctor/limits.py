@@ -9,14 +9,14 @@ from typing import Iterator
 
 from oslo_config import cfg
 
-from nova_gpu.compute.audit import Audit
+from nova_gpu.capacity.flavor_wants import wants_of
 from nova_gpu.discovery.machine import Machine
+from nova_gpu.doctor.audit import Audit
 from nova_gpu.doctor.conf import Conf, File
 from nova_gpu.doctor.devices import offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, warning
-from nova_gpu.doctor.settings import Settings
+from nova_gpu.doctor.settings import NovaSettings
 from nova_gpu.layout.novaconf import MAX_RESULTS
-from nova_gpu.policy.demand import wants_of
 
 _MAX_CANDIDATES = cfg.IntOpt("max_allocation_candidates", default=-1)
 _STRATEGY = cfg.StrOpt(
@@ -40,7 +40,7 @@ class Breadth:
     orders: int = 0
 
 
-def breadth_of_host(machine: Machine, settings: Settings) -> Breadth:
+def breadth_of_host(machine: Machine, settings: NovaSettings) -> Breadth:
     """With no flavors to go by, one may ask for all the host's cards of a model."""
     devices = offered(machine, settings)
     cards = {c.address: c for d in devices if (c := machine.card_of(d)) and c.address == d}

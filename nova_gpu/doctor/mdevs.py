@@ -8,17 +8,17 @@ from typing import Iterator, Sequence
 from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor.devices import is_offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
-from nova_gpu.doctor.settings import MdevType, Settings
+from nova_gpu.doctor.settings import MdevSection, NovaSettings
 from nova_gpu.hardware import mdevctl
 from nova_gpu.hardware.pci import PciFunction
-from nova_gpu.model import naming
+from nova_gpu.layout.planning import fit_together, label
+from nova_gpu.model import resource_names
 from nova_gpu.model.card import Card, Hypervisor, Mode, Profile, Vgpu
-from nova_gpu.policy.layout import fit_together, label
 
 _LIST_FEWER = "list only as many VFs as fit in device_addresses, as `nova-gpu layout render` does"
 
 
-def check(machine: Machine, settings: Settings) -> Iterator[Finding]:
+def check(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
     if machine.host.hypervisor is Hypervisor.XENSERVER:
         for kind in settings.mdev_types[:1]:
             if not any(card.profile(kind.id) for card in machine.host.cards):
@@ -67,7 +67,7 @@ def _supports(function: PciFunction, type_id: str) -> bool:
     return not function.vendor_vfio and type_id in ids
 
 
-def _existence(kind: MdevType, machine: Machine, settings: Settings) -> Iterator[Finding]:
+def _existence(kind: MdevSection, machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
     functions, cards = machine.functions, machine.host.cards
     if not kind.addresses and not any(_supports(f, kind.id) for f in functions.values()):
         virtual = machine.root and any(
@@ -83,7 +83,9 @@ def _existence(kind: MdevType, machine: Machine, settings: Settings) -> Iterator
             yield _no_such_profile(kind, "any device", cards, severity)
     unreadable = {problem.device for problem in machine.host.problems}
     absent = [a for a in kind.addresses if a not in unreadable and not _exists(a, machine)]
-    absent = [naming.MTTY_NAME if each == naming.MTTY_ADDRESS else each for each in absent]
+    absent = [
+        resource_names.MTTY_NAME if each == resource_names.MTTY_ADDRESS else each for each in absent
+    ]
     if absent:
         yield error(
             Code.ADDRESS_MISSING,
@@ -100,13 +102,13 @@ def _exists(address: str, machine: Machine) -> bool:
     if address in machine.functions:
         return True
     if ":" in address:
-        return address == naming.MTTY_ADDRESS and machine.root is None
+        return address == resource_names.MTTY_ADDRESS and machine.root is None
     virtual = f"devices/virtual/{address.replace('_', '/')}"
     return machine.root is None or os.path.exists(machine.root / virtual)
 
 
 def _no_such_profile(
-    kind: MdevType, where: str, cards: Sequence[Card], severity: Severity
+    kind: MdevSection, where: str, cards: Sequence[Card], severity: Severity
 ) -> Finding:
     if any(card.mode is Mode.VENDOR_VFIO for card in cards):
         remedy = "this kernel has no mdevs for it; offer its VFs as `nova-gpu layout render` does"
@@ -121,7 +123,7 @@ def _no_such_profile(
     return Finding(Code.PROFILE_MISSING, severity, message, remedy)
 
 
-def _parents(card: Card, kind: MdevType, machine: Machine, settings: Settings) -> list[str]:
+def _parents(card: Card, kind: MdevSection, machine: Machine, settings: NovaSettings) -> list[str]:
     addresses = [card.address] if card.mode is Mode.MDEV else [vf.address for vf in card.vfs]
     return [
         address
@@ -139,7 +141,9 @@ def _advertised(card: Card, profile: Profile, parents: Sequence[str]) -> int:
     )
 
 
-def _slots(kind: MdevType, machine: Machine, settings: Settings) -> Iterator[tuple[str, Finding]]:
+def _slots(
+    kind: MdevSection, machine: Machine, settings: NovaSettings
+) -> Iterator[tuple[str, Finding]]:
     cards = [
         (card, profile, parents)
         for card in machine.host.cards
@@ -193,7 +197,7 @@ def _slots(kind: MdevType, machine: Machine, settings: Settings) -> Iterator[tup
             yield card.address, error(Code.SLOTS_OVERSTATED, f"Nova offers {message}", _LIST_FEWER)
 
 
-def _together(card: Card, machine: Machine, settings: Settings) -> Iterator[Finding]:
+def _together(card: Card, machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
     """Each profile may fit alone and not beside the others."""
     slices = [
         profile

@@ -6,23 +6,23 @@ from typing import Iterator
 
 from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor import aliases
-from nova_gpu.doctor.devices import Device, is_offered, offered
+from nova_gpu.doctor.devices import PciDevice, is_offered, offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, some, warning
-from nova_gpu.doctor.settings import Settings
+from nova_gpu.doctor.settings import NovaSettings
 from nova_gpu.layout import matching
-from nova_gpu.model import naming
+from nova_gpu.layout.planning import is_host_driver, label
+from nova_gpu.model import resource_names
 from nova_gpu.model.card import Card, Hypervisor, Mode
 from nova_gpu.model.vgpu_names import TypeName, parse_name
-from nova_gpu.policy.layout import is_host_driver, label
 
 _APPLY = "run `nova-gpu layout apply`"
 
 
-def check(machine: Machine, settings: Settings) -> Iterator[Finding]:
+def check(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
     devices = offered(machine, settings)
     yield from _unmatched(machine, settings)
     for card in machine.host.cards:
-        own = naming.nova_address(card.address, machine.host.hypervisor)
+        own = resource_names.nova_address(card.address, machine.host.hypervisor)
         vfs = [devices[vf.address] for vf in card.vfs if vf.address in devices]
         both = list(_both_ways(card, devices.get(own), vfs, machine, settings))
         yield from both
@@ -39,7 +39,7 @@ def check(machine: Machine, settings: Settings) -> Iterator[Finding]:
             )
 
 
-def _unmatched(machine: Machine, settings: Settings) -> Iterator[Finding]:
+def _unmatched(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
     unreadable = {problem.device for problem in machine.host.problems}
     lists_all = machine.host.hypervisor in (Hypervisor.KVM, Hypervisor.XEN)
     absent, idle, any_match = [], [], False
@@ -82,7 +82,11 @@ def _unmatched(machine: Machine, settings: Settings) -> Iterator[Finding]:
 
 
 def _both_ways(
-    card: Card, whole: Device | None, vfs: list[Device], machine: Machine, settings: Settings
+    card: Card,
+    whole: PciDevice | None,
+    vfs: list[PciDevice],
+    machine: Machine,
+    settings: NovaSettings,
 ) -> Iterator[Finding]:
     parents = [machine.functions.get(a) for a in (card.address, *(vf.address for vf in card.vfs))]
     mdevs = [
@@ -115,7 +119,7 @@ def _both_ways(
 
 
 def _drivers(
-    card: Card, devices: dict[str, Device], machine: Machine, settings: Settings
+    card: Card, devices: dict[str, PciDevice], machine: Machine, settings: NovaSettings
 ) -> Iterator[Finding]:
     if machine.host.hypervisor not in (Hypervisor.KVM, Hypervisor.XEN):
         return
@@ -156,7 +160,7 @@ def _drivers(
             )
 
 
-def _vendor_vfs(card: Card, vfs: list[Device]) -> Iterator[Finding]:
+def _vendor_vfs(card: Card, vfs: list[PciDevice]) -> Iterator[Finding]:
     typed = {vgpu.parent: card.profile(vgpu.profile_id) for vgpu in card.vgpus}
     bare = [vf.address for vf in vfs if vf.address not in typed]
     if bare:
@@ -174,7 +178,7 @@ def _vendor_vfs(card: Card, vfs: list[Device]) -> Iterator[Finding]:
         )
     for vf in vfs:
         profile = typed.get(vf.address)
-        sold = parse_name(vf.resource_class.partition(naming.VF_CLASS)[2].replace("_", "-"))
+        sold = parse_name(vf.resource_class.partition(resource_names.VF_CLASS)[2].replace("_", "-"))
         actual = parse_name(profile.name) if profile else None
         if sold and actual and _size(sold) != _size(actual):
             yield error(

@@ -6,7 +6,7 @@ from typing import Iterator
 
 from nova_gpu.doctor.conf import Conf
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
-from nova_gpu.doctor.settings import Settings, renamed
+from nova_gpu.doctor.settings import NovaSettings, renamed
 from nova_gpu.layout import matching
 from nova_gpu.layout.novaconf import (
     AVAILABLE_FILTERS,
@@ -28,7 +28,7 @@ def is_schedulers(conf: Conf) -> bool:
     return astray or any(conf.every(_SECTION, option) for option in options)
 
 
-def check(conf: Conf, settings: Settings) -> Iterator[Finding]:
+def check(conf: Conf, settings: NovaSettings) -> Iterator[Finding]:
     gpu_specs = [spec for spec in settings.specs if spec.may_be_gpu]
     by_class = [alias for alias in settings.aliases if not all(matching.ids_of(alias.fields))]
     in_placement = settings.pci_in_placement

@@ -8,13 +8,13 @@ from typing import Any, Callable, Iterator, Mapping
 
 from oslo_config import cfg
 
-from nova_gpu.doctor.conf import Conf, Setting, odd_character
+from nova_gpu.doctor.conf import Conf, ConfLine, odd_character
 from nova_gpu.doctor.finding import Code, Finding, error, info, warning
 from nova_gpu.errors import ConfigError
 from nova_gpu.hardware import catalog
 from nova_gpu.layout import matching, novaconf
 from nova_gpu.layout.settings import FILLER_TYPE
-from nova_gpu.model import naming
+from nova_gpu.model import resource_names
 
 REPORT_IN_PLACEMENT = cfg.BoolOpt("report_in_placement", default=False)
 PCI_IN_PLACEMENT = cfg.BoolOpt("pci_in_placement")
@@ -42,11 +42,11 @@ _RESTART = "correct it; Nova fails on it at its next start or request"
 
 
 @dataclass(frozen=True)
-class Entry:
+class PciSetting:
     """One device spec or alias."""
 
     fields: Mapping[str, Any]
-    setting: Setting
+    setting: ConfLine
 
     @property
     def name(self) -> str:
@@ -64,20 +64,20 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class MdevType:
+class MdevSection:
     id: str
-    setting: Setting
+    setting: ConfLine
     addresses: tuple[str, ...]
     max_instances: int | None
 
 
 @dataclass(frozen=True)
-class Settings:
+class NovaSettings:
     """`pci_in_placement` is None where no file says, as in a compute host's."""
 
-    specs: tuple[Entry, ...] = ()
-    aliases: tuple[Entry, ...] = ()
-    mdev_types: tuple[MdevType, ...] = ()
+    specs: tuple[PciSetting, ...] = ()
+    aliases: tuple[PciSetting, ...] = ()
+    mdev_types: tuple[MdevSection, ...] = ()
     report_in_placement: bool = False
     pci_in_placement: bool | None = None
     host_address_bits: bool = False
@@ -86,15 +86,15 @@ class Settings:
     def is_compute(self) -> bool:
         return bool(self.specs or self.mdev_types)
 
-    def mdev_type_of(self, address: str) -> MdevType | None:
+    def mdev_type_of(self, address: str) -> MdevSection | None:
         named = (kind for kind in self.mdev_types if address in kind.addresses)
         return next(named, None) or next((k for k in self.mdev_types if not k.addresses), None)
 
 
-def read(conf: Conf) -> tuple[Settings, list[Finding]]:
+def read(conf: Conf) -> tuple[NovaSettings, list[Finding]]:
     found: list[Finding] = []
     reported = conf.value("pci", REPORT_IN_PLACEMENT)
-    settings = Settings(
+    settings = NovaSettings(
         specs=tuple(_entries(conf, novaconf.DEVICE_SPEC, _check_spec, found)),
         aliases=tuple(_entries(conf, novaconf.ALIAS, _check_alias, found)),
         mdev_types=tuple(_mdev_types(conf, found)),
@@ -131,7 +131,7 @@ def renamed(conf: Conf, section: str, option: cfg.Opt) -> Iterator[Finding]:
 
 def _entries(
     conf: Conf, option: cfg.Opt, check: Callable[[Mapping[str, Any]], None], found: list[Finding]
-) -> Iterator[Entry]:
+) -> Iterator[PciSetting]:
     for setting in conf.every("pci", option):
         text = conf.text(setting)
         if not text:
@@ -156,7 +156,7 @@ def _entries(
             except ConfigError as problem:
                 found.append(error(Code.OPTION_INVALID, f"{setting}: {problem}", _RESTART))
             else:
-                yield Entry(fields, setting)
+                yield PciSetting(fields, setting)
 
 
 def _check_spec(spec: Mapping[str, Any]) -> None:
@@ -194,7 +194,7 @@ def _check_alias(alias: Mapping[str, Any]) -> None:
         raise ConfigError("it has neither both ids nor a resource_class, which recent Nova needs")
 
 
-def _unusable_tags(spec: Entry, reported: bool) -> Iterator[Finding]:
+def _unusable_tags(spec: PciSetting, reported: bool) -> Iterator[Finding]:
     if reported and spec.fields.get("devname"):
         yield error(
             Code.OPTION_INVALID,
@@ -215,7 +215,7 @@ def _unusable_tags(spec: Entry, reported: bool) -> Iterator[Finding]:
         )
 
 
-def _mdev_types(conf: Conf, found: list[Finding]) -> Iterator[MdevType]:
+def _mdev_types(conf: Conf, found: list[Finding]) -> Iterator[MdevSection]:
     enabled = conf.setting("devices", novaconf.MDEV_TYPES)
     if enabled is None:
         return
@@ -251,11 +251,11 @@ def _mdev_types(conf: Conf, found: list[Finding]) -> Iterator[MdevType]:
             )
         default = default if listed else type_id
         if addresses or not listed:
-            yield MdevType(type_id, setting, addresses, most)
+            yield MdevSection(type_id, setting, addresses, most)
 
 
 def _parents(
-    listed: list[str], type_id: str, setting: Setting, owners: dict[str, str], found: list[Finding]
+    listed: list[str], type_id: str, setting: ConfLine, owners: dict[str, str], found: list[Finding]
 ) -> Iterator[str]:
     for address in listed:
         if address in owners:
@@ -272,4 +272,4 @@ def _parents(
         if problem:
             found.append(error(Code.OPTION_INVALID, f"{setting} {problem}", "correct the address"))
         else:
-            yield naming.MTTY_ADDRESS if address == naming.MTTY_NAME else address
+            yield resource_names.MTTY_ADDRESS if address == resource_names.MTTY_NAME else address

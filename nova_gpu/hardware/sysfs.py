@@ -15,8 +15,8 @@ from typing import Dict, Tuple
 from nova_gpu.errors import DiscoveryError
 from nova_gpu.hardware.pci import Bus, PciFunction, SliceType
 from nova_gpu.model.card import Problem, Vgpu
-from nova_gpu.model.names import pci_address, routing_id
-from nova_gpu.model.naming import MTTY_ADDRESS
+from nova_gpu.model.pci_address import pci_address, routing_id
+from nova_gpu.model.resource_names import MTTY_ADDRESS
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CREATABLE = re.compile(r"^\s*(\d+)\s*:\s*(\S.*?)\s*$", re.MULTILINE)

@@ -41,7 +41,7 @@ _ERROR_CODE = re.compile(r"[A-Z][A-Z0-9_]{0,99}")
 _LOGIN_ERRORS = ("SESSION_AUTHENTICATION_FAILED", "SESSION_AUTHORIZATION_FAILED")
 
 
-class Refusal(DiscoveryError):
+class XenApiError(DiscoveryError):
     """The server turned down one call. `reason` is its error code."""
 
     def __init__(self, message: str, reason: str) -> None:
@@ -212,7 +212,7 @@ class Connection:
                 "check the user name and the password"
             )
         if reason != "HOST_IS_SLAVE":
-            return Refusal(f"XenAPI at {target}: {method} failed with {reason}", reason)
+            return XenApiError(f"XenAPI at {target}: {method} failed with {reason}", reason)
         authority = _authority(str(details[1])) if len(details) > 1 else None
         if authority is None:
             return DiscoveryError(

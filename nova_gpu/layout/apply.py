@@ -26,7 +26,7 @@ _NO_EFFECT = {
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepResult:
     """`result` is planned, done, refused or failed. The last two have a `reason`."""
 
     card: Card
@@ -35,12 +35,12 @@ class Outcome:
     reason: str = ""
 
 
-def foresee(plans: list[CardPlan]) -> list[Outcome]:
+def foresee(plans: list[CardPlan]) -> list[StepResult]:
     outcomes = []
     for plan in plans:
-        outcomes += [Outcome(plan.card, "planned", step) for step in plan.steps]
+        outcomes += [StepResult(plan.card, "planned", step) for step in plan.steps]
         if plan.refusal:
-            outcomes.append(Outcome(plan.card, "refused", reason=plan.refusal))
+            outcomes.append(StepResult(plan.card, "refused", reason=plan.refusal))
     return outcomes
 
 
@@ -49,9 +49,9 @@ def apply(
     tools: Tools,
     wait_s: float,
     sleep: Callable[[float], None] = time.sleep,
-) -> list[Outcome]:
+) -> list[StepResult]:
     """A card that fails holds up no other. `wait_s` is how long a driver may take to come up."""
-    outcomes: list[Outcome] = []
+    outcomes: list[StepResult] = []
     failed: set[str] = set()
     waited_s = 0
     with _alone(tools.root):
@@ -77,7 +77,7 @@ def apply(
                 return outcomes + foresee(plans)
 
 
-def _still_done(outcomes: list[Outcome]) -> set[Step]:
+def _still_done(outcomes: list[StepResult]) -> set[Step]:
     """VFs are enabled a second time where the driver shows only then that MIG is needed."""
     done: set[Step] = set()
     for step in filter(None, (outcome.step for outcome in outcomes)):
@@ -89,7 +89,7 @@ def _still_done(outcomes: list[Outcome]) -> set[Step]:
 
 def _act(
     plan: CardPlan, tools: Tools, done: set[Step], sleep: Callable[[float], None]
-) -> Iterator[Outcome]:
+) -> Iterator[StepResult]:
     for step in plan.steps:
         if step.foreseen:
             return
@@ -98,9 +98,9 @@ def _act(
                 raise LayoutError(_NO_EFFECT.get(step.action, "it had no effect"))
             changes.perform(tools, step, sleep)
         except LayoutError as error:
-            yield Outcome(plan.card, "failed", step, str(error))
+            yield StepResult(plan.card, "failed", step, str(error))
             return
-        yield Outcome(plan.card, "done", step)
+        yield StepResult(plan.card, "done", step)
         if step.action in (Action.ENABLE_MIG, Action.DISABLE_MIG):
             return  # nvidia-smi succeeds even where the new mode is only pending.
 

@@ -15,10 +15,10 @@ from oslo_config import cfg
 from nova_gpu.errors import ConfigError
 from nova_gpu.layout import novaconf, present, settings
 from nova_gpu.layout.novaconf import SchedulerSettings
-from nova_gpu.model import naming
+from nova_gpu.model import resource_names
 from nova_gpu.model.card import Card, Mode
 from nova_gpu.model.layout import Assignment, Layout, Present
-from nova_gpu.model.release import Target
+from nova_gpu.model.release import NovaTarget
 
 _OURS = (settings.COMPUTE_FILE, settings.CONTROLLER_FILE, settings.ALIAS_FILE.format(name="*"))
 _FILTERS = ("filter_scheduler", novaconf.ENABLED_FILTERS)
@@ -50,7 +50,7 @@ class NovaFiles:
     def every(self) -> list[Path]:
         return in_order([*self.by_hand, *self.ours()])
 
-    def compute(self, cards: Sequence[Card], target: Target) -> Present:
+    def compute(self, cards: Sequence[Card], target: NovaTarget) -> Present:
         """What nova-compute offers of these cards."""
         conf, ours = novaconf.load(self.every), novaconf.load(self.ours(settings.COMPUTE_FILE))
         by_hand = novaconf.load(in_order(self.by_hand))
@@ -62,7 +62,7 @@ class NovaFiles:
             a for c in cards for a in present.by_specs(c, own.device_specs, target, reported)
         ]
         remotefx = [
-            Assignment(card, card.mode, None, (card.address,), 0, naming.REMOTEFX_CLASS)
+            Assignment(card, card.mode, None, (card.address,), 0, resource_names.REMOTEFX_CLASS)
             for card in cards
             if card.mode is Mode.REMOTEFX and effective.remotefx
         ]

@@ -12,8 +12,9 @@ import yaml
 from nova_gpu.errors import LayoutError
 from nova_gpu.model.card import Mode
 from nova_gpu.model.layout import Layout, Rule, Use
-from nova_gpu.model.names import pci_address, slug
+from nova_gpu.model.model_names import slug
 from nova_gpu.model.nesting import is_deeper_than
+from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.text import decode, plain_lines
 
 DEFAULT_PATH = Path("/etc/nova-gpu/layout.yaml")

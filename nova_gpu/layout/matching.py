@@ -6,7 +6,7 @@ import re
 from typing import Any, Iterable, Mapping
 
 from nova_gpu.errors import ConfigError
-from nova_gpu.model import naming
+from nova_gpu.model import resource_names
 
 Entry = Mapping[str, Any]
 
@@ -50,7 +50,7 @@ def type_matches(alias: Entry, device_type: str) -> bool:
 def resource_class(entry: Entry, vendor_id: str, product_id: str) -> str:
     name = str(entry.get("resource_class") or "").upper()
     if not name:
-        return naming.default_pci_class(vendor_id, product_id)
+        return resource_names.default_pci_class(vendor_id, product_id)
     if name in ("VGPU", "PGPU", "PCI_DEVICE") or name.startswith("CUSTOM_"):
         return name
     return "CUSTOM_" + re.sub("[^0-9A-Z]+", "_", name)

@@ -11,8 +11,8 @@ from typing import Any, Mapping, Sequence
 from oslo_config import cfg
 
 from nova_gpu.errors import ConfigError
-from nova_gpu.model import naming
-from nova_gpu.model.release import Target
+from nova_gpu.model import resource_names
+from nova_gpu.model.release import NovaTarget
 
 FOLDER = Path("/etc/nova")
 
@@ -83,7 +83,7 @@ class ComputeSettings:
     mdev_types: tuple[MdevType, ...] = ()
     remotefx: bool = False
 
-    def as_read_by(self, target: Target) -> ComputeSettings:
+    def as_read_by(self, target: NovaTarget) -> ComputeSettings:
         """Older releases give the first type to every card, whatever its section says."""
         types = self.mdev_types
         if target.reads_mdev_sections and (len(types) > 1 or target.reads_a_lone_mdev_type):
@@ -148,7 +148,10 @@ def _mdev_type(conf: cfg.ConfigOpts, type_id: str) -> MdevType:
         device_addresses(type_id),
         cfg.StrOpt("mdev_class", default="VGPU"),
     )
-    addresses = [naming.MTTY_ADDRESS if each == naming.MTTY_NAME else each for each in addresses]
+    addresses = [
+        resource_names.MTTY_ADDRESS if each == resource_names.MTTY_NAME else each
+        for each in addresses
+    ]
     # Nova ignores the class of a type that has no addresses.
     return MdevType(type_id, tuple(addresses), resource_class if addresses else "VGPU")
 

@@ -7,10 +7,11 @@ from typing import Any, Iterator, Mapping, Sequence
 
 from nova_gpu.layout import matching
 from nova_gpu.layout.novaconf import ComputeSettings, MdevType
-from nova_gpu.model import naming
+from nova_gpu.model import resource_names
 from nova_gpu.model.card import Card, Hypervisor, Mode, Profile
 from nova_gpu.model.cloud import CardFacts, Offer, State
-from nova_gpu.model.names import routing_id, slug
+from nova_gpu.model.model_names import slug
+from nova_gpu.model.pci_address import routing_id
 
 _LARGEST_REMOTEFX_MB = 1024
 
@@ -48,7 +49,7 @@ def whole_spec(
     if hypervisor is Hypervisor.HYPERV:
         # That driver reports ids in upper case, and Nova compares them with lower case.
         specs = [s for s in specs if all((i or "0").isdigit() for i in matching.ids_of(s))]
-    address = naming.nova_address(card.address, hypervisor)
+    address = resource_names.nova_address(card.address, hypervisor)
     return matching.spec_for(specs, card.vendor_id, card.product_id, address)
 
 
@@ -58,7 +59,7 @@ def _shared_offers(
     if hypervisor is Hypervisor.XENSERVER:
         # Its driver takes the first type alone, from every card that has it.
         profile = card.profile(settings.mdev_types[0].id) if settings.mdev_types else None
-        if profile is not None and profile.id == naming.XENSERVER_PASSTHROUGH:
+        if profile is not None and profile.id == resource_names.XENSERVER_PASSTHROUGH:
             slots = 1 if card.guest else profile.available
             yield Offer("VGPU", slots, card.memory_mb, slug(f"{card.model} {profile.name}"))
         elif profile is not None:
@@ -67,7 +68,7 @@ def _shared_offers(
     elif card.remotefx is not None:
         if settings.remotefx:
             slots = max(card.remotefx.total_mb // _LARGEST_REMOTEFX_MB, 1)
-            yield Offer(naming.REMOTEFX_CLASS, slots, profile="REMOTEFX")
+            yield Offer(resource_names.REMOTEFX_CLASS, slots, profile="REMOTEFX")
     elif card.mode.is_pci:
         yield from _vf_offers(card, settings)
     else:
@@ -120,7 +121,7 @@ def _pci_offer(
     settings: ComputeSettings,
 ) -> Offer:
     resource_class = matching.resource_class(spec, card.vendor_id, product_id)
-    device_type = naming.device_type(card, mode)
+    device_type = resource_names.device_type(card, mode)
     aliases = [
         str(alias["name"])
         for alias in settings.aliases
@@ -129,7 +130,7 @@ def _pci_offer(
         and matching.type_matches(alias, device_type)
         and matching.resource_class(alias, card.vendor_id, product_id) == resource_class
     ]
-    ours = naming.alias_name(card, profile)
+    ours = resource_names.alias_name(card, profile)
     whole_mb = card.memory_mb if mode is Mode.PASSTHROUGH else None
     return Offer(
         resource_class=resource_class,

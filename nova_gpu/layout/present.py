@@ -9,16 +9,18 @@ from typing import Any, Iterator, Mapping, Sequence
 from nova_gpu.layout import matching, offers
 from nova_gpu.layout.novaconf import ComputeSettings
 from nova_gpu.layout.settings import FILLER_TYPE
-from nova_gpu.model import naming
+from nova_gpu.model import resource_names
 from nova_gpu.model.card import Card, Hypervisor, Mode, Profile
 from nova_gpu.model.layout import TYPED_MODES, Assignment, Unmatched
-from nova_gpu.model.names import routing_id
-from nova_gpu.model.release import Target
+from nova_gpu.model.pci_address import routing_id
+from nova_gpu.model.release import NovaTarget
 
 Spec = Mapping[str, Any]
 
 
-def by_specs(card: Card, specs: Sequence[Spec], target: Target, reported: bool) -> list[Assignment]:
+def by_specs(
+    card: Card, specs: Sequence[Spec], target: NovaTarget, reported: bool
+) -> list[Assignment]:
     """What device specs offer of a card. `reported` says whether PCI devices are in Placement."""
     if target.hypervisor is Hypervisor.XENSERVER:
         return []
@@ -34,7 +36,7 @@ def by_specs(card: Card, specs: Sequence[Spec], target: Target, reported: bool) 
             name = matching.resource_class(spec, card.vendor_id, vf.product_id)
             profile = _vf_profile(card, vf.address, name)
             if profile is not None and not (reported or spec.get("resource_class")):
-                name = naming.resource_class(card, profile)
+                name = resource_names.resource_class(card, profile)
             groups[profile, name].append(vf.address)
     mode = Mode.VENDOR_VFIO if card.mode is Mode.VENDOR_VFIO else Mode.SRIOV
     for (profile, name), functions in groups.items():
@@ -46,8 +48,10 @@ def _vf_profile(card: Card, address: str, resource_class: str) -> Profile | None
     """A class that names a profile goes before the VF's own, which a reboot takes away."""
     if not card.mode.is_pci:
         return None
-    if resource_class.startswith(naming.VF_CLASS):
-        named = (p for p in card.profiles if naming.resource_class(card, p) == resource_class)
+    if resource_class.startswith(resource_names.VF_CLASS):
+        named = (
+            p for p in card.profiles if resource_names.resource_class(card, p) == resource_class
+        )
         return next(named, None)
     if card.mode is Mode.SRIOV:
         return next(iter(card.profiles), None)
@@ -55,7 +59,7 @@ def _vf_profile(card: Card, address: str, resource_class: str) -> Profile | None
 
 
 def by_our_specs(
-    cards: Sequence[Card], specs: Sequence[Spec], target: Target, reported: bool
+    cards: Sequence[Card], specs: Sequence[Spec], target: NovaTarget, reported: bool
 ) -> tuple[list[Assignment], list[Unmatched]]:
     """The assignments behind the specs that we wrote, and the specs that fit none now."""
     by_address = {matching.exact_address(spec): spec for spec in specs}
@@ -79,12 +83,14 @@ def _class(spec: Spec) -> str:
     return matching.resource_class(spec, vendor_id or "", product_id or "")
 
 
-def _as_nova_names(assignment: Assignment, target: Target) -> set[str]:
-    return {naming.nova_address(address, target.hypervisor) for address in assignment.functions}
+def _as_nova_names(assignment: Assignment, target: NovaTarget) -> set[str]:
+    return {
+        resource_names.nova_address(address, target.hypervisor) for address in assignment.functions
+    }
 
 
 def by_types(
-    cards: Sequence[Card], settings: ComputeSettings, target: Target
+    cards: Sequence[Card], settings: ComputeSettings, target: NovaTarget
 ) -> tuple[list[Assignment], list[Unmatched]]:
     """The assignments that the enabled vGPU types make, and the settings that fit none now."""
     read = settings.as_read_by(target).mdev_types
@@ -117,10 +123,10 @@ def by_types(
     return found, unmatched
 
 
-def _owner(address: str, cards: Sequence[Card], target: Target) -> str | None:
+def _owner(address: str, cards: Sequence[Card], target: NovaTarget) -> str | None:
     """The card that is at an address, or that has or would have a VF there."""
     for card in cards:
-        own = naming.nova_address(card.address, target.hypervisor)
+        own = resource_names.nova_address(card.address, target.hypervisor)
         if address in (own, *(vf.address for vf in card.vfs)):
             return card.address
     before = (
@@ -132,7 +138,7 @@ def _owner(address: str, cards: Sequence[Card], target: Target) -> str | None:
     return max(before, default=None)
 
 
-def gpu_specs(cards: Sequence[Card], specs: Sequence[Spec], target: Target) -> Iterator[Spec]:
+def gpu_specs(cards: Sequence[Card], specs: Sequence[Spec], target: NovaTarget) -> Iterator[Spec]:
     """The specs that are meant for GPUs like these, whether or not one matches now."""
     for spec in specs:
         if spec.get("devname") or spec.get("physical_network"):

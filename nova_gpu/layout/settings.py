@@ -15,9 +15,9 @@ import yaml
 from nova_gpu.errors import LayoutError
 from nova_gpu.layout.dropins import HEADER
 from nova_gpu.layout.novaconf import SchedulerSettings
-from nova_gpu.model import naming
+from nova_gpu.model import resource_names
 from nova_gpu.model.card import Hypervisor, Mode
-from nova_gpu.model.layout import TYPED_MODES, Assignment, Layout, Plan
+from nova_gpu.model.layout import TYPED_MODES, Assignment, Layout, LayoutPlan
 
 COMPUTE_FILE = "nova/nova.conf.d/60-nova-gpu-compute.conf"
 CONTROLLER_FILE = "nova/nova.conf.d/60-nova-gpu-controller.conf"
@@ -45,7 +45,7 @@ Sections = Dict[str, List[Tuple[str, object]]]
 
 
 def compute_files(
-    plan: Plan,
+    plan: LayoutPlan,
     node_name: str,
     earlier_providers: Sequence[Mapping[str, Any]] = (),
     others_providers: Collection[str] = (),
@@ -75,18 +75,18 @@ def is_empty(text: str) -> bool:
     return text == HEADER or text.endswith("providers: []\n")
 
 
-def alias_files(plan: Plan) -> dict[str, str]:
+def alias_files(plan: LayoutPlan) -> dict[str, str]:
     """One file an alias, because Nova rejects an alias that two hosts' files both define."""
     files: dict[str, str] = {}
     for assignment in plan.assignments:
         if not assignment.mode.is_pci:
             continue
-        name = naming.alias_name(assignment.card, assignment.profile)
+        name = resource_names.alias_name(assignment.card, assignment.profile)
         alias = {
             "name": name,
             "vendor_id": assignment.card.vendor_id,
             "product_id": _product_id(assignment),
-            "device_type": naming.device_type(assignment.card, assignment.mode),
+            "device_type": resource_names.device_type(assignment.card, assignment.mode),
         }
         if _has_class(assignment, plan):
             alias["resource_class"] = assignment.resource_class
@@ -96,7 +96,9 @@ def alias_files(plan: Plan) -> dict[str, str]:
     return files
 
 
-def controller_files(layout: Layout, plan: Plan, current: SchedulerSettings) -> dict[str, str]:
+def controller_files(
+    layout: Layout, plan: LayoutPlan, current: SchedulerSettings
+) -> dict[str, str]:
     filters = [name for name in current.enabled_filters if name != "GpuFilter"]
     if "PciPassthroughFilter" not in filters:
         filters.append("PciPassthroughFilter")
@@ -139,7 +141,7 @@ def placement_files(
     return {PLACEMENT_FILE: _ini(sections)}
 
 
-def _has_class(assignment: Assignment, plan: Plan) -> bool:
+def _has_class(assignment: Assignment, plan: LayoutPlan) -> bool:
     """Outside Placement Nova ignores a class, but a VF's tells `layout apply` its profile."""
     is_vf = assignment.profile is not None
     return plan.pci_in_placement or (is_vf and plan.target.has_pci_in_placement)
@@ -151,20 +153,20 @@ def _product_id(assignment: Assignment) -> str:
     return assignment.card.vfs[0].product_id
 
 
-def _device_specs(assignment: Assignment, plan: Plan) -> Iterable[str]:
+def _device_specs(assignment: Assignment, plan: LayoutPlan) -> Iterable[str]:
     tags = {}
     if assignment.mode is Mode.VENDOR_VFIO:
         tags["managed"] = "no"  # Rebinding such a VF to vfio-pci breaks it.
     if _has_class(assignment, plan):
         tags["resource_class"] = assignment.resource_class
     if plan.pci_in_placement:
-        tags["traits"] = ",".join(naming.descriptive_traits(assignment.card))
+        tags["traits"] = ",".join(resource_names.descriptive_traits(assignment.card))
     ids = {"vendor_id": assignment.card.vendor_id, "product_id": _product_id(assignment)}
     hypervisor = plan.target.hypervisor
     if hypervisor is Hypervisor.HYPERV:
         ids = {}  # That driver reports them in upper case, which no spec can match.
     return (
-        json.dumps({"address": naming.nova_address(address, hypervisor), **ids, **tags})
+        json.dumps({"address": resource_names.nova_address(address, hypervisor), **ids, **tags})
         for address in assignment.functions
     )
 
@@ -182,7 +184,7 @@ def _check_aliases_can_tell_apart(assignments: Sequence[Assignment]) -> None:
                 )
 
 
-def _type_sections(plan: Plan) -> Sections:
+def _type_sections(plan: LayoutPlan) -> Sections:
     target = plan.target
     addresses: dict[str, list[str]] = defaultdict(list)
     classes: dict[str, str] = {}
@@ -208,7 +210,10 @@ def _type_sections(plan: Plan) -> Sections:
             listed = ",".join(sorted(addresses[type_id]))
             section = sections[f"{word}_{type_id}"] = []
             section.append(
-                ("device_addresses", listed.replace(naming.MTTY_ADDRESS, naming.MTTY_NAME))
+                (
+                    "device_addresses",
+                    listed.replace(resource_names.MTTY_ADDRESS, resource_names.MTTY_NAME),
+                )
             )
             if target.has_mdev_classes and type_id in classes:
                 section.append(("mdev_class", classes[type_id]))
@@ -222,15 +227,15 @@ def _checked(type_id: str) -> str:
 
 
 def _provider_yaml(
-    plan: Plan, node_name: str, earlier: Sequence[Mapping[str, Any]], others: Collection[str]
+    plan: LayoutPlan, node_name: str, earlier: Sequence[Mapping[str, Any]], others: Collection[str]
 ) -> str:
     absent = {each.address for each in plan.unmatched if each.type_id and each.address}
     named = ((str(each["identification"].get("name")), each) for each in earlier)
-    by_name = {name: each for name, each in named if naming.named_address(name) in absent}
+    by_name = {name: each for name, each in named if resource_names.named_address(name) in absent}
     for assignment in (a for a in plan.assignments if a.mode in TYPED_MODES):
         for address in assignment.functions:
-            name = f"{node_name}_{naming.device_name(address)}"
-            traits = {"additional": naming.descriptive_traits(assignment.card)}
+            name = f"{node_name}_{resource_names.device_name(address)}"
+            traits = {"additional": resource_names.descriptive_traits(assignment.card)}
             by_name[name] = {"identification": {"name": name}, "traits": traits}
     providers = [by_name[name] for name in sorted(by_name) if name not in others]
     document = {"meta": {"schema_version": "1.0"}, "providers": providers}

@@ -11,13 +11,13 @@ from nova_gpu.hardware.pci import PciFunction
 from nova_gpu.hardware.tools import ToolError, Tools
 from nova_gpu.layout import matching
 from nova_gpu.layout.novaconf import ComputeSettings
+from nova_gpu.layout.planning import is_host_driver
 from nova_gpu.model.card import MAX_VGPUS, Card, Host, Hypervisor, Mode, Profile
 from nova_gpu.model.change import CardState, Offered, VgpuType
 from nova_gpu.model.guest import Claim, Domain
 from nova_gpu.model.layout import Use
-from nova_gpu.model.names import pci_address, routing_id
-from nova_gpu.model.naming import VF_CLASS
-from nova_gpu.policy.layout import is_host_driver
+from nova_gpu.model.pci_address import pci_address, routing_id
+from nova_gpu.model.resource_names import VF_CLASS
 
 
 class StateReader:

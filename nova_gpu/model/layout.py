@@ -6,7 +6,7 @@ import enum
 from dataclasses import dataclass
 
 from nova_gpu.model.card import Card, Mode, Profile
-from nova_gpu.model.release import Target
+from nova_gpu.model.release import NovaTarget
 
 # The modes that nova.conf offers by a list of vGPU types, of which a host has only one.
 TYPED_MODES = (Mode.MDEV, Mode.SRIOV_MDEV, Mode.XENSERVER_VGPU)
@@ -104,7 +104,7 @@ class Present:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LayoutPlan:
     """What our files are to offer, beside whatever the operator's own do.
 
     `notes` are what the operator should know or do before the plan works. `changed` are the cards
@@ -114,7 +114,7 @@ class Plan:
 
     assignments: tuple[Assignment, ...]
     notes: tuple[str, ...]
-    target: Target
+    target: NovaTarget
     pci_in_placement: bool
     reports: bool = False
     changed: tuple[Card, ...] = ()

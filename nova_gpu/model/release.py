@@ -17,14 +17,14 @@ _LAST_WITH_DRIVER = {
 
 
 @dataclass(frozen=True)
-class Target:
+class NovaTarget:
     """The Nova that will read a host's settings, by its major version."""
 
     hypervisor: Hypervisor = Hypervisor.KVM
     release: int = NEWEST
 
     @classmethod
-    def newest_for(cls, hypervisor: Hypervisor) -> Target:
+    def newest_for(cls, hypervisor: Hypervisor) -> NovaTarget:
         last = _LAST_WITH_DRIVER.get(hypervisor)
         return cls(hypervisor, last[1] if last else NEWEST)
 

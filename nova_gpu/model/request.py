@@ -9,7 +9,7 @@ from typing import Callable, Mapping
 
 from nova_gpu.errors import ExtraSpecError
 from nova_gpu.model.card import Hypervisor
-from nova_gpu.model.names import VENDORS
+from nova_gpu.model.model_names import VENDORS
 
 PREFIX = "gpu:"
 PRIORITY_SPEC = "gpu:priority"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Iterable, Mapping, Sequence
 
-from nova_gpu.model.naming import named_address
+from nova_gpu.model.resource_names import named_address
 from nova_gpu.placement import schema
 from nova_gpu.placement.client import PlacementClient
 

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Mapping
 
-from nova_gpu.model.naming import PREFIX
+from nova_gpu.model.resource_names import PREFIX
 from nova_gpu.placement.client import PlacementClient
 
 _HELD = PREFIX + "HELD_"

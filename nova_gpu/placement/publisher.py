@@ -9,7 +9,7 @@ from typing import Any, Callable, Collection, Sequence
 from nova_gpu.errors import CloudError, GenerationConflict, NodeNotRegistered
 from nova_gpu.model.card import Hypervisor
 from nova_gpu.model.cloud import CardFacts, State
-from nova_gpu.model.naming import mdev_parent
+from nova_gpu.model.resource_names import mdev_parent
 from nova_gpu.placement import schema
 from nova_gpu.placement.client import PlacementClient
 from nova_gpu.placement.schema import Record

@@ -13,7 +13,13 @@ from typing import Collection, Iterable, Mapping
 from nova_gpu.model.card import Hypervisor, Mode, RemoteFx
 from nova_gpu.model.cloud import CardFacts, Offer, State
 from nova_gpu.model.health import Standing
-from nova_gpu.model.naming import CARD_TRAIT, MODEL_TRAIT, PREFIX, card_trait, placement_word
+from nova_gpu.model.resource_names import (
+    CARD_TRAIT,
+    MODEL_TRAIT,
+    PREFIX,
+    card_trait,
+    placement_word,
+)
 
 VERSION = 1
 

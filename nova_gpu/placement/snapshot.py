@@ -9,8 +9,8 @@ from typing import Any, Collection, Mapping
 
 from nova_gpu.model.card import Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Provider, State, Stock
-from nova_gpu.model.names import routing_id
-from nova_gpu.model.naming import CARD_TRAIT, PREFIX, mdev_parent, named_address
+from nova_gpu.model.pci_address import routing_id
+from nova_gpu.model.resource_names import CARD_TRAIT, PREFIX, mdev_parent, named_address
 from nova_gpu.placement import schema
 from nova_gpu.placement.client import PlacementClient
 from nova_gpu.placement.holds import Hold, hold_in

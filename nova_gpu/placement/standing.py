@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, Callable, Collection, Iterable, Mapping
 
-from nova_gpu.model import naming
+from nova_gpu.model import resource_names
 from nova_gpu.model.card import Card
 from nova_gpu.model.health import Server, Standing
 from nova_gpu.placement import schema
@@ -78,6 +78,6 @@ class NodeStanding:
             f"{self.name}_{ending}".lower(): card.address
             for card in cards
             for function in (card.address, *(vf.address for vf in card.vfs))
-            for ending in (function, naming.device_name(function))
+            for ending in (function, resource_names.device_name(function))
         }
         return {p["uuid"]: names[name] for p in self._tree if (name := p["name"].lower()) in names}

@@ -10,7 +10,7 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from typing import Callable, Mapping
 
-from nova_gpu.scheduler.fleet import Fleet
+from nova_gpu.scheduler.indexed import IndexedSnapshot
 
 _MAX_CLAIMS = 10_000
 _IDLE_CHECK_S = 60
@@ -20,10 +20,10 @@ _LONGEST_REST_S = 60
 
 
 @dataclass(frozen=True)
-class Reading:
-    """`claimed` counts, as a ledger does, what this process claimed since the snapshot began."""
+class CachedSnapshot:
+    """`claimed` counts the allocations that this process claimed since the snapshot began."""
 
-    snapshot: Fleet
+    snapshot: IndexedSnapshot
     age_s: float
     claimed: Mapping[str, int]
     failure: str | None = None
@@ -34,7 +34,7 @@ class SnapshotCache:
 
     def __init__(
         self,
-        read: Callable[[], Fleet],
+        read: Callable[[], IndexedSnapshot],
         interval_s: float,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -44,13 +44,13 @@ class SnapshotCache:
         self._pid: int | None = None
         self._changed = threading.Condition()
         self._wanted = threading.Event()
-        self._snapshot = Fleet()
+        self._snapshot = IndexedSnapshot()
         self._read_at = float("-inf")
         self._failure: str | None = None
         self._started = self._finished = 0
         self._claims: deque[tuple[float, Mapping[str, int]]] = deque(maxlen=_MAX_CLAIMS)
 
-    def get(self, wait_s: float, *, fresh: bool = False) -> Reading:
+    def get(self, wait_s: float, *, fresh: bool = False) -> CachedSnapshot:
         """Wait only for a first or a `fresh` reading, and not while Placement is failing."""
         with self._changed:
             if fresh or not self._finished or not self._interval_s:
@@ -63,7 +63,9 @@ class SnapshotCache:
             claimed: Counter[str] = Counter()
             for _, amounts in self._claims:
                 claimed.update(amounts)
-            return Reading(self._snapshot, self._clock() - self._read_at, claimed, self._failure)
+            return CachedSnapshot(
+                self._snapshot, self._clock() - self._read_at, claimed, self._failure
+            )
 
     def record_claim(self, amounts: Mapping[str, int]) -> None:
         with self._changed:

@@ -9,13 +9,13 @@ from itertools import chain
 from operator import indexOf, itemgetter
 from typing import Any, Hashable, Iterator, Mapping, NamedTuple, Sequence
 
+from nova_gpu.capacity import card_match
 from nova_gpu.model.cloud import State
-from nova_gpu.model.naming import GPU_CLASSES
-from nova_gpu.model.room import Take
-from nova_gpu.policy import fit
-from nova_gpu.policy.packing import Cost
-from nova_gpu.scheduler.fleet import HostView
-from nova_gpu.scheduler.ledger import Ledger
+from nova_gpu.model.resource_names import GPU_CLASSES
+from nova_gpu.packing.costs import Cost
+from nova_gpu.packing.sizes import CardAllocation
+from nova_gpu.scheduler.allocations import RequestAllocations
+from nova_gpu.scheduler.indexed import HostView
 from nova_gpu.scheduler.request import GpuRequest
 from nova_gpu.scheduler.verdict import UNKNOWN_CARD
 
@@ -40,7 +40,7 @@ class Option(NamedTuple):
     card_cost: Cost
     signature: Hashable
     candidate: Candidate
-    take: Take
+    take: CardAllocation
 
 
 _ALLOCATIONS = itemgetter("allocations")
@@ -54,15 +54,19 @@ class CardPicker:
     old counts therefore only demote a candidate, and never drop it.
     """
 
-    __slots__ = ("_all", "_base", "_full", "_host", "_ledger", "_request", "_usable", "_view")
+    __slots__ = ("_all", "_allocations", "_base", "_full", "_host", "_request", "_usable", "_view")
 
     def __init__(
-        self, view: HostView, request: GpuRequest, candidates: Sequence[Candidate], ledger: Ledger
+        self,
+        view: HostView,
+        request: GpuRequest,
+        candidates: Sequence[Candidate],
+        allocations: RequestAllocations,
     ) -> None:
         self._base = self._view = view
         self._host = view.host
         self._request = request
-        self._ledger = ledger
+        self._allocations = allocations
         self._all = self._usable = candidates
         self._full: Sequence[str] = ()
 
@@ -77,7 +81,7 @@ class CardPicker:
                 slots[uuid] = allocation["resources"][known[uuid].resource_class]
         return slots
 
-    def take_of(self, slots: Mapping[str, int]) -> Take:
+    def take_of(self, slots: Mapping[str, int]) -> CardAllocation:
         by_card: dict[str, int] = {}
         for uuid, amount in slots.items():
             card = self._host.providers[uuid].card
@@ -110,10 +114,10 @@ class CardPicker:
         It is None if the snapshot needs correcting, or if a later filter could refuse the card.
         """
         view, request = self._base, self._request
-        if request.has_topology or view.overstated or self._ledger.touches(self._host):
+        if request.has_topology or view.overstated or self._allocations.touches(self._host):
             return None
         each = map(view.alike.get, chain.from_iterable(map(_ALLOCATIONS, self._all)))
-        order = view.order(request.policy, self._ledger.prices)
+        order = view.order(request.policy, self._allocations.prices)
         if order and len(self._all) == view.open_providers:
             # Placement offers as many as the snapshot has free, so look no further than the best.
             try:
@@ -144,7 +148,7 @@ class CardPicker:
         base = self._base
         if not (
             base.overstated
-            or self._ledger.touches(self._host)
+            or self._allocations.touches(self._host)
             or (in_pools and any(base.free[uuid] != count for uuid, count in in_pools.items()))
         ):
             self._view, self._usable = base, self._all
@@ -157,8 +161,8 @@ class CardPicker:
 
     def cost(self, option: Option) -> Cost:
         request = self._request
-        appraisal = self._view.appraisal(self._ledger.prices)
-        return appraisal.cost(request.policy, option.take, request.cpus, request.ram_mb)
+        scorer = self._view.scorer(self._allocations.prices)
+        return scorer.cost(request.policy, option.take, request.cpus, request.ram_mb)
 
     def for_later_filters(self, options: Sequence[Option]) -> list[Candidate]:
         """The best of each sort that Nova's PCI and NUMA filters could judge differently."""
@@ -178,7 +182,7 @@ class CardPicker:
 
     def _ranked(self) -> list[Option]:
         view, policy = self._view, self._request.policy
-        appraisal = view.appraisal(self._ledger.prices)
+        scorer = view.scorer(self._allocations.prices)
         firsts: dict[Hashable, Candidate] = {}
         for signature, candidate in zip(self._signatures(), self._usable):
             if signature not in firsts:
@@ -199,7 +203,7 @@ class CardPicker:
             else:
                 take = self.take_of(slots)
                 part = parts.index(self._root_part(candidate)) if parts else 0
-                cost = appraisal.card_cost(policy, take)
+                cost = scorer.card_cost(policy, take)
                 options.append(Option(part, outlook, cost, signature, candidate, take))
         options.sort(key=_ORDER)
         return options
@@ -255,7 +259,9 @@ class CardPicker:
         card = self._host.cards[provider.card]
         if card.state is State.OK and not self._request.is_choosy:
             return None
-        return fit.why_unfit(card, card.offer(provider.resource_class), self._request.constraints)
+        return card_match.why_unfit(
+            card, card.offer(provider.resource_class), self._request.constraints
+        )
 
     def _has_unknown_card(self, candidate: Candidate, slots: Mapping[str, int]) -> bool:
         """Whether the request's `gpu:` specs cannot be checked against all that it would get."""
@@ -284,19 +290,19 @@ class CardPicker:
 
     def _correct(self, in_pools: Mapping[str, int]) -> None:
         """Count recent claims and what this request shows, and drop what is certainly full."""
-        host, taken, offered = self._host, self._ledger.taken, self._offered()
+        host, taken, offered = self._host, self._allocations.taken, self._offered()
         # Placement has just said that what it offers is free.
         before = {
-            uuid: max(free - self._ledger.claimed.get(uuid, 0), offered.get(uuid, 0))
+            uuid: max(free - self._allocations.claimed.get(uuid, 0), offered.get(uuid, 0))
             for uuid, free in self._base.free.items()
         }
         free = {
             uuid: max(min(count - taken.get(uuid, 0), in_pools.get(uuid, count)), 0)
             for uuid, count in before.items()
         }
-        changed = free != self._base.free or self._ledger.touches(host)
+        changed = free != self._base.free or self._allocations.touches(host)
         self._view = (
-            HostView(host, free, *self._ledger.cpus_and_ram(host)) if changed else self._base
+            HostView(host, free, *self._allocations.cpus_and_ram(host)) if changed else self._base
         )
         room = self._room_on_overstated_cards(before, offered)
         usable, full = [], []
@@ -327,6 +333,6 @@ class CardPicker:
             used = sum(p.capacity - free[p.uuid] for p in providers)
             # A VF that Placement does not offer is in use, unless it cut its answer short.
             absent = sum(p.capacity for p in providers if p.uuid not in offered)
-            taken = sum(self._ledger.taken.get(p.uuid, 0) for p in providers)
+            taken = sum(self._allocations.taken.get(p.uuid, 0) for p in providers)
             room[card, resource_class] = slots - max(used, absent * (absent <= slots)) - taken
         return room

@@ -16,13 +16,13 @@ from nova_gpu.model.request import Policy, is_harvest, valid_constraints
 from nova_gpu.placement import client
 from nova_gpu.placement.snapshot import Snapshot, SnapshotReader
 from nova_gpu.scheduler import settings
-from nova_gpu.scheduler.cache import Reading, SnapshotCache
+from nova_gpu.scheduler.allocations import RequestAllocations
+from nova_gpu.scheduler.cache import CachedSnapshot, SnapshotCache
 from nova_gpu.scheduler.choice import NEUTRAL, Choice, origins
-from nova_gpu.scheduler.fleet import Market
-from nova_gpu.scheduler.ledger import Ledger
-from nova_gpu.scheduler.lending import Lender
-from nova_gpu.scheduler.notices import Notices
+from nova_gpu.scheduler.indexed import DemandTracker
+from nova_gpu.scheduler.non_gpu import NonGpuRanker
 from nova_gpu.scheduler.plan import HostPlan
+from nova_gpu.scheduler.rate_limited_log import RateLimitedLog
 from nova_gpu.scheduler.remotefx import VideoMemory
 from nova_gpu.scheduler.request import GpuRequest, read_request
 
@@ -43,12 +43,12 @@ class GpuFilter(filters.BaseHostFilter):
 
     def __init__(self, read: Callable[[], Snapshot] | None = None) -> None:
         options.check(settings.CONF, options.SCHEDULER_GROUP)
-        self._notices = Notices()
+        self._notices = RateLimitedLog()
         self._video_memory = VideoMemory()
-        self._market = market = Market(Policy(settings.current().policy))
+        self._tracker = tracker = DemandTracker(Policy(settings.current().policy))
         source = read or _PlacementSource().read
         interval_s = settings.current().snapshot_interval
-        self._cache = SnapshotCache(lambda: market.digest(source()), interval_s)
+        self._cache = SnapshotCache(lambda: tracker.digest(source()), interval_s)
 
     def host_passes(self, host_state: Any, spec_obj: Any) -> bool:
         return bool(self.filter_all([host_state], spec_obj))
@@ -75,14 +75,14 @@ class GpuFilter(filters.BaseHostFilter):
             if not request.wants_device:
                 return states
             reading = self._cache.get(0)
-            ledger = self._ledger(request, reading)
+            allocations = self._allocations(request, reading)
         except Exception:
             return [] if _has_limits(spec) else states
         passed = []
         for state in states:
             try:
                 view = reading.snapshot.views.get(state.uuid)
-                choice = HostPlan(state, view, False, request, ledger).best()
+                choice = HostPlan(state, view, False, request, allocations).best()
             except Exception:
                 choice = None if _has_limits(spec) else state
             passed += [] if choice is None else [choice]
@@ -119,7 +119,7 @@ class GpuFilter(filters.BaseHostFilter):
         if len(choices) < TRIES:
             for plan, best in sorted(passed, key=lambda pair: pair[1].rank):
                 if len(choices) < TRIES:
-                    choices += plan.spares(best, TRIES - len(choices))
+                    choices += plan.alternates(best, TRIES - len(choices))
         return choices
 
     def _lend(self, states: list[Any], request: GpuRequest) -> list[Any]:
@@ -129,7 +129,7 @@ class GpuFilter(filters.BaseHostFilter):
         views = reading.snapshot.views
         if not views or reading.age_s > conf.snapshot_max_age:
             return states
-        lender = Lender(request, self._ledger(request, reading), views)
+        ranker = NonGpuRanker(request, self._allocations(request, reading), views)
         oldest_beat = time.time() - conf.agent_timeout
         surplus_only = conf.lend_surplus_only
         passed = []
@@ -138,7 +138,7 @@ class GpuFilter(filters.BaseHostFilter):
             if view is None or view.host.heartbeat < oldest_beat:
                 passed.append(state)
                 continue
-            choice = lender.choice(state, view)
+            choice = ranker.choice(state, view)
             if choice.rank == NEUTRAL or not surplus_only:
                 passed.append(choice)
         if not passed:
@@ -160,18 +160,20 @@ class GpuFilter(filters.BaseHostFilter):
                 or request.is_harvest
                 or Hypervisor.XENSERVER in map(_hypervisor, types)
             )
-            fleet, ledger = reading.snapshot, self._ledger(request, reading)
+            indexed, allocations = reading.snapshot, self._allocations(request, reading)
             oldest_beat = time.time() - settings.current().agent_timeout
             for state in new:
-                view = fleet.views.get(state.uuid)
-                trusted = ledger.is_current and self._has_agent(state, fleet, oldest_beat)
-                state.nova_gpu_plan = HostPlan(state, view, trusted, request, ledger)
+                view = indexed.views.get(state.uuid)
+                trusted = allocations.is_current and self._has_agent(state, indexed, oldest_beat)
+                state.nova_gpu_plan = HostPlan(state, view, trusted, request, allocations)
         return [state.nova_gpu_plan for state in states]
 
-    def _ledger(self, request: GpuRequest, reading: Reading) -> Ledger:
-        return Ledger(request, reading, self._cache.record_claim, self._market, self._video_memory)
+    def _allocations(self, request: GpuRequest, reading: CachedSnapshot) -> RequestAllocations:
+        return RequestAllocations(
+            request, reading, self._cache.record_claim, self._tracker, self._video_memory
+        )
 
-    def _reading(self, fresh: bool) -> Reading:
+    def _reading(self, fresh: bool) -> CachedSnapshot:
         conf = settings.current()
         reading = self._cache.get(0 if conf.shadow else conf.snapshot_wait, fresh=fresh)
         if reading.age_s > conf.snapshot_max_age:

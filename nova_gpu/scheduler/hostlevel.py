@@ -10,11 +10,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Iterator, Mapping, Sequence
 
-from nova_gpu.model import naming
+from nova_gpu.capacity import card_match
+from nova_gpu.model import resource_names
 from nova_gpu.model.card import Hypervisor, Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer
-from nova_gpu.model.room import Load
-from nova_gpu.policy import fit, packing, supply
+from nova_gpu.packing import costs, supply
+from nova_gpu.packing.sizes import CardCapacity
 from nova_gpu.scheduler.request import GpuRequest
 from nova_gpu.scheduler.verdict import LEFT_OVER, UNKNOWN_CARD, Verdict
 
@@ -55,14 +56,14 @@ def judge(
     for reaches, slots in demands:
         reached = {}
         for reach in reaches:
-            reason = fit.why_unfit(reach.card, reach.offer, request.constraints)
+            reason = card_match.why_unfit(reach.card, reach.offer, request.constraints)
             if reason is not None and reach.maybe_free:
                 refusals[reach.card.address] = reason
-            reached[reach.card.address] = Load(
+            reached[reach.card.address] = CardCapacity(
                 reach.offer.slots, reach.free, kind=supply.kind_of(reach.card)
             )
         loads.update(reached)
-        take.update(packing.likely_take(reached, slots))
+        take.update(costs.likely_take(reached, slots))
     return Verdict(loads, [(loads[address], count) for address, count in take.items()], refusals)
 
 
@@ -122,7 +123,7 @@ def _answers(card: CardFacts, offer: Offer, pci: Any) -> bool:
         product_id = str(spec.get("product_id", card.product_id)).lower()
         if vendor_id == card.vendor_id and (
             product_id == card.product_id
-            or offer.resource_class == naming.default_pci_class(vendor_id, product_id)
+            or offer.resource_class == resource_names.default_pci_class(vendor_id, product_id)
         ):
             return bool(spec.get("dev_type") != "type-VF" or card.mode is not Mode.PASSTHROUGH)
     return False

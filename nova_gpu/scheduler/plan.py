@@ -8,15 +8,15 @@ from typing import Any, Mapping, Sequence
 
 from nova_gpu.model.card import Hypervisor
 from nova_gpu.model.cloud import GpuHost
-from nova_gpu.model.room import Take
-from nova_gpu.policy import supply
-from nova_gpu.policy.packing import Appraisal
+from nova_gpu.packing import supply
+from nova_gpu.packing.costs import HostScorer
+from nova_gpu.packing.sizes import CardAllocation
 from nova_gpu.scheduler import hostlevel
+from nova_gpu.scheduler.allocations import RequestAllocations, pooled_key
 from nova_gpu.scheduler.candidates import Candidate, CardPicker, Option, Outlook, Pools
 from nova_gpu.scheduler.choice import Choice, Rank
-from nova_gpu.scheduler.fleet import HostView
 from nova_gpu.scheduler.held import is_held
-from nova_gpu.scheduler.ledger import Ledger, pooled_key
+from nova_gpu.scheduler.indexed import HostView
 from nova_gpu.scheduler.request import GpuRequest
 from nova_gpu.scheduler.verdict import LEFT_OVER, UNKNOWN_CARD, Verdict
 
@@ -30,13 +30,18 @@ class HostPlan:
     """Unless the host's facts are `trusted`, they only rule cards out, as last known."""
 
     def __init__(
-        self, state: Any, view: HostView | None, trusted: bool, request: GpuRequest, ledger: Ledger
+        self,
+        state: Any,
+        view: HostView | None,
+        trusted: bool,
+        request: GpuRequest,
+        allocations: RequestAllocations,
     ) -> None:
         self.state = state
         self._host = view.host if view else None
         self._trusted = trusted
         self._request = request
-        self._ledger = ledger
+        self._allocations = allocations
         self._candidates = getattr(state, "allocation_candidates", ())
         self._options: Sequence[Option] = ()
         self._verdict = _NOTHING_TO_SAY
@@ -46,11 +51,11 @@ class HostPlan:
             self._barred = {state.nodename: UNKNOWN_CARD} if request.is_choosy else None
         elif view.host.left_over:
             self._drop_left_over(view.host)
-        if request.is_harvest and not ledger.knows_holds(state.nodename):
+        if request.is_harvest and not allocations.knows_holds(state.nodename):
             self._barred = {state.nodename: "unknown-holds"}
         # Hyper-V does not attach the device that was claimed, so there a candidate is no choice.
         if view is not None and view.host.hypervisor is not Hypervisor.HYPERV:
-            picker = CardPicker(view, request, self._candidates, ledger)
+            picker = CardPicker(view, request, self._candidates, allocations)
             self._picker = picker if picker.sees_gpus else None
 
     @property
@@ -67,7 +72,9 @@ class HostPlan:
             return Choice(self.state, self._candidates, _UNKNOWN)
         pools = self.state.pci_stats.pools if self.state.pci_stats else ()
         self._verdict = self._judge_unsteered(self._host, pools)
-        if self._request.is_harvest and is_held(self._host, self._request, pools, self._ledger):
+        if self._request.is_harvest and is_held(
+            self._host, self._request, pools, self._allocations
+        ):
             self._verdict = Verdict(refusals=dict.fromkeys(self._host.cards, "held-for-desktops"))
         if self._verdict.refusals:
             return None
@@ -77,12 +84,12 @@ class HostPlan:
             fit = self._picker.fit()
             return Choice(self.state, fit, _UNKNOWN) if fit else None
         if self._request.is_one_vgpu and (option := self._picker.obvious_option()):
-            return self._choice(self._picker, option, [option.candidate], spare=False)
+            return self._choice(self._picker, option, [option.candidate], alternate=False)
         self._options = self._picker.options(pools)
         if not self._options:
             return None
         candidates = self._picker.for_later_filters(self._options)
-        return self._choice(self._picker, self._options[0], candidates, spare=False)
+        return self._choice(self._picker, self._options[0], candidates, alternate=False)
 
     def _drop_left_over(self, host: GpuHost) -> None:
         """Before Nova 27 the filter is shown no candidates, and so must refuse the whole host."""
@@ -94,26 +101,26 @@ class HostPlan:
         if not self._candidates:
             self._barred = {provider.card: LEFT_OVER for provider in host.left_over.values()}
 
-    def spares(self, best: Choice, most: int) -> list[Choice]:
+    def alternates(self, best: Choice, most: int) -> list[Choice]:
         """Other cards for a lost claim to try, sharing no provider with an earlier try."""
-        if not self._ledger.is_current:
-            return self._blind_spares(best)[:most]
+        if not self._allocations.is_current:
+            return self._blind_alternates(best)[:most]
         if self._picker is None or not self._trusted:
             return []
         options = self._options or self._picker.options(())
         first = options[0]
         tried = set(self._picker.slots_in(best.allocation_candidates[0]))
-        spares: list[Choice] = []
+        alternates: list[Choice] = []
         for option, candidate in self._picker.equals_of(options):
-            if len(spares) >= most:
+            if len(alternates) >= most:
                 break
             providers = self._picker.slots_in(candidate)
             if option.root_part == first.root_part and providers and tried.isdisjoint(providers):
                 tried.update(providers)
-                spares.append(self._choice(self._picker, option, [candidate], spare=True))
-        return spares
+                alternates.append(self._choice(self._picker, option, [candidate], alternate=True))
+        return alternates
 
-    def _blind_spares(self, best: Choice) -> list[Choice]:
+    def _blind_alternates(self, best: Choice) -> list[Choice]:
         """A burst can be what keeps a snapshot from coming, and then needs its tries the most."""
         tried: set[str] = set()
         firsts = []
@@ -125,7 +132,7 @@ class HostPlan:
         return [Choice(self.state, [each], (True, Outlook.UNKNOWN)) for each in firsts[1:]]
 
     def abandon(self, servers: int) -> None:
-        self._ledger.abandon(servers)
+        self._allocations.abandon(servers)
 
     def describe(self, choice: Choice) -> str:
         if self._picker is None or self._host is None:
@@ -135,15 +142,15 @@ class HostPlan:
         return f"{self.state.nodename}, card {' and '.join(cards) or 'unknown'}"
 
     def learn_from(self, choice: Choice) -> None:
-        take: Take = self._verdict.take if self._request.remotefx is None else ()
+        take: CardAllocation = self._verdict.take if self._request.remotefx is None else ()
         if self._picker is not None:
             take = self._picker.take_of(self._picker.slots_in(choice.allocation_candidates[0]))
-        self._ledger.learn(take)
+        self._allocations.learn(take)
 
     def _judge_unsteered(self, host: GpuHost, pools: Pools) -> Verdict:
         request = self._request
         if request.remotefx is not None:
-            memory = self._ledger.video_memory
+            memory = self._allocations.video_memory
             judge = memory.judge if self._trusted else memory.judge_as_last_known
             verdict = judge(host, request, request.remotefx)
             if verdict.refusals or not request.pci:
@@ -157,7 +164,9 @@ class HostPlan:
             if not pools:
                 return _NOTHING_TO_SAY
             request = dataclasses.replace(request, resources={})
-        claimed = {name: self._ledger.total(pooled_key(host, name)) for name in request.resources}
+        claimed = {
+            name: self._allocations.total(pooled_key(host, name)) for name in request.resources
+        }
         verdict = hostlevel.judge(host, request, pools, claimed if self._trusted else None)
         unseen = not (verdict.loads or verdict.refusals or self._picker or request.remotefx)
         if unseen and request.is_choosy:
@@ -168,15 +177,15 @@ class HostPlan:
         request, verdict = self._request, self._verdict
         if not self._trusted or not verdict.take:
             return _UNKNOWN
-        room = supply.room_of(host, verdict.loads, *self._ledger.cpus_and_ram(host))
-        appraisal = Appraisal(room, self._ledger.prices)
-        cost = appraisal.cost(request.policy, verdict.take, request.cpus, request.ram_mb)
+        room = supply.room_of(host, verdict.loads, *self._allocations.cpus_and_ram(host))
+        scorer = HostScorer(room, self._allocations.prices)
+        cost = scorer.cost(request.policy, verdict.take, request.cpus, request.ram_mb)
         return False, Outlook.FREE, cost
 
     def _choice(
-        self, picker: CardPicker, option: Option, candidates: Sequence[Candidate], spare: bool
+        self, picker: CardPicker, option: Option, candidates: Sequence[Candidate], alternate: bool
     ) -> Choice:
-        last_resort = spare or option.outlook is Outlook.PROBABLY_FULL
+        last_resort = alternate or option.outlook is Outlook.PROBABLY_FULL
         rank = last_resort, option.outlook, picker.cost(option)
         return Choice(self.state, candidates, rank, self._claimed)
 
@@ -187,9 +196,9 @@ class HostPlan:
             slots = self._picker.slots_in(choice.allocation_candidates[0])
         else:
             slots = {pooled_key(host, name): count for name, count in request.resources.items()}
-        self._ledger.claim(host, slots)
+        self._allocations.claim(host, slots)
         self.learn_from(choice)
         if request.remotefx is not None:
-            made = self._ledger.video_memory.promise(host, request, request.remotefx)
-            self._ledger.promises += made
+            made = self._allocations.video_memory.promise(host, request, request.remotefx)
+            self._allocations.promises += made
         LOG.info("GpuFilter chose %s", self.describe(choice))

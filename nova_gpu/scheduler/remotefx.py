@@ -5,11 +5,11 @@ from __future__ import annotations
 import time
 from typing import Callable, Iterable, Tuple
 
+from nova_gpu.capacity import card_match, remotefx
 from nova_gpu.model.cloud import GpuHost
-from nova_gpu.model.naming import REMOTEFX_CLASS
 from nova_gpu.model.request import RemoteFxRequest
-from nova_gpu.model.room import Load
-from nova_gpu.policy import fit, remotefx
+from nova_gpu.model.resource_names import REMOTEFX_CLASS
+from nova_gpu.packing.sizes import CardCapacity
 from nova_gpu.scheduler.request import GpuRequest
 from nova_gpu.scheduler.verdict import Verdict
 
@@ -59,14 +59,14 @@ class VideoMemory:
 
     def _loads(
         self, host: GpuHost, request: GpuRequest, wanted: RemoteFxRequest
-    ) -> tuple[dict[str, Load], dict[str, str]]:
+    ) -> tuple[dict[str, CardCapacity], dict[str, str]]:
         """The cards that fit, in MiB, and why the others do not."""
         loads, refusals = {}, {}
         for card in host.cards.values():
             offer = card.offer(REMOTEFX_CLASS)
             if offer is None or card.remotefx is None:
                 continue
-            unfit = fit.why_unfit(card, offer, request.constraints)
+            unfit = card_match.why_unfit(card, offer, request.constraints)
             if unfit is not None:
                 return {}, {card.address: unfit}  # Hyper-V could pick this very card.
             free_mb = card.remotefx.available_mb
@@ -75,11 +75,11 @@ class VideoMemory:
                 free_mb = min(free_mb, ceiling_mb)
             unfit = remotefx.why_unfit(card.remotefx, wanted, free_mb)
             if unfit is None:
-                loads[card.address] = Load(card.remotefx.total_mb, free_mb)
+                loads[card.address] = CardCapacity(card.remotefx.total_mb, free_mb)
             else:
                 refusals[card.address] = unfit
         return loads, refusals
 
 
-def _roomiest(loads: dict[str, Load]) -> str:
+def _roomiest(loads: dict[str, CardCapacity]) -> str:
     return max(loads, key=lambda address: loads[address].free)

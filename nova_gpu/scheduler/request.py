@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, Callable, Mapping, Sequence
 
+from nova_gpu.capacity.flavor_wants import Traits, Want, traits_of, wants_of
 from nova_gpu.errors import ExtraSpecError
 from nova_gpu.model.request import (
     SPECS,
@@ -16,7 +17,6 @@ from nova_gpu.model.request import (
     parse_remotefx,
     valid_constraints,
 )
-from nova_gpu.policy.demand import Traits, Want, traits_of, wants_of
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Mapping
 
-from nova_gpu.model.room import Load, Take
+from nova_gpu.packing.sizes import CardAllocation, CardCapacity
 
 # Why a host is refused, beside a card's state and the key of an extra spec.
 LEFT_OVER = "left-over"
@@ -16,6 +16,6 @@ UNKNOWN_CARD = "unknown-card"
 class Verdict:
     """The cards that the request reaches, and those that it will probably get, if any."""
 
-    loads: Mapping[str, Load] = field(default_factory=dict)
-    take: Take = ()
+    loads: Mapping[str, CardCapacity] = field(default_factory=dict)
+    take: CardAllocation = ()
     refusals: Mapping[str, str] = field(default_factory=dict)

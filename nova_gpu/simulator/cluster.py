@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator, NamedTuple, Protocol, Sequence
 
-from nova_gpu.model.room import Load, Room, Shape, Take
+from nova_gpu.packing.sizes import CardAllocation, CardCapacity, HostCapacity, RequestSize
 
 
 class Place(NamedTuple):
@@ -17,18 +17,18 @@ class Place(NamedTuple):
 class Cluster:
     """If `retyping`, an idle card takes the profile of its first task, and keeps it until idle."""
 
-    def __init__(self, rooms: Sequence[Room], retyping: bool = False) -> None:
+    def __init__(self, rooms: Sequence[HostCapacity], retyping: bool = False) -> None:
         self.rooms = list(rooms)
         self.retyping = retyping
         # The host of each change so far, from which a policy can tell what to judge again.
         self.changes: list[int] = []
 
-    def fits(self, room: Room, task: Shape) -> bool:
+    def fits(self, room: HostCapacity, task: RequestSize) -> bool:
         if room.cpus < task.cpus or room.ram_mb < task.ram_mb:
             return False
         return not task.cards or len(self.eligible(room, task)) >= task.cards
 
-    def eligible(self, room: Room, task: Shape) -> list[int]:
+    def eligible(self, room: HostCapacity, task: RequestSize) -> list[int]:
         _, _, _, wanted, card_slots, kinds = task
         return [
             index
@@ -37,11 +37,11 @@ class Cluster:
             and kind in kinds
         ]
 
-    def choices(self, room: Room, task: Shape) -> Iterator[tuple[int, ...]]:
+    def choices(self, room: HostCapacity, task: RequestSize) -> Iterator[tuple[int, ...]]:
         """The sets of cards that differ: each load once, or the fullest of each NUMA node."""
         eligible = self.eligible(room, task)
         if task.cards == 1:
-            distinct: dict[Load, int] = {}
+            distinct: dict[CardCapacity, int] = {}
             for index in eligible:
                 distinct.setdefault(room.cards[index], index)
             yield from ((index,) for index in distinct.values())
@@ -53,13 +53,13 @@ class Cluster:
             within = [cards for cards in nodes.values() if len(cards) >= task.cards]
             yield from (tuple(cards[: task.cards]) for cards in within or [eligible])
 
-    def add(self, place: Place, task: Shape) -> None:
+    def add(self, place: Place, task: RequestSize) -> None:
         self._change(place, task, 1)
 
-    def remove(self, place: Place, task: Shape) -> None:
+    def remove(self, place: Place, task: RequestSize) -> None:
         self._change(place, task, -1)
 
-    def _change(self, place: Place, task: Shape, count: int) -> None:
+    def _change(self, place: Place, task: RequestSize, count: int) -> None:
         room = self.rooms[place.host]
         cards = list(room.cards)
         for index, (load, slots) in zip(place.cards, take_of(room, place.cards, task)):
@@ -74,13 +74,13 @@ class Cluster:
         self.changes.append(place.host)
 
 
-def take_of(room: Room, cards: Sequence[int], task: Shape) -> Take:
+def take_of(room: HostCapacity, cards: Sequence[int], task: RequestSize) -> CardAllocation:
     """A card with another number of slots is an idle one, about to take the task's profile."""
     take = []
     for index in cards:
         load = room.cards[index]
         if load.slots != task.card_slots:
-            load = Load(task.card_slots, task.card_slots, load.numa_node, load.kind)
+            load = CardCapacity(task.card_slots, task.card_slots, load.numa_node, load.kind)
         take.append((load, task.slots))
     return take
 
@@ -88,4 +88,4 @@ def take_of(room: Room, cards: Sequence[int], task: Shape) -> Take:
 class Placer(Protocol):
     """A policy at work on one cluster. Where it says that a task goes, the task then goes."""
 
-    def place(self, task: Shape) -> Place | None: ...
+    def place(self, task: RequestSize) -> Place | None: ...

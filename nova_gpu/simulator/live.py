@@ -7,13 +7,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Callable, Mapping, Sequence
 
-from nova_gpu.compute.cloud import Cloud
+from nova_gpu.clients.cloud import Cloud
 from nova_gpu.errors import CloudError
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
-from nova_gpu.model.names import VENDORS
-from nova_gpu.model.room import Load, Room, Shape
+from nova_gpu.model.model_names import VENDORS
+from nova_gpu.packing import supply
+from nova_gpu.packing.sizes import CardCapacity, HostCapacity, RequestSize
 from nova_gpu.placement.snapshot import SnapshotReader
-from nova_gpu.policy import supply
 
 # Intel's id is left out, since it is mostly on network cards.
 _GPU_CLASSES = (
@@ -27,15 +27,15 @@ _GPU_CLASSES = (
 
 
 @dataclass(frozen=True)
-class Census:
+class LiveCloud:
     """The hosts as they are and as they were when empty, and their servers, oldest first."""
 
-    now: Sequence[Room]
-    empty: Sequence[Room]
-    servers: Sequence[Shape]
+    now: Sequence[HostCapacity]
+    empty: Sequence[HostCapacity]
+    servers: Sequence[RequestSize]
 
 
-def read(cloud: Cloud, note: Callable[[str], None]) -> Census:
+def read(cloud: Cloud, note: Callable[[str], None]) -> LiveCloud:
     hosts = _hosts(cloud)
     untracked = sorted(host.name for host in hosts if not host.providers)
     if untracked:
@@ -59,7 +59,7 @@ def read(cloud: Cloud, note: Callable[[str], None]) -> Census:
         ]
     if not any(shape.cards for _, shape in servers):
         raise CloudError("no server holds a GPU, so there is nothing to replay; try simulate trace")
-    return Census(now, empty, [shape for _, shape in sorted(servers, key=lambda pair: -pair[0])])
+    return LiveCloud(now, empty, [shape for _, shape in sorted(servers, key=lambda pair: -pair[0])])
 
 
 def _in_service(host: GpuHost) -> GpuHost:
@@ -103,7 +103,9 @@ def _stock(cloud: Cloud, uuid: str) -> dict[str, Stock]:
     }
 
 
-def _servers(cloud: Cloud, host: GpuHost, loads: Mapping[str, Load]) -> dict[str, Shape]:
+def _servers(
+    cloud: Cloud, host: GpuHost, loads: Mapping[str, CardCapacity]
+) -> dict[str, RequestSize]:
     """Each may go to any card like the one that it has."""
     slots: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for uuid, provider in host.providers.items():
@@ -113,7 +115,7 @@ def _servers(cloud: Cloud, host: GpuHost, loads: Mapping[str, Load]) -> dict[str
     for key, held in _allocations(cloud, host.uuid).items():
         own, cards = held["resources"], slots.get(key)
         cpus = sum(own.get(name, 0) for name in supply.CPU_CLASSES)
-        shapes[key] = Shape(cpus, own.get(supply.RAM_CLASS, 0))
+        shapes[key] = RequestSize(cpus, own.get(supply.RAM_CLASS, 0))
         if cards:
             address = max(cards, key=cards.__getitem__)
             load = loads[address]

@@ -13,7 +13,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Iterable, List, Tuple
 
-from nova_gpu.model.room import Load, Room, Shape
+from nova_gpu.packing.sizes import CardCapacity, HostCapacity, RequestSize
 from nova_gpu.simulator.cluster import Cluster, Place, take_of
 from nova_gpu.simulator.ranking import Ranking, Verdict
 
@@ -25,7 +25,7 @@ class Random:
         self._cluster = cluster
         self._random = generator
 
-    def place(self, task: Shape) -> Place | None:
+    def place(self, task: RequestSize) -> Place | None:
         rooms = self._cluster.rooms
         start = self._random.randrange(len(rooms))
         order: Iterable[int] = [start]
@@ -47,10 +47,10 @@ class BestFit:
         self._most_gpus = max(len(room.cards) for room in cluster.rooms) or 1
         self._ranking = Ranking(cluster, lambda room: (room, _free(room.cards)), self._judge)
 
-    def place(self, task: Shape) -> Place | None:
+    def place(self, task: RequestSize) -> Place | None:
         return next((Place(*best) for best in self._ranking.best(task)), None)
 
-    def _judge(self, view: tuple[Room, float], task: Shape) -> Verdict:
+    def _judge(self, view: tuple[HostCapacity, float], task: RequestSize) -> Verdict:
         room, free = view
         cards = self._cluster.eligible(room, task)
         if len(cards) < task.cards:
@@ -63,28 +63,28 @@ class BestFit:
 class Fgd:
     """Fragmentation gradient descent. As published, it is told the whole task list in advance."""
 
-    def __init__(self, cluster: Cluster, tasks: Iterable[Shape]) -> None:
+    def __init__(self, cluster: Cluster, tasks: Iterable[RequestSize]) -> None:
         self._cluster = cluster
         typical = _typical(tasks)
         self._cpu_steps = sorted({shape.cpus for shape in typical})
         # For each size of GPU request, the frequency of those within each step of free CPUs.
-        self._frequencies: dict[Shape, list[float]] = {}
+        self._frequencies: dict[RequestSize, list[float]] = {}
         for shape, frequency in typical.items():
             if shape.cards:
                 steps = len(self._cpu_steps) + 1
                 row = self._frequencies.setdefault(shape._replace(cpus=0), [0.0] * steps)
                 for step in range(self._cpu_steps.index(shape.cpus) + 1, steps):
                     row[step] += frequency
-        self._uses: dict[tuple[Load, ...], _Use] = {}
+        self._uses: dict[tuple[CardCapacity, ...], _Use] = {}
         self._ranking = Ranking(cluster, self._view, self._judge)
 
-    def place(self, task: Shape) -> Place | None:
+    def place(self, task: RequestSize) -> Place | None:
         return next((Place(*best) for best in self._ranking.best(task)), None)
 
-    def _view(self, room: Room) -> _FgdView:
+    def _view(self, room: HostCapacity) -> _FgdView:
         return _FgdView(room, self._fragmentation(self._use(room.cards), room.cpus))
 
-    def _judge(self, view: _FgdView, task: Shape) -> Verdict:
+    def _judge(self, view: _FgdView, task: RequestSize) -> Verdict:
         size = task[2:]
         if size not in view.outcomes:
             view.outcomes[size] = [
@@ -99,11 +99,11 @@ class Fgd:
                 best = cost, cards
         return best
 
-    def _use(self, cards: Iterable[Load]) -> _Use:
+    def _use(self, cards: Iterable[CardCapacity]) -> _Use:
         """The free GPUs, and for each typical size those that it could use."""
-        key = tuple(sorted(Load(x.slots, x.free, 0, x.kind) for x in cards if x.free))
+        key = tuple(sorted(CardCapacity(x.slots, x.free, 0, x.kind) for x in cards if x.free))
         if key not in self._uses:
-            room, usable = Room(key, 0, 0, 0, 0), []
+            room, usable = HostCapacity(key, 0, 0, 0, 0), []
             for size, frequencies in self._frequencies.items():
                 eligible = self._cluster.eligible(room, size)
                 if len(eligible) >= size.cards:
@@ -124,12 +124,12 @@ _Use = Tuple[float, List[Tuple[float, List[float]]]]
 
 @dataclass
 class _FgdView:
-    room: Room
+    room: HostCapacity
     fragmentation: float
     outcomes: dict[Any, list[tuple[tuple[int, ...], _Use]]] = field(default_factory=dict)
 
 
-def _typical(tasks: Iterable[Shape]) -> dict[Shape, float]:
+def _typical(tasks: Iterable[RequestSize]) -> dict[RequestSize, float]:
     """The commonest shapes, with their frequencies. FGD takes no account of RAM."""
     counts = Counter(task._replace(ram_mb=0) for task in tasks)
     wanted, covered, typical = _TYPICAL_SHARE * sum(counts.values()), 0, {}
@@ -140,12 +140,12 @@ def _typical(tasks: Iterable[Shape]) -> dict[Shape, float]:
     return {shape: count / covered for shape, count in typical.items()}
 
 
-def _after(room: Room, cards: tuple[int, ...], task: Shape) -> list[Load]:
+def _after(room: HostCapacity, cards: tuple[int, ...], task: RequestSize) -> list[CardCapacity]:
     loads = list(room.cards)
     for index, (load, slots) in zip(cards, take_of(room, cards, task)):
-        loads[index] = Load(load.slots, load.free - slots, load.numa_node, load.kind)
+        loads[index] = CardCapacity(load.slots, load.free - slots, load.numa_node, load.kind)
     return loads
 
 
-def _free(cards: Iterable[Load]) -> float:
+def _free(cards: Iterable[CardCapacity]) -> float:
     return sum(load.free_share for load in cards)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, Generic, Optional, Tuple, TypeVar
 
-from nova_gpu.model.room import Room, Shape
+from nova_gpu.packing.sizes import HostCapacity, RequestSize
 from nova_gpu.simulator.cluster import Cluster
 
 View = TypeVar("View")
@@ -21,20 +21,20 @@ class Ranking(Generic[View]):
     def __init__(
         self,
         cluster: Cluster,
-        view: Callable[[Room], View],
-        judge: Callable[[View, Shape], Verdict],
+        view: Callable[[HostCapacity], View],
+        judge: Callable[[View, RequestSize], Verdict],
     ) -> None:
         self._cluster = cluster
         self._view = view
         self._judge = judge
-        self._numbers: dict[Room, int] = {}
+        self._numbers: dict[HostCapacity, int] = {}
         self._states: list[tuple[int, int, View]] = []
         self._hosts: dict[int, set[int]] = {}
         self._state_of = [self._enter(host, room) for host, room in enumerate(cluster.rooms)]
         self._followed = len(cluster.changes)
-        self._verdicts: dict[Shape, tuple[set[int], dict[int, Any], dict[int, Any]]] = {}
+        self._verdicts: dict[RequestSize, tuple[set[int], dict[int, Any], dict[int, Any]]] = {}
 
-    def best(self, task: Shape) -> list[tuple[int, tuple[int, ...]]]:
+    def best(self, task: RequestSize) -> list[tuple[int, tuple[int, ...]]]:
         """The cheapest states, each as its first host and the cards, in the order of hosts."""
         self._follow()
         judged, costs, cards = self._verdicts.setdefault(task, (set(), {}, {}))
@@ -60,7 +60,7 @@ class Ranking(Generic[View]):
             self._state_of[host] = self._enter(host, self._cluster.rooms[host])
         self._followed = len(self._cluster.changes)
 
-    def _enter(self, host: int, room: Room) -> int:
+    def _enter(self, host: int, room: HostCapacity) -> int:
         state = self._numbers.setdefault(room, len(self._states))
         if state == len(self._states):
             self._states.append((room.cpus, room.ram_mb, self._view(room)))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Callable, Sequence
 
 from nova_gpu.errors import UsageError
-from nova_gpu.model.room import Shape
+from nova_gpu.packing.sizes import RequestSize
 from nova_gpu.simulator import published
 from nova_gpu.simulator.cluster import Cluster, Place, Placer
 from nova_gpu.simulator.default import Default
@@ -21,7 +21,7 @@ EARLY_LOAD_PCT = 90
 
 
 @dataclass
-class Outcome:
+class ReplayResult:
     """Counts are by the size of a task. Early tasks arrive below 90% load.
 
     `curve` holds the allocated percentage each time that arrivals pass another percent.
@@ -37,7 +37,7 @@ class Outcome:
     curve: list[float] = field(default_factory=list)
 
 
-def placer_for(policy: str, cluster: Cluster, listed: Sequence[Shape], seed: int) -> Placer:
+def placer_for(policy: str, cluster: Cluster, listed: Sequence[RequestSize], seed: int) -> Placer:
     """Only FGD is shown the `listed` tasks."""
     if policy == "default":
         return Default(cluster)
@@ -58,18 +58,18 @@ def placer_for(policy: str, cluster: Cluster, listed: Sequence[Shape], seed: int
     return StockNova(cluster)
 
 
-def run(workload: Workload, policy: str, seed: int) -> Outcome:
+def run(workload: Workload, policy: str, seed: int) -> ReplayResult:
     cluster = Cluster(workload.hosts, workload.retyping)
     return replay(workload, cluster, placer_for(policy, cluster, workload.tasks, seed))
 
 
-def replay(workload: Workload, cluster: Cluster, placer: Placer) -> Outcome:
+def replay(workload: Workload, cluster: Cluster, placer: Placer) -> ReplayResult:
     """The load is the demand of the tasks that have come and not left, refused ones included."""
     percent = sum(len(room.cards) for room in cluster.rooms) / 100
     allocated = load = sum(1 - x.free_share for room in cluster.rooms for x in room.cards)
     arrived = 0.0
     places: dict[int, Place] = {}
-    outcome = Outcome()
+    outcome = ReplayResult()
     for index, task in enumerate(workload.tasks):
         for gone in workload.leaving.get(index, ()):
             load -= workload.tasks[gone].gpus
@@ -98,13 +98,13 @@ def replay(workload: Workload, cluster: Cluster, placer: Placer) -> Outcome:
     return outcome
 
 
-def size_of(task: Shape) -> str:
+def size_of(task: RequestSize) -> str:
     if not task.cards:
         return "cpu-only"
     return "share" if task.slots < task.card_slots else f"{task.cards}-gpu"
 
 
-def summary(policy: str, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+def summary(policy: str, outcomes: Sequence[ReplayResult]) -> dict[str, Any]:
     """Means over seeds; acceptance is over the tasks of all seeds together."""
     refusals = [o.first_refusal_pct for o in outcomes if o.first_refusal_pct is not None]
     return {
@@ -119,7 +119,8 @@ def summary(policy: str, outcomes: Sequence[Outcome]) -> dict[str, Any]:
 
 
 def _accepted(
-    outcomes: Sequence[Outcome], counts: Callable[[Outcome], tuple[Counter[str], Counter[str]]]
+    outcomes: Sequence[ReplayResult],
+    counts: Callable[[ReplayResult], tuple[Counter[str], Counter[str]]],
 ) -> dict[str, float]:
     placed: Counter[str] = Counter()
     arrived: Counter[str] = Counter()

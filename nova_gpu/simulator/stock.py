@@ -9,7 +9,7 @@ from nova import objects
 from nova import weights as nova_weights
 from nova.scheduler import host_manager, weights
 
-from nova_gpu.model.room import Room, Shape
+from nova_gpu.packing.sizes import HostCapacity, RequestSize
 from nova_gpu.simulator.cluster import Cluster, Place
 
 
@@ -44,7 +44,7 @@ class StockNova:
         state.pci_stats = types.SimpleNamespace(pools=[{"count": self._free_pci_devices(room)}])
         return state
 
-    def place(self, task: Shape) -> Place | None:
+    def place(self, task: RequestSize) -> Place | None:
         for host in set(self._cluster.changes[self._followed :]):
             self._raw[host] = self._weigh(host)
         self._followed = len(self._cluster.changes)
@@ -64,7 +64,7 @@ class StockNova:
         host = hosts[totals.index(max(totals))]
         return Place(host, tuple(self._cluster.eligible(rooms[host], task)[: task.cards]))
 
-    def _with_cards_for(self, task: Shape) -> set[int]:
+    def _with_cards_for(self, task: RequestSize) -> set[int]:
         size, cluster = task._replace(cpus=0, ram_mb=0), self._cluster
         followed, hosts = self._fitting.get(size, (None, set()))
         changed = range(len(cluster.rooms)) if followed is None else set(cluster.changes[followed:])
@@ -77,6 +77,6 @@ class StockNova:
         weighed = [weights.WeighedHost(self.host_state(host), 0.0)]
         return [weigher.weigh_objects(weighed, self.spec)[0] for weigher, _ in self._weighted]
 
-    def _free_pci_devices(self, room: Room) -> int:
+    def _free_pci_devices(self, room: HostCapacity) -> int:
         """A card that can only be had whole is passed through, and so counts for PCIWeigher."""
         return 0 if self._cluster.retyping else sum(x.free for x in room.cards if x.slots == 1)

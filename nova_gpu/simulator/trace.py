@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Sequence
 
 from nova_gpu.errors import TraceError
-from nova_gpu.model.room import Load, Room, Shape
+from nova_gpu.packing.sizes import CardCapacity, HostCapacity, RequestSize
 from nova_gpu.simulator import table
 
 MILLI = 1000
@@ -19,8 +19,8 @@ _MOST_CARDS = 64
 
 @dataclass(frozen=True)
 class Trace:
-    hosts: Sequence[Room]
-    tasks: Sequence[Shape]
+    hosts: Sequence[HostCapacity]
+    tasks: Sequence[RequestSize]
     notes: Sequence[str] = field(default=(), compare=False)
 
     @property
@@ -49,19 +49,19 @@ def read(nodes: Path, tasks: Path) -> Trace:
     return Trace(hosts, shapes, notes)
 
 
-def _host(row: table.Row) -> Room:
+def _host(row: table.Row) -> HostCapacity:
     cpus, ram_mb = row.number("cpu_milli", _MOST), row.number("memory_mib", _MOST)
-    card = Load(MILLI, MILLI, kind=row.text("model").upper())
-    return Room((card,) * row.number("gpu", _MOST_CARDS), cpus, ram_mb, cpus, ram_mb)
+    card = CardCapacity(MILLI, MILLI, kind=row.text("model").upper())
+    return HostCapacity((card,) * row.number("gpu", _MOST_CARDS), cpus, ram_mb, cpus, ram_mb)
 
 
-def _task(row: table.Row, models: frozenset[str]) -> Shape:
+def _task(row: table.Row, models: frozenset[str]) -> RequestSize:
     cpus, ram_mb = row.number("cpu_milli", _MOST), row.number("memory_mib", _MOST)
     cards = row.number("num_gpu", _MOST_CARDS)
     share = row.number("gpu_milli", MILLI) if cards or row.text("gpu_milli") else 0
     if bool(cards) != bool(share):
         raise row.error(f"num_gpu is {cards} and gpu_milli is {share}; both or neither must be 0")
     if not cards:
-        return Shape(cpus, ram_mb)
+        return RequestSize(cpus, ram_mb)
     wanted = frozenset(map(str.strip, re.split("[|,;]", row.text("gpu_spec").upper()))) - {""}
-    return Shape(cpus, ram_mb, cards, share, MILLI, wanted or models)
+    return RequestSize(cpus, ram_mb, cards, share, MILLI, wanted or models)

@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any, Callable, Iterator, Mapping
 
-from nova_gpu.model.harvest import Amounts, Footprint, Job, Need, Phase, Terms
-from nova_gpu.model.pool import PoolSpec
-from nova_gpu.policy import harvest, lookahead, pools, timetable
-from nova_gpu.policy.lookahead import Pace, Readiness
-from nova_gpu.policy.pools import Census
+from nova_gpu.planner import harvest, lookahead, pool_rules, timetable
+from nova_gpu.planner.jobs import Amounts, Footprint, HarvestSettings, Job, Phase, SlotShortfall
+from nova_gpu.planner.lookahead import MeasuredDurations, Readiness
+from nova_gpu.planner.pool_rules import PoolCounts
+from nova_gpu.planner.pool_spec import PoolSpec
 
 POLICIES = ("default", "reactive", "none")
 
@@ -32,7 +32,7 @@ _MONDAY = datetime(2027, 1, 4, tzinfo=timezone.utc).timestamp()
 _PROJECTS = ("a", "b", "c")
 _SLOTS = HOSTS * SLOTS_A_HOST
 _FOOTPRINT = Footprint("vGPU", {}, 1, {f"host-{n}": ["card"] for n in range(HOSTS)})
-_TERMS = Terms(notice_s=60)
+_TERMS = HarvestSettings(notice_s=60)
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ class _Pool:
     def between(self, since: float, until: float) -> list[float]:
         return self.logins[bisect_left(self.logins, since) : bisect_right(self.logins, until)]
 
-    def census(self) -> Census:
-        return Census(self.in_use, len(self.ready) + self.booting, len(self.queue))
+    def census(self) -> PoolCounts:
+        return PoolCounts(self.in_use, len(self.ready) + self.booting, len(self.queue))
 
 
 def logins(seed: int) -> list[Login]:
@@ -156,7 +156,10 @@ class _Week:
         self._at((login.at if login.in_class else self._now) + login.stay_s, log_out)
 
     def _pass(self) -> None:
-        pace = Pace(self._took.get("park_s", Pace.park_s), self._took.get("boot_s", Pace.boot_s))
+        pace = MeasuredDurations(
+            self._took.get("park_s", MeasuredDurations.park_s),
+            self._took.get("boot_s", MeasuredDurations.boot_s),
+        )
         needs = [self._tend(pool, pace) for pool in self._pools]
         if self._policy == "none":
             return
@@ -175,12 +178,14 @@ class _Week:
         for job_id, host in zip(plan.start, self._places(plan.holds)):
             self._start(job_id, host)
 
-    def _tend(self, pool: _Pool, pace: Pace) -> Need:
+    def _tend(self, pool: _Pool, pace: MeasuredDurations) -> SlotShortfall:
         ready = Readiness()
         if self._policy == "default":
             ready = lookahead.readiness(pool.timetable, pool.between, pace, _TERMS, self._now)
         demand = functools.partial(lookahead.demand, pool.spec, pool.timetable, ready, self._now)
-        missing = pools.spares_wanted(pool.spec, demand(), pool.census()) - pool.census().spares
+        missing = (
+            pool_rules.spares_wanted(pool.spec, demand(), pool.census()) - pool.census().spares
+        )
         for _ in range(min(-missing, len(pool.ready))):
             self._free[pool.ready.pop()]["card"] += 1
         boots = range(min(missing, pace.parallel_boots - pool.booting))

@@ -6,16 +6,16 @@ import random
 import statistics
 from typing import Any, Sequence
 
-from nova_gpu.model.room import Room
+from nova_gpu.packing.sizes import HostCapacity
 from nova_gpu.simulator import replay, workload
 from nova_gpu.simulator.cluster import Cluster
-from nova_gpu.simulator.live import Census
+from nova_gpu.simulator.live import LiveCloud
 from nova_gpu.simulator.workload import Workload
 
 AS_IT_IS = "as-it-is"
 
 
-def run(census: Census, policy: str, seed: int) -> tuple[dict[str, float], replay.Outcome]:
+def run(census: LiveCloud, policy: str, seed: int) -> tuple[dict[str, float], replay.ReplayResult]:
     """The state after today's servers, and the outcome of growth to the paper's load.
 
     `as-it-is` leaves the servers where they are, and grows under the default policy.
@@ -37,10 +37,12 @@ def run(census: Census, policy: str, seed: int) -> tuple[dict[str, float], repla
     return state, replay.replay(Workload((), more), cluster, placer)
 
 
-def summary(policy: str, runs: Sequence[tuple[dict[str, float], replay.Outcome]]) -> dict[str, Any]:
+def summary(
+    policy: str, runs: Sequence[tuple[dict[str, float], replay.ReplayResult]]
+) -> dict[str, Any]:
     states = {key: round(statistics.mean(s[key] for s, _ in runs), 1) for key in runs[0][0]}
     return {"policy": policy, **states, **replay.summary(policy, [each for _, each in runs])}
 
 
-def _idle(room: Room) -> int:
+def _idle(room: HostCapacity) -> int:
     return sum(load.free == load.slots for load in room.cards)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Mapping, Sequence
 
 from nova_gpu.errors import TraceError
-from nova_gpu.model.room import Room, Shape
+from nova_gpu.packing.sizes import HostCapacity, RequestSize
 from nova_gpu.simulator.trace import Trace
 
 VARIANTS = ("paper", "profiles", "fixed-profiles")
@@ -25,8 +25,8 @@ _MOST_TASKS = 2_000_000
 class Workload:
     """`leaving` gives, by the position of a task, the tasks that leave just before it arrives."""
 
-    hosts: Sequence[Room]
-    tasks: Sequence[Shape]
+    hosts: Sequence[HostCapacity]
+    tasks: Sequence[RequestSize]
     leaving: Mapping[int, Sequence[int]] = field(default_factory=dict)
     retyping: bool = False
 
@@ -46,11 +46,11 @@ def build(trace: Trace, variant: str, seed: int, load: float | None = None) -> W
     return Workload(_laid_out(hosts, listed), tasks, leaving)
 
 
-def draw(listed: Sequence[Shape], gpus: float, generator: random.Random) -> list[Shape]:
+def draw(listed: Sequence[RequestSize], gpus: float, generator: random.Random) -> list[RequestSize]:
     """Tasks drawn with replacement, for as long as they ask for no more than `gpus`."""
     if gpus * len(listed) > _MOST_TASKS * sum(task.gpus for task in listed):
         raise TraceError(f"filling these hosts would take over {_MOST_TASKS} of these tasks")
-    drawn: list[Shape] = []
+    drawn: list[RequestSize] = []
     while True:
         task = generator.choice(listed)
         gpus -= task.gpus
@@ -59,7 +59,9 @@ def draw(listed: Sequence[Shape], gpus: float, generator: random.Random) -> list
         drawn.append(task)
 
 
-def _tasks(listed: Sequence[Shape], gpus: float, generator: random.Random) -> list[Shape]:
+def _tasks(
+    listed: Sequence[RequestSize], gpus: float, generator: random.Random
+) -> list[RequestSize]:
     tasks = generator.sample(list(listed), len(listed))
     spare = gpus - sum(task.gpus for task in tasks)
     if spare >= 0:
@@ -69,7 +71,7 @@ def _tasks(listed: Sequence[Shape], gpus: float, generator: random.Random) -> li
     return tasks
 
 
-def _as_profile(task: Shape) -> Shape:
+def _as_profile(task: RequestSize) -> RequestSize:
     if not task.cards:
         return task
     slots = next(n for n in _PROFILES if task.slots * n <= task.card_slots)
@@ -77,7 +79,7 @@ def _as_profile(task: Shape) -> Shape:
 
 
 def _departures(
-    tasks: Sequence[Shape], demand: float, generator: random.Random
+    tasks: Sequence[RequestSize], demand: float, generator: random.Random
 ) -> dict[int, list[int]]:
     """Tasks leave at random to hold demand steady, refused ones too, so no policy can affect it."""
     leaving: dict[int, list[int]] = {}
@@ -92,11 +94,11 @@ def _departures(
     return leaving
 
 
-def _sliced(host: Room, slots: int) -> Room:
+def _sliced(host: HostCapacity, slots: int) -> HostCapacity:
     return host._replace(cards=tuple(x._replace(slots=slots, free=slots) for x in host.cards))
 
 
-def _laid_out(hosts: Sequence[Room], tasks: Sequence[Shape]) -> list[Room]:
+def _laid_out(hosts: Sequence[HostCapacity], tasks: Sequence[RequestSize]) -> list[HostCapacity]:
     """As an operator who knew the demand would: each profile's part of it, on the small hosts."""
     demand: Counter[int] = Counter()
     for task in tasks:

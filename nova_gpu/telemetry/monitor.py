@@ -16,9 +16,9 @@ from nova_gpu.model import reading as q
 from nova_gpu.model.card import Card, Host, Hypervisor, Mode
 from nova_gpu.model.health import CardStatus, Health, Server, Standing
 from nova_gpu.model.reading import Block, Reading
-from nova_gpu.policy import health as rules_of
-from nova_gpu.policy.health import Rules
-from nova_gpu.telemetry.poller import Outcome, Poller
+from nova_gpu.telemetry import health_rules
+from nova_gpu.telemetry.health_rules import HealthRules
+from nova_gpu.telemetry.poller import Poller, PollResult
 from nova_gpu.telemetry.store import Key, Store
 
 LOG = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class Report:
 
     host: str
     cards: tuple[CardStatus, ...] = ()
-    sources: tuple[Outcome, ...] = ()
+    sources: tuple[PollResult, ...] = ()
     taken_at: float | None = None
     projects: Mapping[str, str] = field(default_factory=dict)
     blocks: frozenset[Block] = frozenset(Block)
@@ -52,7 +52,7 @@ class Monitor:
         self,
         poller: Poller,
         host: str,
-        rules: Rules | None = None,
+        rules: HealthRules | None = None,
         store: Store | None = None,
         blocks: frozenset[Block] = frozenset(Block),
         inside: Server | None = None,
@@ -62,7 +62,7 @@ class Monitor:
     ) -> None:
         self.faults_changed = threading.Event()
         self._poller = poller
-        self._rules = rules or Rules()
+        self._rules = rules or HealthRules()
         self._store = store or Store(None)
         self._blocks = blocks
         self._inside = inside
@@ -73,7 +73,7 @@ class Monitor:
         self._names = {"": host}
         self._cards: dict[Key, Card] = {}
         self._missing: set[Key] = set()
-        self._outcomes: dict[str, Outcome] = {}
+        self._outcomes: dict[str, PollResult] = {}
         self._standings: dict[Key, Standing] = {}
         self._projects: dict[str, Mapping[str, str]] = {}
         self._xids: dict[Key, Counter[int]] = defaultdict(Counter)
@@ -84,7 +84,7 @@ class Monitor:
 
     def poll(self) -> None:
         """Each source is judged as it answers, so a slow one delays no other's fault."""
-        fresh: dict[str, Outcome] = {}
+        fresh: dict[str, PollResult] = {}
         waiting = []
         for outcome in self._poller.poll(self.report().cards):
             with self._lock:
@@ -101,7 +101,8 @@ class Monitor:
             for key, reading in readings.items():
                 health = self._health.get(key, Health())
                 self._set(
-                    key, rules_of.after_poll(health, reading.values, self._rules, now, self._boot)
+                    key,
+                    health_rules.after_poll(health, reading.values, self._rules, now, self._boot),
                 )
             self._store.save(self._health, self._bookmarks)
             self._taken_at = now
@@ -125,7 +126,7 @@ class Monitor:
                 if key not in self._standings and standing.faults:
                     health = self._health.get(key, Health())
                     now = self._clock()
-                    self._set(key, rules_of.adopted(health, standing.faults, now, self._boot))
+                    self._set(key, health_rules.adopted(health, standing.faults, now, self._boot))
                 self._standings[key] = standing
             self._store.save(self._health, self._bookmarks)
 
@@ -140,7 +141,7 @@ class Monitor:
                 if (self._name(key), key[1]) == (node, address):
                     values = readings.get(key, Reading(address)).values
                     health = self._health.get(key, Health())
-                    self._set(key, rules_of.recovered(health, values, self._rules))
+                    self._set(key, health_rules.recovered(health, values, self._rules))
                     self._store.save(self._health, self._bookmarks)
                     return
         raise UsageError(f"{node} has no card at {address}")
@@ -169,7 +170,7 @@ class Monitor:
     def _name(self, key: Key) -> str:
         return self._names.get(key[0], key[0])
 
-    def _merged(self, outcomes: Mapping[str, Outcome]) -> dict[Key, Reading]:
+    def _merged(self, outcomes: Mapping[str, PollResult]) -> dict[Key, Reading]:
         """Of two sources that measure the same thing, the one that is listed first holds."""
         merged: dict[Key, Reading] = {}
         served = {host for host, _ in self._cards}
@@ -180,16 +181,16 @@ class Monitor:
                     merged[key] = merged[key].merged(reading) if key in merged else reading
         return merged
 
-    def _judge(self, outcome: Outcome, readings: Mapping[Key, Reading]) -> None:
+    def _judge(self, outcome: PollResult, readings: Mapping[Key, Reading]) -> None:
         when = (self._clock(), self._boot)
         for key in {(r.host, r.address) for r in outcome.sample.readings} & readings.keys():
             health = self._health.get(key, Health())
-            self._set(key, rules_of.after_reading(health, readings[key], *when))
+            self._set(key, health_rules.after_reading(health, readings[key], *when))
         for xid in outcome.sample.xids:
             key = self._card_at(xid.address)
             self._xids[key][xid.number] += 1
             health, values = self._health.get(key, Health()), readings.get(key, Reading("")).values
-            self._set(key, rules_of.after_xid(health, xid, values, self._rules, *when))
+            self._set(key, health_rules.after_xid(health, xid, values, self._rules, *when))
         if outcome.sample.bookmark is not None:
             self._bookmarks[outcome.source] = outcome.sample.bookmark
         self._store.save(self._health, self._bookmarks)
@@ -212,13 +213,13 @@ class Monitor:
         card = f"{key[1]} of {self._name(key)}"
         for code in sorted(set(health.codes) - set(before.codes)):
             self._say(
-                logging.WARNING, "%s is sick (%s): %s; %s", card, code, *rules_of.describe(code)
+                logging.WARNING, "%s is sick (%s): %s; %s", card, code, *health_rules.describe(code)
             )
         if not health.faults:
             self._say(logging.INFO, "%s is well again", card)
 
-    def _log(self, outcome: Outcome) -> None:
-        before = self._outcomes.get(outcome.source, Outcome(outcome.source))
+    def _log(self, outcome: PollResult) -> None:
+        before = self._outcomes.get(outcome.source, PollResult(outcome.source))
         if outcome.error and outcome.error != before.error:
             level = logging.WARNING if outcome.needed else logging.DEBUG
             self._say(level, "Cannot read %s: %s", outcome.source, outcome.error)

@@ -17,7 +17,7 @@ LOG = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PollResult:
     """A source that is not `needed` is not installed, or was spared by the one it stands in for."""
 
     source: str
@@ -35,11 +35,11 @@ class Poller:
     def __init__(self, sources: Mapping[str, Source], timeout_s: float) -> None:
         self.sources = sources
         self._timeout_s = timeout_s
-        self._overdue: dict[str, Future[Outcome]] = {}
+        self._overdue: dict[str, Future[PollResult]] = {}
 
-    def poll(self, cards: Sequence[CardStatus]) -> Iterator[Outcome]:
+    def poll(self, cards: Sequence[CardStatus]) -> Iterator[PollResult]:
         """Yield each source's outcome as it comes."""
-        running: dict[Future[Outcome], tuple[str, float]] = {}
+        running: dict[Future[PollResult], tuple[str, float]] = {}
         due = [name for name, s in self.sources.items() if s.stands_in_for not in self.sources]
         while due or running:
             ended = []
@@ -61,14 +61,14 @@ class Poller:
                     if source.stands_in_for == outcome.source and outcome.error:
                         due.append(name)
                     elif source.stands_in_for == outcome.source:
-                        yield Outcome(name, needed=False)
+                        yield PollResult(name, needed=False)
 
     def close(self) -> None:
         for name, source in self.sources.items():
             if name not in self._overdue:
                 source.close()
 
-    def _wait(self, running: dict[Future[Outcome], tuple[str, float]]) -> list[Outcome]:
+    def _wait(self, running: dict[Future[PollResult], tuple[str, float]]) -> list[PollResult]:
         if not running:
             return []
         soonest = min(deadline for _, deadline in running.values())
@@ -85,25 +85,25 @@ class Poller:
             del running[future]
         return ended
 
-    def _timed_out(self, name: str) -> Outcome:
+    def _timed_out(self, name: str) -> PollResult:
         error = f"timed out after {self._timeout_s:g} s"
-        return Outcome(name, error=error, duration_s=self._timeout_s)
+        return PollResult(name, error=error, duration_s=self._timeout_s)
 
-    def _start(self, name: str, cards: Sequence[CardStatus]) -> Future[Outcome]:
+    def _start(self, name: str, cards: Sequence[CardStatus]) -> Future[PollResult]:
         # An executor would wait for a hung thread when the process ends.
-        future: Future[Outcome] = Future()
+        future: Future[PollResult] = Future()
         threading.Thread(
             target=lambda: future.set_result(self._read(name, cards)), name=name, daemon=True
         ).start()
         return future
 
-    def _read(self, name: str, cards: Sequence[CardStatus]) -> Outcome:
+    def _read(self, name: str, cards: Sequence[CardStatus]) -> PollResult:
         began = time.monotonic()
         try:
-            outcome = Outcome(name, self.sources[name].read(cards))
+            outcome = PollResult(name, self.sources[name].read(cards))
         except NovaGpuError as error:
-            outcome = Outcome(name, error=str(error), needed=not isinstance(error, NotInstalled))
+            outcome = PollResult(name, error=str(error), needed=not isinstance(error, NotInstalled))
         except Exception as error:  # A source may be anyone's.
             LOG.debug("The source %s failed", name, exc_info=True)
-            outcome = Outcome(name, error=f"{type(error).__name__}: {error}")
+            outcome = PollResult(name, error=f"{type(error).__name__}: {error}")
         return replace(outcome, duration_s=time.monotonic() - began)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Dict, Iterable
 
 from nova_gpu.model.health import CardStatus, Server
-from nova_gpu.model.names import vendor_name
+from nova_gpu.model.model_names import vendor_name
 from nova_gpu.model.reading import Quantity, Slice, Values
 from nova_gpu.telemetry.monitor import Report
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from nova_gpu.agent import main
-from nova_gpu.compute.cards import set_cordon
+from nova_gpu.clients.cards import set_cordon
 from nova_gpu.demo.loopback import free_port
 from nova_gpu.demo.sysfs import A10, A100, T4, write
 from nova_gpu.errors import ConfigError, UsageError

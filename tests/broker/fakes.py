@@ -8,11 +8,11 @@ from types import SimpleNamespace
 from nova_gpu.broker import config, setup
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.identity import Caller
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import Vault
 from nova_gpu.display.software import Software
-from nova_gpu.errors import CloudError, Refusal, UsageError
+from nova_gpu.errors import ApiError, CloudError, UsageError
 
 NETWORK = "11111111-2222-4333-8444-555555555555"
 ADMIN = Caller("admin", "admin", "admin", roles=("admin",), token="admin")
@@ -93,9 +93,9 @@ class Nova:
     def _reach(self, action, server_id):
         self._call(action, server_id)
         if server_id in self.hidden or server_id not in self.servers:
-            raise Refusal(409, "refused", f"Nova said: Instance {server_id} could not be found.")
+            raise ApiError(409, "refused", f"Nova said: Instance {server_id} could not be found.")
         if action in self.refusals:
-            raise Refusal(409, "refused", f"Nova said: {self.refusals[action]}")
+            raise ApiError(409, "refused", f"Nova said: {self.refusals[action]}")
         return self.servers[server_id]
 
     def _listed(self):
@@ -129,8 +129,8 @@ class Nova:
         self._call("create")
         with self._lock:
             if len(self.servers) >= self.max_instances:
-                raise Refusal(409, "over-quota", "Nova said: Quota exceeded for instances")
-            server = Sighting(
+                raise ApiError(409, "over-quota", "Nova said: Quota exceeded for instances")
+            server = NovaServer(
                 id=str(uuid.uuid4()),
                 status="BUILD",
                 task="scheduling",
@@ -158,7 +158,7 @@ class Nova:
         elif action.endswith("delete"):
             self.change(server_id, task="deleting")
         elif server.status == "VERIFY_RESIZE" and action != "confirm_resize":
-            raise Refusal(409, "refused", f"Nova said: cannot {action} it while it is resized")
+            raise ApiError(409, "refused", f"Nova said: cannot {action} it while it is resized")
         elif action != "add_tag":
             self.change(server_id, task=action)
         return None

@@ -12,9 +12,9 @@ from pathlib import Path
 from nova_gpu.broker import server
 from nova_gpu.broker.db.tables import Server, Stage
 from nova_gpu.broker.gateway import tickets
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import catalog, handover, leases
-from nova_gpu.broker.pools.roster import locked, recipe
+from nova_gpu.broker.pools.locking import boot_settings_hash, lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import PASSWORD
 from nova_gpu.demo import displays, viewer
@@ -50,23 +50,23 @@ def guacd(folder):
 def give_desktop(broker, password, caller=None, **settings):
     """A ready one, of a pool of its own. Return the lease's ID."""
     pool_id = catalog.create(broker, ADMIN, {**POOL, **settings})
-    with locked(broker.db, pool_id) as roster:
-        nova_id = f"server-of-{roster.spec.name}"
+    with lock_pool(broker.db, pool_id) as locked_pool:
+        nova_id = f"server-of-{locked_pool.spec.name}"
         row = Server(
             pool_id=pool_id,
             nova_id=nova_id,
             project_id="desktops",
             network_id=NETWORK,
-            protocol=roster.spec.protocol,
-            recipe=recipe(roster.spec),
+            protocol=locked_pool.spec.protocol,
+            boot_settings_hash=boot_settings_hash(locked_pool.spec),
             sealed_password=broker.vault.seal(PASSWORD, password),
-            created_at=roster.now,
+            created_at=locked_pool.now,
         )
-        row.move_to(Stage.READY, roster.now)
-        roster.session.add(row)
-    broker.nova.servers[nova_id] = Sighting(nova_id, "ACTIVE")
+        row.move_to(Stage.READY, locked_pool.now)
+        locked_pool.session.add(row)
+    broker.nova.servers[nova_id] = NovaServer(nova_id, "ACTIVE")
     lease_id = leases.request(broker.db, caller or student(1), pool_id)
-    handover.hurry(broker, roster.pool, lease_id)
+    handover.hurry(broker, locked_pool.pool, lease_id)
     return lease_id
 
 

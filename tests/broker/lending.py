@@ -8,15 +8,15 @@ from types import SimpleNamespace
 from nova_gpu.broker.db.tables import Harvested
 from nova_gpu.broker.harvest import submissions
 from nova_gpu.broker.harvest.harvester import Harvester
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools.loop import Loop
-from nova_gpu.compute import survey
-from nova_gpu.errors import CloudError, NovaGpuError, Refusal, UsageError
+from nova_gpu.capacity.fitting import Node
+from nova_gpu.clients import cloud_state
+from nova_gpu.errors import ApiError, CloudError, NovaGpuError, UsageError
 from nova_gpu.model.card import Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
-from nova_gpu.model.harvest import Order
 from nova_gpu.placement.holds import LIFE_S, Hold
-from nova_gpu.policy.capacity import Node
+from nova_gpu.planner.jobs import JobSpec
 from tests.broker import fakes
 from tests.broker.conftest import World
 
@@ -54,7 +54,7 @@ class Nova(fakes.Nova):
         return sum(server.node is not None for server in self.servers.values())
 
     def add(self, flavor="batch", project="physics", row_id=None, user="owner", **facts):
-        server = Sighting(
+        server = NovaServer(
             id=str(uuid.uuid4()),
             status="BUILD",
             task="scheduling",
@@ -114,7 +114,7 @@ class Nova(fakes.Nova):
     def create_for(self, trust_id, order, name, row_id):
         self._call("create")
         if "create" in self.refused:
-            raise Refusal(409, self.refused["create"], "Nova said: no")
+            raise ApiError(409, self.refused["create"], "Nova said: no")
         user = self._keystone.trusts[trust_id]
         return self.add(order.flavor, user.project_id, row_id, user.user_id, name=name)
 
@@ -136,12 +136,12 @@ class Nova(fakes.Nova):
         shelved = server and server.status.startswith("SHELVED")
         for_shelved = action in ("unshelve", "shelve_offload")
         if action != "delete" and (server is None or server.task or shelved != for_shelved):
-            raise Refusal(409, "refused", f"Nova said: cannot {action} it now")
+            raise ApiError(409, "refused", f"Nova said: cannot {action} it now")
         ways_out = {"VERIFY_RESIZE": "confirm_resize", "RESCUE": "unrescue"}
         if server and ways_out.get(server.status, action) != action:
-            raise Refusal(409, "refused", f"Nova said: cannot {action} it in {server.status}")
+            raise ApiError(409, "refused", f"Nova said: cannot {action} it in {server.status}")
         if action in self.refused:
-            raise Refusal(409, self.refused[action], "Nova said: no")
+            raise ApiError(409, self.refused[action], "Nova said: no")
         if action == "shelve":
             self.shelvers[server_id] = user
         if action == "shelve" and "glance" in self.broken:
@@ -166,7 +166,9 @@ class Nova(fakes.Nova):
             stock={"VCPU": Stock(400, 4 * self.holding()), "MEMORY_MB": Stock(2**20)},
         )
         holds = {"host": self.held} if self.held else {}
-        return survey.Survey([Node(host)], {}, list(map(self.flavor, FLAVORS)), [], [], holds)
+        return cloud_state.CloudState(
+            [Node(host)], {}, list(map(self.flavor, FLAVORS)), [], [], holds
+        )
 
     def allocations(self, server_id):
         self._call("allocations")
@@ -209,7 +211,7 @@ class Lending(World):
 
     def submit(self, count=1, caller=None):
         caller = caller or fakes.student(1)
-        return submissions.submit(self.broker, caller, "job", count, Order("batch", "debian"))
+        return submissions.submit(self.broker, caller, "job", count, JobSpec("batch", "debian"))
 
     def phases(self):
         return sorted(row.phase for row in self.rows(Harvested))

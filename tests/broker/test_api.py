@@ -6,11 +6,11 @@ import pytest
 
 from nova_gpu.broker.api import schemas
 from nova_gpu.broker.db.tables import Lease
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.portal.attempts import WINDOW_S, Attempts
 from nova_gpu.broker.web import PAGE_HEADER
-from nova_gpu.errors import Refusal
-from nova_gpu.model.pool import PoolSpec
+from nova_gpu.errors import ApiError
+from nova_gpu.planner.pool_spec import PoolSpec
 from tests.broker.client import DOCUMENT, client_of, identity
 from tests.broker.fakes import ADMIN, POOL, Clock, student
 
@@ -176,7 +176,7 @@ def test_the_ways_past_the_gateway(new_world, tmp_path):
 
 def test_vendordata_answers_novas_user_alone_and_the_server_shows_up(call, world):
     facts = {"name": "mine", "user_id": "u1", "project_id": "class"}
-    world.nova.servers[SERVER_ID] = Sighting(
+    world.nova.servers[SERVER_ID] = NovaServer(
         SERVER_ID, "BUILD", extra_specs={"gpu:display": "vnc"}, **facts
     )
     body = {"instance-id": SERVER_ID, "hostname": "mine"}
@@ -266,7 +266,7 @@ def test_attempts_are_limited_for_a_while_and_successes_do_not_count():
         attempts.begin({"user": 2})()
     attempts.begin({"user": 2})
     attempts.begin({"user": 2})
-    with pytest.raises(Refusal, match="too many"):
+    with pytest.raises(ApiError, match="too many"):
         attempts.begin({"address": 9, "user": 2})
     clock.now += WINDOW_S
     attempts.begin({"user": 2})

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from nova_gpu.display import userdata
-from nova_gpu.model.harvest import PARK_AT_KEY
+from nova_gpu.planner.jobs import PARK_AT_KEY
 
 EXAMPLE = Path(__file__).parents[2] / "etc/harvest/job.yaml"
 

@@ -6,8 +6,8 @@ from prometheus_client import generate_latest
 from nova_gpu.broker import metrics
 from nova_gpu.broker.db.tables import Batch, Harvested
 from nova_gpu.errors import CloudError
-from nova_gpu.model.harvest import DONE_AT_KEY, PARK_AT_KEY
 from nova_gpu.model.times import seconds_of, timestamp
+from nova_gpu.planner.jobs import DONE_AT_KEY, PARK_AT_KEY
 from tests.broker.fakes import ADMIN, POOL, student
 from tests.broker.lending import Lending
 from tests.broker.test_api import OUTSIDER, client_of

@@ -9,7 +9,7 @@ import pytest
 
 from nova_gpu.broker.db.tables import Harvested, Lease
 from nova_gpu.broker.harvest import harvester
-from nova_gpu.errors import CloudError, Refusal
+from nova_gpu.errors import ApiError, CloudError
 from tests.broker.fakes import student
 from tests.broker.lending import Lending
 from tests.broker.test_crashes import Killed
@@ -118,7 +118,7 @@ def test_whatever_happens_the_invariants_hold(new_world, tmp_path, seed):
 
     def owner(action):
         ours = [key for key, each in nova.servers.items() if "gpu:priority" in each.extra_specs]
-        with contextlib.suppress(Refusal, CloudError):
+        with contextlib.suppress(ApiError, CloudError):
             nova.act(dice.choice(ours), action, user="owner")
             nova.calls.pop()
 

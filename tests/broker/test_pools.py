@@ -8,9 +8,9 @@ import pytest
 
 from nova_gpu.broker import marks
 from nova_gpu.broker.db.tables import Lease, Pool, Server
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import catalog, expiry, leases
-from nova_gpu.errors import CloudError, Refusal
+from nova_gpu.errors import ApiError, CloudError
 from tests.broker.fakes import ADMIN, student
 
 
@@ -227,7 +227,7 @@ def test_a_loan_is_extended_once_and_then_ends(world, settings, end):
     world.run(after_minutes=112)
     assert world.lease(1).warned_of.endswith("loan-ended")
     leases.extend(world.db, student(1), world.lease(1))
-    with pytest.raises(Refusal, match="cannot be extended again"):
+    with pytest.raises(ApiError, match="cannot be extended again"):
         leases.extend(world.db, student(1), world.lease(1))
     world.run(after_minutes=58)
     assert world.stage(1) == "ready"
@@ -302,12 +302,12 @@ def test_a_server_missing_from_the_list_has_not_vanished(world, monkeypatch):
 def stray(world, server_id, **facts):
     description = marks.describe_spare(world.broker.vault, "forgotten")
     ours = {"row_id": "forgotten", "installation": world.db.installation}
-    return Sighting(server_id, "ACTIVE", **{**ours, "description": description, **facts})
+    return NovaServer(server_id, "ACTIVE", **{**ours, "description": description, **facts})
 
 
 def test_only_our_own_strays_are_deleted(world):
     world.nova.servers["ours"] = stray(world, "ours")
-    world.nova.servers["theirs"] = Sighting("theirs", "ACTIVE")
+    world.nova.servers["theirs"] = NovaServer("theirs", "ACTIVE")
     world.nova.servers["another key's"] = stray(world, "another key's", row_id="other")
     world.nova.servers["unmarked"] = stray(world, "unmarked", description="")
     world.run()
@@ -334,7 +334,7 @@ def test_one_switch_pauses_every_automatic_action_but_no_users(world):
 def test_closing_a_pool_warns_its_users_first(world):
     world.open_pool(kind="personal")
     world.request(1)
-    with pytest.raises(Refusal, match="have a user"):
+    with pytest.raises(ApiError, match="have a user"):
         catalog.close(world.broker, ADMIN, world.pool, force=False)
     catalog.close(world.broker, ADMIN, world.pool, force=True)
     world.run()

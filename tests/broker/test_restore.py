@@ -6,7 +6,7 @@ import pytest
 from cryptography.fernet import Fernet
 
 from nova_gpu.broker.identity import Caller
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.nova import NovaServer
 from tests.broker.fakes import ADMIN, POOL, student
 
 WEEK = 7 * 24 * 60
@@ -129,7 +129,7 @@ def test_a_mark_counts_only_on_its_own_server_and_with_its_key(world, new_world,
     world.open_pool(spares=0)
     server = world.nova.servers[taken(world, 1)[1]]
     copied = {"installation": "another", "description": server.description}
-    world.nova.servers["copy"] = Sighting("copy", "ACTIVE", **copied)
+    world.nova.servers["copy"] = NovaServer("copy", "ACTIVE", **copied)
     world.nova.change(server.id, description=server.description.replace(" u1 ", " u2 "))
     world.run()
     assert (len(world.desktops(1)), world.desktops(2)) == (1, [])
@@ -222,7 +222,7 @@ def test_a_user_waits_with_one_spare_while_nova_refuses_the_mark(world):
 def test_a_server_that_its_owner_booted_outlives_a_404_and_the_database(world, empty):
     server_id = "00000000-0000-4000-8000-000000000001"
     facts = {"user_id": "u1", "project_id": "class", "extra_specs": {"gpu:display": "vnc"}}
-    world.nova.servers[server_id] = Sighting(server_id, "ACTIVE", **facts)
+    world.nova.servers[server_id] = NovaServer(server_id, "ACTIVE", **facts)
     script = world.call(student(99), "POST", "/vendordata", json={"instance-id": server_id})
     world.run()
     world.nova.hidden = {server_id}

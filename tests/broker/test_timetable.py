@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from zoneinfo import ZoneInfo
 
 from nova_gpu.errors import UsageError
-from nova_gpu.model.pool import PoolSpec
-from nova_gpu.policy.pools import Census, spares_wanted
-from nova_gpu.policy.timetable import Demand, Entry, demand, parse_entry
+from nova_gpu.planner.pool_rules import PoolCounts, spares_wanted
+from nova_gpu.planner.pool_spec import PoolSpec
+from nova_gpu.planner.timetable import DesktopsWanted, TimetableLine, demand, parse_entry
 
 OSLO = ZoneInfo("Europe/Oslo")
 LINES = [
@@ -23,14 +23,14 @@ LINES = [
 @pytest.mark.parametrize(
     ("moment", "expected"),
     [
-        ("2027-03-23 07:44", Demand(1, 0)),
-        ("2027-03-23 07:45", Demand(5, 0)),
-        ("2027-03-23 08:45", Demand(5, 40)),
-        ("2027-03-23 11:00", Demand(5, 0)),
-        ("2027-03-30 08:45", Demand(5, 40)),  # The clocks have changed.
-        ("2027-03-22 01:00", Demand(0, 0)),  # Sunday's line runs past midnight.
-        ("2027-04-06 09:30", Demand(0, 0)),
-        ("2027-04-07 12:30", Demand(3, 9)),
+        ("2027-03-23 07:44", DesktopsWanted(1, 0)),
+        ("2027-03-23 07:45", DesktopsWanted(5, 0)),
+        ("2027-03-23 08:45", DesktopsWanted(5, 40)),
+        ("2027-03-23 11:00", DesktopsWanted(5, 0)),
+        ("2027-03-30 08:45", DesktopsWanted(5, 40)),  # The clocks have changed.
+        ("2027-03-22 01:00", DesktopsWanted(0, 0)),  # Sunday's line runs past midnight.
+        ("2027-04-06 09:30", DesktopsWanted(0, 0)),
+        ("2027-04-07 12:30", DesktopsWanted(3, 9)),
     ],
 )
 def test_demand_a_quarter_of_an_hour_ahead(moment, expected):
@@ -77,7 +77,7 @@ def test_a_bad_line_is_quoted(line, message):
 @given(st.sampled_from(LINES), st.integers(0, 30), st.text("0129:-,. =a", max_size=2))
 def test_any_typo_gives_an_entry_or_a_usage_error(line, at, typed):
     try:
-        assert isinstance(parse_entry(line[:at] + typed + line[at + 1 :]), Entry)
+        assert isinstance(parse_entry(line[:at] + typed + line[at + 1 :]), TimetableLine)
     except UsageError as error:
         assert "timetable line" in str(error)
 
@@ -85,8 +85,12 @@ def test_any_typo_gives_an_entry_or_a_usage_error(line, at, typed):
 small = st.integers(0, 9)
 
 
-@given(small, st.builds(Demand, small, small), st.builds(Census, small, small, small, small))
-def test_spares_never_crowd_out_a_user_and_always_cover_the_queue(maximum, wanted, census):
-    spares = spares_wanted(PoolSpec("p", "p", "f", "i", "n", maximum), wanted, census)
-    room = max(maximum - census.in_use - census.waking, 0)
-    assert min(census.queued, room) <= spares <= room
+@given(
+    small,
+    st.builds(DesktopsWanted, small, small),
+    st.builds(PoolCounts, small, small, small, small),
+)
+def test_spares_never_crowd_out_a_user_and_always_cover_the_queue(maximum, wanted, counts):
+    spares = spares_wanted(PoolSpec("p", "p", "f", "i", "n", maximum), wanted, counts)
+    room = max(maximum - counts.in_use - counts.waking, 0)
+    assert min(counts.queued, room) <= spares <= room

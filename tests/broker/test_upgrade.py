@@ -15,9 +15,9 @@ from alembic import command
 from nova_gpu.broker.db import database
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Pool
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.errors import ConfigError
-from nova_gpu.policy.timetable import parse_entry
+from nova_gpu.planner.timetable import parse_entry
 from tests.broker.fakes import ADMIN, Clock, Nova, student
 
 RELEASED = Path(__file__).with_name("revision_002")
@@ -65,7 +65,7 @@ def upgraded(released, new_world, tmp_path):
     clock = Clock()
     clock.now = CLOUD["now"] + 86400
     nova = Nova(clock)
-    nova.servers = {facts["id"]: Sighting(**facts) for facts in CLOUD["servers"]}
+    nova.servers = {facts["id"]: NovaServer(**facts) for facts in CLOUD["servers"]}
     return new_world(tmp_path, clock=clock, nova=nova, vendordata_user_id="u99")
 
 

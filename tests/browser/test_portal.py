@@ -10,10 +10,10 @@ import pytest
 from keystoneauth1 import exceptions
 from playwright.sync_api import expect
 
-from nova_gpu.compute.broker import BrokerClient
+from nova_gpu.clients.broker import BrokerClient
 from nova_gpu.demo import viewer
 from nova_gpu.demo.cloud import IMAGE
-from nova_gpu.errors import Refusal
+from nova_gpu.errors import ApiError
 from tests.desktop_cloud import FLAVOR
 
 # The colour of the simulated desktop's terminal, at the middle of the screen.
@@ -230,7 +230,7 @@ def test_own_servers_open_but_not_from_a_twin_of_the_network(cloud, visit):
         lambda: [d for d in broker.call("GET", "desktops")["desktops"] if d["state"] == "broken"]
     )
     assert impostor["title"] == "twin"
-    with pytest.raises(Refusal, match="the desktop is broken"):
+    with pytest.raises(ApiError, match="the desktop is broken"):
         broker.call("POST", "desktops", impostor["id"], "connections")
 
     # A port of another project that names the victim's server must not divert the gateway.

@@ -15,7 +15,7 @@ from keystoneauth1 import session, token_endpoint
 
 from nova_gpu.cli.base import CloudCommand, Command
 from nova_gpu.cli.main import NovaGpu
-from nova_gpu.compute.cloud import Cloud
+from nova_gpu.clients.cloud import Cloud
 
 FORMULA = "=cmd|' /C calc'!A0"
 STEERING = "é\x1b[2J\x9b31m\u202e\r\x7f"

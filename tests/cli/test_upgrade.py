@@ -8,8 +8,8 @@ from alembic import command
 
 from nova_gpu.broker import setup
 from nova_gpu.broker.db import database
-from nova_gpu.cli import readiness
-from nova_gpu.cli.readiness import Code, Machine
+from nova_gpu.operations import upgrade_checks
+from nova_gpu.operations.upgrade_checks import Code, Installation
 from nova_gpu.placement import schema
 
 
@@ -24,11 +24,13 @@ def broker_conf(tmp_path):
 
 
 def check(release=None, nova_conf=(), layout=None, broker=None):
-    return readiness.check(Machine(release, nova_conf, layout, [broker] if broker else []))
+    return upgrade_checks.check(
+        Installation(release, nova_conf, layout, [broker] if broker else [])
+    )
 
 
 def initialise(path):
-    setup.initialise(readiness._load_broker(Machine(None, (), None, [path])))
+    setup.initialise(upgrade_checks._load_broker(Installation(None, (), None, [path])))
 
 
 def test_a_machine_with_nothing_of_ours_passes():

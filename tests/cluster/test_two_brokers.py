@@ -15,7 +15,7 @@ from alembic import autogenerate, command, migration
 from nova_gpu.broker.db import database
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Base
-from nova_gpu.compute.broker import BrokerClient
+from nova_gpu.clients.broker import BrokerClient
 from nova_gpu.demo import displays
 from tests import desktop_cloud
 from tests.broker.test_upgrade import RELEASED

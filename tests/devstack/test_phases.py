@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nova_gpu.compute.cloud import explained
+from nova_gpu.clients.cloud import explained
 from nova_gpu.demo import cloud as embedded_cloud
 from nova_gpu.demo import displays
 from nova_gpu.demo.hosts import SimulatedHost

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from nova_gpu.agent.service import Agent
-from nova_gpu.compute.cloud import Cloud
+from nova_gpu.clients.cloud import Cloud
 from nova_gpu.demo.sysfs import A10, A100, T4
 from nova_gpu.discovery import Source, load_driver
 from nova_gpu.layout.novaconf import ComputeSettings, MdevType

@@ -8,9 +8,9 @@ from nova_gpu.demo import hosts
 from nova_gpu.demo.sysfs import A10, A100, L40S, T4, Sysfs, write
 from nova_gpu.layout import dropins, settings
 from nova_gpu.layout.novaconf import SchedulerSettings
+from nova_gpu.layout.planning import plan_host
 from nova_gpu.model.layout import Layout
-from nova_gpu.model.release import Target
-from nova_gpu.policy.layout import plan_host
+from nova_gpu.model.release import NovaTarget
 from tests.apply.kernel import A100_TYPES, Kernel
 from tests.doctor.rig import alias, mdevs, pci, spec
 from tests.fakes.domains import add_mdev, domain, uri
@@ -32,7 +32,7 @@ def with_bars(sysfs, address, gib):
 
 def rendered(host, etc):
     found = host.discover()
-    plan = plan_host(host.layout, found.cards, host.name, Target.newest_for(found.hypervisor))
+    plan = plan_host(host.layout, found.cards, host.name, NovaTarget.newest_for(found.hypervisor))
     files = {
         **settings.compute_files(plan, host.name),
         **settings.controller_files(host.layout, plan, SchedulerSettings()),

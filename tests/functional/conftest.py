@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nova_gpu.compute.cloud import explained
+from nova_gpu.clients.cloud import explained
 from nova_gpu.demo import cloud as embedded_cloud
 from nova_gpu.demo.hosts import SimulatedHost
 from nova_gpu.demo.sysfs import A100, T4, Sysfs

@@ -5,7 +5,7 @@ import re
 from nova.tests.fixtures import libvirt as fake
 
 from nova_gpu.model.card import Mode
-from nova_gpu.model.naming import device_name
+from nova_gpu.model.resource_names import device_name
 
 
 def _address(address):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nova_gpu.compute.cloud import explained
+from nova_gpu.clients.cloud import explained
 from nova_gpu.demo import cloud as embedded_cloud
 from nova_gpu.demo import sysfs
 from nova_gpu.demo.hosts import SimulatedHost, standard_hosts

@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from nova_gpu.cli.advise import AdviseLayout
-from nova_gpu.compute.broker import URL_VARIABLE
+from nova_gpu.clients.broker import URL_VARIABLE
 from tests.doctor.rig import Clinic, run
 from tests.fakes.domains import domain, uri
 

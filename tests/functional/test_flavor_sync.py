@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from nova_gpu.cli.flavor import SyncFlavors
-from nova_gpu.compute import flavors
+from nova_gpu.operations import flavor_sync
 from nova_gpu.placement.publisher import change_traits
 from tests.doctor.rig import run
 
@@ -36,7 +36,7 @@ class Site:
         return {row["name"]: row["action"] for row in self.rows}
 
     def make(self, name, specs, access=PUBLIC, ours=False, **more):
-        flavor_id = flavors.flavor_id(name) if ours else "auto"
+        flavor_id = flavor_sync.flavor_id(name) if ours else "auto"
         public = access == PUBLIC
         flavor = self.nova.flavors.create(name, 512, 1, 1, flavor_id, is_public=public, **more)
         if specs:
@@ -66,9 +66,9 @@ def shared_site(shared_rig):
     site = Site(shared_rig)
     yield site
     site.clear()
-    wishes = flavors.Wishes(public=True)
-    for step in flavors.plan(shared_rig.admin, wishes)[0]:
-        flavors.apply(shared_rig.admin, step, wishes)
+    wishes = flavor_sync.SyncOptions(public=True)
+    for step in flavor_sync.plan(shared_rig.admin, wishes)[0]:
+        flavor_sync.apply(shared_rig.admin, step, wishes)
 
 
 @pytest.fixture
@@ -215,7 +215,7 @@ def test_a_sync_that_is_killed_at_any_call_is_finished_by_the_next(site, monkeyp
         assert specs.items() <= site.specs(T4).items() & site.specs(TWIN).items()
         assert {name for name in site.names() if name.startswith(T4)} == {T4, TWIN}
         for name in (T4, TWIN):
-            site.nova.flavors.delete(flavors.flavor_id(name))
+            site.nova.flavors.delete(flavor_sync.flavor_id(name))
     assert writes > 5 and site.flavor(T4).ram > 512
 
 

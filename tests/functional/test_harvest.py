@@ -4,14 +4,14 @@ import time
 
 import pytest
 
-from nova_gpu.compute import flavors
-from nova_gpu.compute.broker import BrokerClient
+from nova_gpu.clients.broker import BrokerClient
 from nova_gpu.demo import displays
 from nova_gpu.demo.cloud import IMAGE
-from nova_gpu.errors import Refusal
-from nova_gpu.model.harvest import DONE_AT_KEY, PARK_AT_KEY
+from nova_gpu.errors import ApiError
 from nova_gpu.model.times import timestamp
+from nova_gpu.operations import flavor_sync
 from nova_gpu.placement.snapshot import SnapshotReader
+from nova_gpu.planner.jobs import DONE_AT_KEY, PARK_AT_KEY
 from tests import desktop_cloud
 from tests.support import missing
 
@@ -37,7 +37,7 @@ def test_a_desktop_takes_a_slot_back_and_returns_it(cloud):
 
     def boot_plainly(name):
         image = nova.glance.find_image(IMAGE)
-        server = nova.servers.create(name, image, flavors.flavor_id(TWIN), nics="none")
+        server = nova.servers.create(name, image, flavor_sync.flavor_id(TWIN), nics="none")
         cloud.until(lambda: server.get() or server.status != "BUILD")
         return server
 
@@ -45,7 +45,7 @@ def test_a_desktop_takes_a_slot_back_and_returns_it(cloud):
         return SnapshotReader(cloud.admin.placement).read().holds
 
     plain = boot_plainly("plain")
-    with pytest.raises(Refusal, match="gpu:priority=harvest"):
+    with pytest.raises(ApiError, match="gpu:priority=harvest"):
         broker.call("POST", "harvest", "jobs", body={"name": "x", "flavor": FLAVOR, "image": IMAGE})
     order = {"name": "job", "flavor": TWIN, "image": IMAGE, "count": 2}
     second = broker.call("POST", "harvest", "jobs", body=order)["jobs"][1]

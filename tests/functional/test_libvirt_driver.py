@@ -22,10 +22,10 @@ from nova_gpu.demo.sysfs import A10, A100, L40S, T4, Sysfs, write
 from nova_gpu.discovery import Source, load_driver
 from nova_gpu.layout import dropins, novaconf, settings
 from nova_gpu.layout.file import parse_layout
-from nova_gpu.model.release import Target
+from nova_gpu.layout.planning import plan_host
+from nova_gpu.model.release import NovaTarget
 from nova_gpu.placement import schema
 from nova_gpu.placement.snapshot import SnapshotReader
-from nova_gpu.policy.layout import plan_host
 from nova_gpu.scheduler import settings as _our_options  # noqa: F401
 from tests.fakes.placement import add_trait, client_for
 from tests.functional import nodedev
@@ -70,7 +70,7 @@ class LibvirtHostTest(base.ServersTestBase):
         parsed = parse_layout(layout)
         if parsed.pci_in_placement is None:
             parsed = parse_layout(f"pci_in_placement: true\n{layout}")
-        plan = plan_host(parsed, self.cards, HOST, Target())
+        plan = plan_host(parsed, self.cards, HOST, NovaTarget())
         files = settings.controller_files(parsed, plan, novaconf.SchedulerSettings())
         files.update(
             {settings.COMPUTE_FILE: by_hand} if by_hand else settings.compute_files(plan, HOST)

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 from novaclient import exceptions
 
-from nova_gpu.compute import cards
-from nova_gpu.compute.broker import BrokerClient
+from nova_gpu.clients import cards
+from nova_gpu.clients.broker import BrokerClient
 from nova_gpu.demo import displays, viewer
-from nova_gpu.errors import Refusal
+from nova_gpu.errors import ApiError
 from tests import desktop_cloud
 from tests.support import missing
 
@@ -205,5 +205,5 @@ def test_a_spare_on_a_disabled_host_is_not_ready(cloud, pool):
     ],
 )
 def test_a_pool_that_would_leak_or_mislead_is_refused(cloud, settings, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(ApiError, match=message):
         cloud.open_pool("refused", **settings)

@@ -1,6 +1,6 @@
 import pytest
 
-from nova_gpu.compute.smoke import SmokeTest, Wishes
+from nova_gpu.operations.smoke import SmokeOptions, SmokeTest
 
 pytestmark = pytest.mark.xdist_group("cloud")
 
@@ -8,12 +8,12 @@ pytestmark = pytest.mark.xdist_group("cloud")
 @pytest.fixture(autouse=True)
 def no_broker(monkeypatch):
     """This cloud's catalogue lists one, which would never answer."""
-    monkeypatch.setattr("nova_gpu.compute.broker.SERVICE_TYPE", "absent")
+    monkeypatch.setattr("nova_gpu.clients.broker.SERVICE_TYPE", "absent")
 
 
 def smoke(rig, cloud="nova-gpu-admin", **wishes):
     flavors, outcomes = [flavor.name for flavor in rig.admin.flavors()], []
-    test = SmokeTest(rig.embedded.connect(cloud), Wishes(**wishes))
+    test = SmokeTest(rig.embedded.connect(cloud), SmokeOptions(**wishes))
     test.run(outcomes.append)
     assert (rig.servers(), [flavor.name for flavor in rig.admin.flavors()]) == ([], flavors)
     return {outcome.check: outcome for outcome in outcomes}

@@ -1,8 +1,8 @@
 from types import SimpleNamespace
 
 from nova_gpu.hardware import slicing
+from nova_gpu.layout import mig
 from nova_gpu.model.change import MigInstance
-from nova_gpu.policy import mig
 from tests.support import shared
 
 

@@ -32,7 +32,7 @@ def test_xrdp_is_held_back_until_the_users_own_script_has_run(desk):
 
 async def log_in(desk, guacd_port):
     """xrdp draws before it has checked the password, so stay until there is a session."""
-    target = guacd.Target(DISPLAY, "127.0.0.1", PASSWORD, port=desk.port)
+    target = guacd.DisplayTarget(DISPLAY, "127.0.0.1", PASSWORD, port=desk.port)
     connection, _ = await guacd.connect(("127.0.0.1", guacd_port), target, guacd.Screen(), 120)
     with contextlib.closing(connection):
         session = asyncio.ensure_future(asyncio.to_thread(desk.wait_for, "pgrep -x xfce4-session"))

@@ -1,12 +1,12 @@
 from types import SimpleNamespace
 
-from nova_gpu.compute import pressure
-from nova_gpu.compute.survey import Survey
+from nova_gpu.capacity.advice import FlavorDemand, advise
+from nova_gpu.capacity.fitting import Node, demand_of
+from nova_gpu.clients.cloud_state import CloudState
 from nova_gpu.model.card import Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, State, Stock
 from nova_gpu.model.flavor import Flavor, Size
-from nova_gpu.policy.advice import Pressure, advise
-from nova_gpu.policy.capacity import Node, demand_of
+from nova_gpu.operations import flavor_demand
 
 SMALL, LARGE = "CUSTOM_VGPU_T4_4Q", "CUSTOM_VGPU_T4_8Q"
 
@@ -26,7 +26,7 @@ def node(*used, state=State.OK, vcpus=64):
 
 def flavor(name, **counts):
     specs = {"pci_passthrough:alias": name} if ":" in name else {f"resources:{name}": "1"}
-    return Pressure(demand_of(Flavor(name, Size(4, 1024, 0), specs)), **counts)
+    return FlavorDemand(demand_of(Flavor(name, Size(4, 1024, 0), specs)), **counts)
 
 
 def changed(advice):
@@ -61,11 +61,13 @@ def test_queues_are_demand_and_harvest_servers_are_not(monkeypatch):
         SimpleNamespace(id="1", name=LARGE, extra_specs={}),
         SimpleNamespace(id="2", name=SMALL, extra_specs=harvest),
     ]
-    found = Survey([node(1)], {}, flavors, [flavor(LARGE).demand, flavor(SMALL).demand], [])
-    monkeypatch.setattr(pressure.survey, "read", lambda _: found)
+    found = CloudState([node(1)], {}, flavors, [flavor(LARGE).demand, flavor(SMALL).demand], [])
+    monkeypatch.setattr(flavor_demand.survey, "read", lambda _: found)
     pool = {"queued": 9, "maximum": 5, "in_use": 2, "ready": 0, "starting": 1, "closing": False}
     answer = {"pools": [{**pool, "settings": {"flavor": "1"}}]}
-    monkeypatch.setattr(pressure, "BrokerClient", lambda _: SimpleNamespace(call=lambda *_: answer))
+    monkeypatch.setattr(
+        flavor_demand, "BrokerClient", lambda _: SimpleNamespace(call=lambda *_: answer)
+    )
     filler = SimpleNamespace(
         id="s",
         flavor={"original_name": SMALL, "extra_specs": harvest},
@@ -77,7 +79,7 @@ def test_queues_are_demand_and_harvest_servers_are_not(monkeypatch):
         placement=SimpleNamespace(held_by=lambda _: held),
     )
 
-    use = pressure.read(cloud, print)
+    use = flavor_demand.read(cloud, print)
 
     assert [(each.demand.name, each.waiting) for each in use.pressures] == [(LARGE, 2)]
     assert changed(advise(use.nodes, use.pressures)) == [(0, "T4-8Q", 2)]

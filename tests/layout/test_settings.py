@@ -9,10 +9,10 @@ from nova_gpu.errors import ConfigError, LayoutError
 from nova_gpu.layout import dropins, novaconf, settings
 from nova_gpu.layout.file import parse_layout
 from nova_gpu.layout.offers import card_facts
+from nova_gpu.layout.planning import plan_host
 from nova_gpu.model.card import Hypervisor, Mode
 from nova_gpu.model.cloud import Offer, State
-from nova_gpu.model.release import Target
-from nova_gpu.policy.layout import plan_host
+from nova_gpu.model.release import NovaTarget
 from tests.support import cards_in, shared
 
 
@@ -27,7 +27,7 @@ def cards(sysfs):
 
 
 def plan(cards, text="", **target):
-    return plan_host(parse_layout(text), cards, "node1.example.org", Target(**target))
+    return plan_host(parse_layout(text), cards, "node1.example.org", NovaTarget(**target))
 
 
 def offers(cards, planned, folder):

@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from nova_gpu.errors import ExtraSpecError
 from nova_gpu.model.card import Hypervisor
-from nova_gpu.model.names import model_matches, pci_address
+from nova_gpu.model.model_names import model_matches
+from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.request import SPECS, Constraints, Policy, discards_ephemeral, parse_constraints
 
 

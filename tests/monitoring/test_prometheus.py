@@ -9,8 +9,8 @@ import pytest
 import requests
 import yaml
 
-from nova_gpu.compute.broker import BrokerClient
-from nova_gpu.compute.cloud import connect
+from nova_gpu.clients.broker import BrokerClient
+from nova_gpu.clients.cloud import connect
 from nova_gpu.demo import monitoring
 from nova_gpu.demo.loopback import free_port
 from nova_gpu.model import reading

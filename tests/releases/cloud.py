@@ -23,9 +23,9 @@ from oslo_config import fixture as config_fixture
 
 from nova_gpu.agent import main as agent
 from nova_gpu.cli.main import NovaGpu
-from nova_gpu.compute import flavors
-from nova_gpu.compute.cloud import Cloud
+from nova_gpu.clients.cloud import Cloud
 from nova_gpu.layout.novaconf import installed_release
+from nova_gpu.operations import flavor_sync
 from nova_gpu.placement import schema
 
 RELEASE = installed_release()
@@ -132,10 +132,10 @@ class NovaCloud(contextlib.ExitStack):
                 self._agents[host.name].poll()
 
     def sync_flavors(self):
-        wishes = flavors.Wishes(disk_gb=1, public=True)
-        steps, self.flavor_notes = flavors.plan(self.api, wishes)
+        wishes = flavor_sync.SyncOptions(disk_gb=1, public=True)
+        steps, self.flavor_notes = flavor_sync.plan(self.api, wishes)
         for step in steps:
-            flavors.apply(self.api, step, wishes)
+            flavor_sync.apply(self.api, step, wishes)
         self.flavors = {step.flavor.name: dict(step.flavor.extra_specs) for step in steps}
         self.flavors = {
             n: specs for n, specs in self.flavors.items() if "gpu:priority" not in specs

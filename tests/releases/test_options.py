@@ -8,7 +8,7 @@ from nova.conf import devices
 
 from nova_gpu.demo import sysfs
 from nova_gpu.model.card import Hypervisor
-from nova_gpu.model.release import Target
+from nova_gpu.model.release import NovaTarget
 from tests.releases.cloud import RELEASE
 from tests.releases.hosts.libvirt import KvmHost
 
@@ -43,4 +43,4 @@ def test_the_release_has_the_drivers_that_the_model_expects():
         Hypervisor.HYPERV: util.find_spec("nova.virt.hyperv") is not None,
     }
 
-    assert present == {kind: not Target(kind, RELEASE).why_unsupported for kind in Hypervisor}
+    assert present == {kind: not NovaTarget(kind, RELEASE).why_unsupported for kind in Hypervisor}

@@ -2,15 +2,17 @@
 
 import pytest
 
-from nova_gpu.compute import survey
-from nova_gpu.policy import outlook
+from nova_gpu.capacity import outlook
+from nova_gpu.clients import cloud_state
 
 
 def check(cloud, flavor, expected):
     cloud.boot(flavor)
     cloud.publish()
-    found = survey.read(cloud.api)
-    predicted = {p.demand.name: p.can_start for p in outlook.prospects(found.demands, found.nodes)}
+    found = cloud_state.read(cloud.api)
+    predicted = {
+        p.demand.name: p.can_start for p in outlook.flavor_capacities(found.demands, found.nodes)
+    }
     assert predicted[flavor] == expected
     cloud.boot(flavor, count=predicted[flavor])
     cloud.refusal(flavor)

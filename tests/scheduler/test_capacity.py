@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nova_gpu.capacity import fitting, outlook
+from nova_gpu.capacity.fitting import Node
 from nova_gpu.model.card import Hypervisor, RemoteFx
 from nova_gpu.model.cloud import Offer, State, Stock
 from nova_gpu.model.flavor import Flavor, Size
-from nova_gpu.policy import capacity, outlook
-from nova_gpu.policy.capacity import Node
 from tests.scheduler.rig import VGPU, Scheduler, card, gpu_host, request
 
 TWO = {"resources1:VGPU": "1", "resources2:VGPU": "1", "group_policy": "isolate"}
@@ -22,8 +22,8 @@ def node(*cards, cpus=64, **more):
 
 
 def prospect(nodes, specs=VGPU, name="f", cpus=4, ram_mb=1024):
-    demand = capacity.demand_of(Flavor(name, Size(cpus, ram_mb, 10), specs))
-    return outlook.prospects([demand], nodes)[0]
+    demand = fitting.demand_of(Flavor(name, Size(cpus, ram_mb, 10), specs))
+    return outlook.flavor_capacities([demand], nodes)[0]
 
 
 def check(one, specs):

@@ -11,7 +11,7 @@ from nova.scheduler import filters, weights
 from nova_gpu.errors import CloudError
 from nova_gpu.model.card import Hypervisor, Mode, RemoteFx
 from nova_gpu.model.cloud import Offer, State
-from nova_gpu.policy import packing
+from nova_gpu.packing import costs
 from tests.scheduler.rig import VGPU, Scheduler, card, gpu_host, host_state, request
 
 WHOLE = {
@@ -213,7 +213,7 @@ class TestFailure:
         assert Scheduler(known).tries(states=states) == ["b/0", "a/0"]
 
     def test_an_error_of_ours(self, monkeypatch, caplog):
-        monkeypatch.setattr(packing.Appraisal, "cost", lambda *_: 1 / 0)
+        monkeypatch.setattr(costs.HostScorer, "cost", lambda *_: 1 / 0)
         host = gpu_host("a", card(state=State.SICK), card(0), card(3))
         assert Scheduler(host).tries() == ["a/1"]
         assert "ZeroDivisionError" in caplog.text

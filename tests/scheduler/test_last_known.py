@@ -9,7 +9,7 @@ from nova_gpu.errors import CloudError
 from nova_gpu.model.card import Hypervisor, RemoteFx
 from nova_gpu.model.cloud import Offer, State
 from nova_gpu.placement.holds import Hold
-from nova_gpu.scheduler.fleet import Market
+from nova_gpu.scheduler.indexed import DemandTracker
 from tests.scheduler.rig import VGPU, Scheduler, card, gpu_host, host_state, request
 from tests.scheduler.test_capacity import check, node
 from tests.scheduler.test_filter import WHOLE, pool
@@ -38,9 +38,9 @@ def troubled(request, configure, monkeypatch):
             scheduler.hosts, scheduler.holds = (), {}
             scheduler.unreadable = {host.name: "its agent writes schema 2" for host in hosts}
         elif request.param == "ranking":
-            monkeypatch.setattr("nova_gpu.policy.packing.Appraisal.cost", lambda *_: 1 / 0)
+            monkeypatch.setattr("nova_gpu.packing.costs.HostScorer.cost", lambda *_: 1 / 0)
         else:
-            monkeypatch.setattr(Market, "prices", lambda *_: 1 / 0)
+            monkeypatch.setattr(DemandTracker, "prices", lambda *_: 1 / 0)
         return scheduler
 
     return make

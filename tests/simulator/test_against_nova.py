@@ -13,12 +13,12 @@ from oslo_utils import timeutils
 
 from nova_gpu.layout import settings
 from nova_gpu.layout.novaconf import SchedulerSettings
+from nova_gpu.layout.planning import plan_host
 from nova_gpu.model.card import Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
 from nova_gpu.model.layout import Layout
-from nova_gpu.model.release import Target
+from nova_gpu.model.release import NovaTarget
 from nova_gpu.placement.snapshot import Snapshot
-from nova_gpu.policy.layout import plan_host
 from nova_gpu.scheduler import filter as gpu_filter
 from nova_gpu.scheduler.settings import CONF
 from nova_gpu.simulator import replay, workload
@@ -32,7 +32,7 @@ HOSTS = 80
 @pytest.fixture
 def generated_settings(tmp_path):
     layout = Layout(pci_in_placement=True)
-    plan = plan_host(layout, (), "any", Target())
+    plan = plan_host(layout, (), "any", NovaTarget())
     text = settings.controller_files(layout, plan, SchedulerSettings())[settings.CONTROLLER_FILE]
     (tmp_path / "nova.conf").write_text(text + "[gpu_scheduler]\nsnapshot_interval = 0\n")
     CONF([], default_config_files=[str(tmp_path / "nova.conf")], default_config_dirs=[])

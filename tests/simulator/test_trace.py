@@ -2,7 +2,7 @@ import pytest
 
 from nova_gpu.cli.simulate import SimulateTrace
 from nova_gpu.errors import TraceError
-from nova_gpu.model.room import Shape
+from nova_gpu.packing.sizes import RequestSize
 from nova_gpu.simulator import trace
 from tests.doctor.rig import run
 from tests.simulator.conftest import NODES, TASKS
@@ -27,8 +27,8 @@ def test_a_trace_is_read(files):
     read = trace.read(*files())
     assert (read.gpus, read.hosts[0].cpus, read.hosts[2].cards[0].kind) == (14, 64000, "V100")
     assert read.tasks[1:3] == [
-        Shape(6000, 12288, 1, 460, 1000, frozenset(["T4", "V100"])),
-        Shape(8000, 30517),
+        RequestSize(6000, 12288, 1, 460, 1000, frozenset(["T4", "V100"])),
+        RequestSize(8000, 30517),
     ]
     assert read.tasks[0].kinds == {"T4", "G2", "V100"}
 

@@ -16,7 +16,7 @@ from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.api.routes import ROUTES, Route
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.service import Broker
-from nova_gpu.errors import Refusal
+from nova_gpu.errors import ApiError
 
 # For this long, a token that has been revoked may still be taken.
 _TOKEN_CACHE_S = 30
@@ -66,7 +66,7 @@ class Api:
         elif visit and route.handler in _OUTLIVE_THE_TOKEN:
             caller = self._broker.keystone.current(token)
         if caller is None:
-            raise Refusal(401, "not-signed-in", "sign in, or send a valid X-Auth-Token")
+            raise ApiError(401, "not-signed-in", "sign in, or send a valid X-Auth-Token")
         return self._rules.with_membership(dataclasses.replace(caller, visit=visit))
 
 

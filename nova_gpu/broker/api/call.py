@@ -7,7 +7,7 @@ from typing import Any, Callable, Mapping
 
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.service import Broker
-from nova_gpu.errors import Refusal, UsageError
+from nova_gpu.errors import ApiError, UsageError
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Call:
     def require(self, rule: str) -> None:
         if not self.may(rule):
             hint = "" if self.caller.project_id else "; use a token that is scoped to a project"
-            raise Refusal(403, "forbidden", f"the policy gpu:{rule} does not allow you this{hint}")
+            raise ApiError(403, "forbidden", f"the policy gpu:{rule} does not allow you this{hint}")
 
     def flag(self, name: str) -> bool:
         text = self.query.get(name, "false").lower()

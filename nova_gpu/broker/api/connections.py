@@ -8,7 +8,7 @@ from nova_gpu.broker.gateway import tickets
 from nova_gpu.broker.pools import leases
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import links
-from nova_gpu.errors import Refusal
+from nova_gpu.errors import ApiError
 
 # We cannot see a connection that bypasses the gateway, so its desktop is not idle for this long.
 UNSEEN_USE_S = 12 * 3600
@@ -36,7 +36,7 @@ def open_one(call: Call, lease: Lease, kind: str) -> dict[str, str]:
     leases.check_access(call.caller, lease, pool)
     offered = kinds(broker, lease.server, pool)
     if offered and kind not in offered:
-        raise Refusal(409, "not-offered", f"this desktop offers no {kind} connection")
+        raise ApiError(409, "not-offered", f"this desktop offers no {kind} connection")
     if kind == "console" and offered and lease.server and lease.server.nova_id:
         console = broker.nova.act(lease.server.nova_id, "get_vnc_console", "novnc")
         broker.db.note_seen(lease, broker.db.clock() + UNSEEN_USE_S)

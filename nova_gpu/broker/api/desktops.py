@@ -10,7 +10,7 @@ from nova_gpu.broker.api import connections, pools
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.db.tables import Lease, Pool, Stage
 from nova_gpu.broker.pools import expiry, handover, leases
-from nova_gpu.broker.pools.roster import Roster
+from nova_gpu.broker.pools.locking import LockedPool
 from nova_gpu.model.times import timestamp
 
 _STARTING = (Stage.BOOTING, Stage.WAKING)
@@ -100,7 +100,9 @@ def _views(call: Call, which: ColumnElement[bool]) -> Sequence[dict[str, Any]]:
         by_id = {pool.id: pool for pool in session.scalars(wanted)}
         # Only a place in the queue needs the whole pool.
         waiting = {lease.pool_id or "" for lease in found if lease.queued_at is not None}
-        queues = {key: Roster(db, session, by_id[key]).queue() for key in waiting & by_id.keys()}
+        queues = {
+            key: LockedPool(db, session, by_id[key]).queue() for key in waiting & by_id.keys()
+        }
     for lease in found:
         if lease.queued_at is not None and lease.user_id == call.caller.user_id:
             db.note_seen(lease, db.clock())

@@ -11,17 +11,17 @@ from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.api.operations import event_view
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Event, Harvested, Usage
-from nova_gpu.broker.harvest import book, report, submissions
+from nova_gpu.broker.harvest import records, report, submissions
 from nova_gpu.errors import UsageError
-from nova_gpu.model.harvest import Order
 from nova_gpu.model.times import timestamp
+from nova_gpu.planner.jobs import JobSpec
 
 
 def status(call: Call) -> Any:
     """Show who holds each kind of slot, the latest actions, and the GPU-hours recovered."""
     dry_run = call.broker.conf.gpu_harvest.dry_run
     mode = "paused" if call.broker.db.paused() else "dry-run" if dry_run else "on"
-    latest = select(Event).where(Event.action.in_(book.ACTIONS)).order_by(Event.id.desc())
+    latest = select(Event).where(Event.action.in_(records.ACTIONS)).order_by(Event.id.desc())
     with call.broker.db.transaction() as session:
         park_s = figures.get(session, figures.PARK_S)
         events = session.scalars(latest.limit(call.number("limit", 20, 1000)))
@@ -53,7 +53,7 @@ def submit(call: Call) -> Any:
     """Queue servers of a harvest flavor, which are booted in your project as slots come free."""
     body = dict(call.body)
     name, count = body.pop("name"), body.pop("count", 1)
-    rows = submissions.submit(call.broker, call.caller, name, count, Order(**body))
+    rows = submissions.submit(call.broker, call.caller, name, count, JobSpec(**body))
     return {"jobs": list(map(_view, rows))}
 
 

@@ -9,8 +9,8 @@ from sqlalchemy import select
 from nova_gpu.broker import own_servers
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.db.tables import Event, Harvested, Lease, Server, Setting
-from nova_gpu.compute.cards import list_cards
-from nova_gpu.compute.cloud import explained
+from nova_gpu.clients.cards import list_cards
+from nova_gpu.clients.cloud import explained
 from nova_gpu.model.times import timestamp
 from nova_gpu.placement.snapshot import SnapshotReader
 

@@ -38,7 +38,7 @@ def list_rules() -> list[policy.RuleDefault]:
     ]
 
 
-class Rules:
+class AccessRules:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._conf = conf
         opts.set_defaults(conf, policy_file="policy.yaml")

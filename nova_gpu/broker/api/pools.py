@@ -10,16 +10,18 @@ from sqlalchemy import select
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.db.tables import Pool
 from nova_gpu.broker.pools import catalog, leases
-from nova_gpu.broker.pools.roster import Roster
-from nova_gpu.errors import Refusal
+from nova_gpu.broker.pools.locking import LockedPool
+from nova_gpu.errors import ApiError
 
 
 def index(call: Call) -> Any:
     """List the pools that are open to you, or all of them for an operator."""
     with call.broker.db.transaction() as session:
         pools = session.scalars(select(Pool).order_by(Pool.name)).all()
-        rosters = [Roster(call.broker.db, session, pool) for pool in pools if _visible(call, pool)]
-    return {"pools": [_view(call, roster) for roster in rosters]}
+        locked_pools = [
+            LockedPool(call.broker.db, session, pool) for pool in pools if _visible(call, pool)
+        ]
+    return {"pools": [_view(call, locked_pool) for locked_pool in locked_pools]}
 
 
 def show(call: Call) -> Any:
@@ -50,7 +52,7 @@ def find(call: Call, name_or_id: str) -> Pool:
             select(Pool).where((Pool.id == name_or_id) | (Pool.name == name_or_id))
         )
     if pool is None or not _visible(call, pool):
-        raise Refusal(404, "no-such-pool", f"no pool {name_or_id!r} is open to you")
+        raise ApiError(404, "no-such-pool", f"no pool {name_or_id!r} is open to you")
     return pool
 
 
@@ -64,12 +66,12 @@ def _visible(call: Call, pool: Pool) -> bool:
 
 def _answer(call: Call, pool_id: str) -> Any:
     with call.broker.db.transaction() as session:
-        roster = Roster(call.broker.db, session, session.get_one(Pool, pool_id))
-    return {"pool": _view(call, roster)}
+        locked_pool = LockedPool(call.broker.db, session, session.get_one(Pool, pool_id))
+    return {"pool": _view(call, locked_pool)}
 
 
-def _view(call: Call, roster: Roster) -> dict[str, Any]:
-    pool, spec, ready = roster.pool, roster.spec, len(roster.ready_spares())
+def _view(call: Call, locked_pool: LockedPool) -> dict[str, Any]:
+    pool, spec, ready = locked_pool.pool, locked_pool.spec, len(locked_pool.ready_spares())
     view = {
         "id": pool.id,
         **{
@@ -81,9 +83,9 @@ def _view(call: Call, roster: Roster) -> dict[str, Any]:
         "recovered": pool.recovered,
         "discard_ephemeral": spec.discard_ephemeral,
         "ready": ready,
-        "starting": len(roster.coming_spares()),
-        "in_use": roster.census().in_use,
-        "queued": len(roster.queue()),
+        "starting": len(locked_pool.coming_spares()),
+        "in_use": locked_pool.counts().in_use,
+        "queued": len(locked_pool.queue()),
         "waiting_for": pool.waiting_for,
     }
     if call.may("pool:manage"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from nova_gpu.model.harvest import TERMS, Phase
+from nova_gpu.planner.jobs import TERMS, Phase
 
 Schema = Mapping[str, Any]
 

@@ -8,7 +8,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from nova_gpu.broker.db.tables import Figure
-from nova_gpu.policy import lookahead
+from nova_gpu.planner import lookahead
 
 # The subject of these is a pool's name.
 BOOT_S = "boot_s"

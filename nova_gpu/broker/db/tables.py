@@ -10,7 +10,7 @@ from sqlalchemy import JSON, Double, ForeignKey, MetaData, String, Text
 from sqlalchemy.dialects.mysql import MEDIUMTEXT
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from nova_gpu.model.pool import PoolSpec
+from nova_gpu.planner.pool_spec import PoolSpec
 
 
 def new_id() -> str:
@@ -91,7 +91,7 @@ class Deletion(str, enum.Enum):
 class Server(Base):
     """One of a pool, or with no pool one that its owner booted from a flavor with a display.
 
-    `recipe` sums up the settings that it was built from. `asked_at` is when Nova was last asked
+    `boot_settings_hash` sums up what it was built from. `asked_at` is when Nova was last asked
     to bring about its stage, and `probed_at` when its display was last tried.
 
     It is `used` from when it is assigned, and has a `user_id` once Nova knows that user too.
@@ -107,7 +107,7 @@ class Server(Base):
     project_id: Mapped[str]
     network_id: Mapped[str | None]
     protocol: Mapped[str]
-    recipe: Mapped[str] = mapped_column(default="")
+    boot_settings_hash: Mapped[str] = mapped_column("recipe", default="")
     sealed_password: Mapped[str] = mapped_column(Text)
     stage: Mapped[str]
     created_at: Mapped[float]

@@ -13,7 +13,7 @@ from aiohttp import WSMsgType, web
 from nova_gpu.broker import origin
 from nova_gpu.broker.db.tables import Lease, Pool, Server
 from nova_gpu.broker.gateway import tickets
-from nova_gpu.broker.gateway.watch import Live, Watch
+from nova_gpu.broker.gateway.watch import ConnectionWatch, Live
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guacd
 from nova_gpu.errors import CloudError, DisplayError, NovaGpuError
@@ -32,7 +32,7 @@ _STATUS = {"gateway": 0x0303, "guacd": 0x0200, "network": 0x0202, "guest": 0x020
 class Gateway:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
-        self.watch = Watch(broker)
+        self.watch = ConnectionWatch(broker)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         own = self._broker.conf.gpu_broker
@@ -83,7 +83,7 @@ class Gateway:
         finally:
             self.watch.live.discard(live)
 
-    def _route(self, grant: tickets.Grant) -> tuple[Server, tuple[str, int], guacd.Target]:
+    def _route(self, grant: tickets.Grant) -> tuple[Server, tuple[str, int], guacd.DisplayTarget]:
         with self._broker.db.transaction() as session:
             lease = session.get(Lease, grant.lease_id)
             pool = session.get(Pool, lease.pool_id) if lease and lease.pool_id else None
@@ -102,7 +102,9 @@ class Gateway:
         return error
 
 
-async def _relay(socket: web.WebSocketResponse, connection: guacd.Connection, live: Live) -> None:
+async def _relay(
+    socket: web.WebSocketResponse, connection: guacd.GuacdConnection, live: Live
+) -> None:
     async def to_browser() -> None:
         # Nothing is read while a send waits, so a slow browser slows guacd and costs no memory.
         while True:

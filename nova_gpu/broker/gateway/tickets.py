@@ -14,7 +14,7 @@ from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage, Ticket
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.pools import leases
 from nova_gpu.broker.service import Broker
-from nova_gpu.errors import DisplayError, Refusal
+from nova_gpu.errors import ApiError, DisplayError
 
 _PURPOSE = "ticket"
 
@@ -54,10 +54,10 @@ def redeem(broker: Broker, ticket: str) -> Grant:
 def admit(caller: Caller, lease: Lease | None, pool: Pool | None) -> tuple[Server, str]:
     """Return the server and its clipboard setting, if this user may be connected to it now."""
     if lease is None or lease.server is None:
-        raise Refusal(409, "not-ready", "the desktop is gone, or has not been assigned yet")
+        raise ApiError(409, "not-ready", "the desktop is gone, or has not been assigned yet")
     leases.check_access(caller, lease, pool)
     if lease.server.stage != Stage.READY:
-        raise Refusal(409, "not-ready", f"the desktop is {lease.server.stage}")
+        raise ApiError(409, "not-ready", f"the desktop is {lease.server.stage}")
     return lease.server, pool.spec.clipboard if pool else "both"
 
 

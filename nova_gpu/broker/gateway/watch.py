@@ -13,7 +13,7 @@ from nova_gpu.broker.db.tables import Lease, Pool, SignOut
 from nova_gpu.broker.gateway import tickets
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.service import Broker
-from nova_gpu.errors import Refusal
+from nova_gpu.errors import ApiError
 
 LOG = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Live:
             self.ended.set_result(reason)
 
 
-class Watch:
+class ConnectionWatch:
     """It asks the database, so a release through another broker ends a connection here too.
 
     While the database or Keystone is down, people keep working.
@@ -92,9 +92,9 @@ class Watch:
             lease = leases.get(live.lease_id)
             try:
                 if live.caller is None or live.visit in signed_out:
-                    raise Refusal(401, "signed-out", "you have signed out, or lost access")
+                    raise ApiError(401, "signed-out", "you have signed out, or lost access")
                 tickets.admit(live.caller, lease, pools.get(lease.pool_id or "") if lease else None)
-            except Refusal as refusal:
+            except ApiError as refusal:
                 ended[live] = str(refusal)
         for lease in leases.values():
             self._broker.db.note_seen(lease, now)

@@ -9,11 +9,11 @@ from sqlalchemy import select
 
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Lease, Server, Usage
-from nova_gpu.broker.harvest.book import Book
-from nova_gpu.broker.harvest.scene import Scene
-from nova_gpu.model.harvest import TERMS, Amounts
+from nova_gpu.broker.harvest.inputs import PlannerInputs
+from nova_gpu.broker.harvest.records import HarvestRecords
 from nova_gpu.model.request import HARVEST, is_harvest
 from nova_gpu.model.times import timestamp
+from nova_gpu.planner.jobs import TERMS, Amounts
 
 ORDINARY, DESKTOP, SPARE = "ordinary", "desktop", "spare"
 
@@ -31,33 +31,35 @@ class _Holder(NamedTuple):
     working: bool
 
 
-def update(book: Book, scene: Scene, holds: Mapping[str, Amounts], every_s: float) -> None:
-    holders = list(_holders(book, scene))
-    figures.replace(book.session, figures.RULE, _rule(scene, holders, holds))
-    figures.put(book.session, figures.PLANNED_AT, book.now)
-    counted_at = figures.get(book.session, figures.COUNTED_AT)
-    if counted_at is None or book.now - counted_at >= every_s:
-        figures.put(book.session, figures.COUNTED_AT, book.now)
+def update(
+    records: HarvestRecords, inputs: PlannerInputs, holds: Mapping[str, Amounts], every_s: float
+) -> None:
+    holders = list(_holders(records, inputs))
+    figures.replace(records.session, figures.RULE, _rule(inputs, holders, holds))
+    figures.put(records.session, figures.PLANNED_AT, records.now)
+    counted_at = figures.get(records.session, figures.COUNTED_AT)
+    if counted_at is None or records.now - counted_at >= every_s:
+        figures.put(records.session, figures.COUNTED_AT, records.now)
         if counted_at is not None:
-            _charge(book, holders, min(book.now - counted_at, _LONGEST_GAP_S))
+            _charge(records, holders, min(records.now - counted_at, _LONGEST_GAP_S))
 
 
-def _holders(book: Book, scene: Scene) -> Iterator[_Holder]:
+def _holders(records: HarvestRecords, inputs: PlannerInputs) -> Iterator[_Holder]:
     pooled = (
         select(Server.nova_id, Lease.project_id).outerjoin(Lease).where(Server.pool_id.is_not(None))
     )
-    users = {row.nova_id: row.project_id for row in book.session.execute(pooled)}
-    for server in scene.seen.values():
-        host, demand = scene.host_of(server), scene.demand_of(server)
-        footprint = demand and scene.ground.footprint(demand)
+    users = {row.nova_id: row.project_id for row in records.session.execute(pooled)}
+    for server in inputs.seen.values():
+        host, demand = inputs.host_of(server), inputs.demand_of(server)
+        footprint = demand and inputs.inventory.footprint(demand)
         if not (host and demand and footprint) or server.status == "DELETED":
             continue
         if server.id in users:
             priority = DESKTOP if users[server.id] else SPARE
         else:
             priority = HARVEST if is_harvest(server.extra_specs) else ORDINARY
-        for key in scene.ground.reached(host, demand)[:1]:
-            card, project_id = scene.ground.cards[host][key], users.get(server.id)
+        for key in inputs.inventory.reached(host, demand)[:1]:
+            card, project_id = inputs.inventory.cards[host][key], users.get(server.id)
             yield _Holder(
                 project_id or server.project_id,
                 priority,
@@ -69,10 +71,10 @@ def _holders(book: Book, scene: Scene) -> Iterator[_Holder]:
 
 
 def _rule(
-    scene: Scene, holders: list[_Holder], holds: Mapping[str, Amounts]
+    inputs: PlannerInputs, holders: list[_Holder], holds: Mapping[str, Amounts]
 ) -> dict[str, dict[str, float]]:
     terms: dict[str, Counter[str]] = defaultdict(Counter)
-    for host, cards in scene.ground.cards.items():
+    for host, cards in inputs.inventory.cards.items():
         for key, card in cards.items():
             free = card.total - card.used if card.in_service else 0
             held = min(holds.get(host, {}).get(key, 0), free)
@@ -85,17 +87,17 @@ def _rule(
     return {kind: {term: counts[term] for term in TERMS} for kind, counts in terms.items()}
 
 
-def _charge(book: Book, holders: list[_Holder], seconds: float) -> None:
-    day = timestamp(book.now)[:10]
-    today = book.session.scalars(select(Usage).where(Usage.day == day))
+def _charge(records: HarvestRecords, holders: list[_Holder], seconds: float) -> None:
+    day = timestamp(records.now)[:10]
+    today = records.session.scalars(select(Usage).where(Usage.day == day))
     rows = {(row.project_id, row.priority): row for row in today}
     for project_id, priority, _, slots, gpus, _ in holders:
         if (project_id, priority) not in rows:
             row = Usage(day=day, project_id=project_id, priority=priority)
             row.gpu_seconds = row.slot_seconds = 0
-            book.session.add(row)
+            records.session.add(row)
             rows[project_id, priority] = row
         rows[project_id, priority].gpu_seconds += gpus * seconds
         rows[project_id, priority].slot_seconds += slots * seconds
     recovered = sum(each.gpus for each in holders if each.priority == HARVEST and each.working)
-    figures.add(book.session, figures.RECOVERED_GPU_S, recovered * seconds)
+    figures.add(records.session, figures.RECOVERED_GPU_S, recovered * seconds)

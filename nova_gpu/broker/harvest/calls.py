@@ -9,13 +9,13 @@ from typing import Callable, Iterator
 
 from nova_gpu.broker import stuck
 from nova_gpu.broker.db.tables import Batch, Harvested
-from nova_gpu.broker.harvest.book import Book, opened
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.harvest.records import HarvestRecords, opened
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import ORDER
-from nova_gpu.errors import CloudError, ConfigError, Refusal
-from nova_gpu.model.harvest import PARK_AT_KEY, Order, Phase, Reason
+from nova_gpu.errors import ApiError, CloudError, ConfigError
 from nova_gpu.model.times import timestamp
+from nova_gpu.planner.jobs import PARK_AT_KEY, JobSpec, Phase, Reason
 
 # A resized server holds two slots until it is confirmed. Its owner has this long to revert.
 _RESIZE_S = 600
@@ -24,7 +24,11 @@ _WAYS_OUT = {"VERIFY_RESIZE": "confirm_resize", "RESCUE": "unrescue"}
 
 
 def next_for(
-    broker: Broker, book: Book, row: Harvested, server: Sighting | None, batch: Batch | None
+    broker: Broker,
+    records: HarvestRecords,
+    row: Harvested,
+    server: NovaServer | None,
+    batch: Batch | None,
 ) -> Callable[[], None] | None:
     """It notes the call in the book, so that a crash is taken for a call that may have arrived."""
     call: Callable[[Broker, Harvested], None] | None = None
@@ -33,15 +37,15 @@ def next_for(
             call = functools.partial(_create, batch)
     elif server.task is not None:
         failed = row.phase == Phase.RUNNING and row.failures and server.task in stuck.SHELVING
-        if failed and stuck.is_stuck(server, book.now) and stuck.can_reset(server):
+        if failed and stuck.is_stuck(server, records.now) and stuck.can_reset(server):
             call = _unstick
     elif server.status in _WAYS_OUT:
-        waited_s = book.now - (server.updated_at or book.now)
+        waited_s = records.now - (server.updated_at or records.now)
         is_overdue = server.status == "VERIFY_RESIZE" and waited_s >= _RESIZE_S
         if is_overdue or row.phase in (Phase.NOTICED, Phase.PARKING):
             return functools.partial(_ask_unless_refused, _WAYS_OUT[server.status], broker, row)
     elif row.phase == Phase.PARKING and server.would_lose_a_disk():
-        book.fail(row, Phase.RUNNING, Reason("shelve", "parking would wipe its ephemeral disk"))
+        records.fail(row, Phase.RUNNING, Reason("shelve", "parking would wipe its ephemeral disk"))
     elif row.phase == Phase.NOTICED and row.park_at is None:
         call = _give_notice
     elif row.phase == Phase.RESUMING and row.asked_at is None:
@@ -57,20 +61,20 @@ def next_for(
         call = _withdraw_notice if PARK_AT_KEY in server.metadata else None
     if call is None:
         return None
-    row.asked_at = book.now
+    row.asked_at = records.now
     return functools.partial(call, broker, row)
 
 
 @contextlib.contextmanager
-def _current(broker: Broker, stale: Harvested) -> Iterator[tuple[Book, Harvested | None]]:
-    with opened(broker.db) as book:
-        yield book, book.unchanged(stale)
+def _current(broker: Broker, stale: Harvested) -> Iterator[tuple[HarvestRecords, Harvested | None]]:
+    with opened(broker.db) as records:
+        yield records, records.unchanged(stale)
 
 
 def _failed(broker: Broker, stale: Harvested, phase: Phase, code: str, error: Exception) -> None:
-    with _current(broker, stale) as (book, row):
+    with _current(broker, stale) as (records, row):
         if row is not None:
-            book.fail(row, phase, Reason(code, f"cannot {code} it: {error}"))
+            records.fail(row, phase, Reason(code, f"cannot {code} it: {error}"))
 
 
 def _ask(action: str, broker: Broker, row: Harvested, *arguments: object) -> None:
@@ -79,7 +83,7 @@ def _ask(action: str, broker: Broker, row: Harvested, *arguments: object) -> Non
 
 
 def _ask_unless_refused(action: str, broker: Broker, row: Harvested, *arguments: object) -> None:
-    with contextlib.suppress(Refusal):
+    with contextlib.suppress(ApiError):
         _ask(action, broker, row, *arguments)
 
 
@@ -89,9 +93,9 @@ def _create(batch: Batch, broker: Broker, stale: Harvested) -> None:
         raise ConfigError("no key in key_file opens a queued server's order; restore the file")
     try:
         made = broker.nova.create_for(
-            batch.trust_id, Order(**json.loads(order)), stale.name, stale.tag
+            batch.trust_id, JobSpec(**json.loads(order)), stale.name, stale.tag
         )
-    except Refusal as error:
+    except ApiError as error:
         # The project's own servers will end and leave quota; nothing else mends itself.
         phase = Phase.QUEUED if error.code == "over-quota" else Phase.FAILED
         _failed(broker, stale, phase, "boot", error)
@@ -105,7 +109,7 @@ def _give_notice(broker: Broker, stale: Harvested) -> None:
     park_at = broker.db.clock() + broker.conf.gpu_harvest.notice
     try:
         _ask("set_meta", broker, stale, {PARK_AT_KEY: timestamp(park_at)})
-    except (Refusal, CloudError) as error:
+    except (ApiError, CloudError) as error:
         # Filling a server's metadata must not exempt it.
         if error.code != "over-quota":
             _failed(broker, stale, Phase.RUNNING, "notify", error)
@@ -122,7 +126,7 @@ def _withdraw_notice(broker: Broker, row: Harvested) -> None:
 def _shelve(broker: Broker, stale: Harvested) -> None:
     try:
         _ask("shelve", broker, stale)
-    except (Refusal, CloudError) as error:
+    except (ApiError, CloudError) as error:
         _failed(broker, stale, Phase.RUNNING, "shelve", error)
 
 
@@ -145,9 +149,11 @@ def _resume(broker: Broker, stale: Harvested) -> None:
         if broker.nova.we_shelved(str(stale.nova_id)):
             _ask("unshelve", broker, stale)
             return
-    except Refusal as error:
+    except ApiError as error:
         _failed(broker, stale, Phase.PARKED, "unshelve", error)
         return
-    with _current(broker, stale) as (book, row):
+    with _current(broker, stale) as (records, row):
         if row is not None:
-            book.act("leave-shelved", row, Phase.SHELVED, Reason("owner", "its owner shelved it"))
+            records.act(
+                "leave-shelved", row, Phase.SHELVED, Reason("owner", "its owner shelved it")
+            )

@@ -7,12 +7,12 @@ from typing import Collection, Mapping
 from nova_gpu.broker import stuck
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Harvested, new_id
-from nova_gpu.broker.harvest.book import Book
-from nova_gpu.broker.openstack.nova import Sighting
-from nova_gpu.compute.cloud import is_no_host
-from nova_gpu.model.harvest import DONE_AT_KEY, Phase, Reason
+from nova_gpu.broker.harvest.records import HarvestRecords
+from nova_gpu.broker.openstack.nova import NovaServer
+from nova_gpu.clients.cloud import is_no_host
 from nova_gpu.model.request import is_harvest
 from nova_gpu.model.times import seconds_of
+from nova_gpu.planner.jobs import DONE_AT_KEY, Phase, Reason
 
 SHELVED = ("SHELVED", "SHELVED_OFFLOADED")
 
@@ -24,7 +24,7 @@ _OUTAGE_S = 120
 _FAILED_KEPT_S = 7 * 86400
 
 
-def newly_shelved(rows: Collection[Harvested], seen: Mapping[str, Sighting]) -> list[str]:
+def newly_shelved(rows: Collection[Harvested], seen: Mapping[str, NovaServer]) -> list[str]:
     """Those of which we must learn who shelved them."""
     settled = (Phase.PARKED, Phase.SHELVED, Phase.RESUMING)
     known = {row.nova_id for row in rows if row.phase in settled}
@@ -36,14 +36,14 @@ def newly_shelved(rows: Collection[Harvested], seen: Mapping[str, Sighting]) -> 
 
 
 def run(
-    book: Book,
-    seen: Mapping[str, Sighting],
+    records: HarvestRecords,
+    seen: Mapping[str, NovaServer],
     seen_at: float,
     ours: Mapping[str, bool],
     finish_s: float,
 ) -> list[Harvested]:
     """`ours` says of the newly shelved whether we parked them. Return the rows that are left."""
-    rows = book.rows()
+    rows = records.rows()
     # Anyone can set a tag, but not the user who created a server.
     tagged = {(each.row_id, each.user_id, each.project_id): each for each in seen.values()}
     linked = {row.nova_id for row in rows}
@@ -52,32 +52,32 @@ def run(
         if row.nova_id is None and made and made.id not in linked and row.phase != Phase.FAILED:
             row.nova_id = made.id
             linked.add(made.id)
-            book.move(row, Phase.STARTING)
+            records.move(row, Phase.STARTING)
     for each in seen.values():
         if each.id not in linked and is_harvest(each.extra_specs) and not _never_ran(each):
-            rows.append(_adopt(book, each))
+            rows.append(_adopt(records, each))
     for row in rows:
         if row.nova_id is None:
-            _unborn(book, row)
-        elif row.nova_id in seen and not seen_at < row.changed_at < book.now:
+            _unborn(records, row)
+        elif row.nova_id in seen and not seen_at < row.changed_at < records.now:
             server = seen[row.nova_id]
-            _seen(book, row, server, ours.get(server.id))
-            _note_nearly_done(book, row, server, finish_s)
-    return [row for row in rows if row not in book.session.deleted]
+            _seen(records, row, server, ours.get(server.id))
+            _note_nearly_done(records, row, server, finish_s)
+    return [row for row in rows if row not in records.session.deleted]
 
 
-def is_nearly_done(row: Harvested, server: Sighting, finish_s: float, now: float) -> bool:
+def is_nearly_done(row: Harvested, server: NovaServer, finish_s: float, now: float) -> bool:
     done_at = seconds_of(server.metadata.get(DONE_AT_KEY, ""))
     if done_at is None or row.spared_at is None:
         return False
     return now < min(done_at, row.spared_at + finish_s)
 
 
-def _never_ran(server: Sighting) -> bool:
+def _never_ran(server: NovaServer) -> bool:
     return server.status == "DELETED" or (server.status == "ERROR" and not server.node)
 
 
-def _adopt(book: Book, server: Sighting) -> Harvested:
+def _adopt(records: HarvestRecords, server: NovaServer) -> Harvested:
     row = Harvested(
         id=new_id(),
         nova_id=server.id,
@@ -85,90 +85,96 @@ def _adopt(book: Book, server: Sighting) -> Harvested:
         project_id=server.project_id,
         name="",
         flavor="",
-        since=book.now,
+        since=records.now,
         failures=0,
         retry_at=0,
         boots=0,
         was_stopped=False,
         maybe_off=False,
     )
-    book.move(row, Phase.STARTING, "")
-    book.session.add(row)
+    records.move(row, Phase.STARTING, "")
+    records.session.add(row)
     return row
 
 
-def _unborn(book: Book, row: Harvested) -> None:
-    if row.phase == Phase.STARTING and book.now - row.changed_at >= _CREATION_S:
-        book.move(row, Phase.QUEUED, "Nova never got the request")
-    elif row.phase == Phase.FAILED and book.now - row.changed_at >= _FAILED_KEPT_S:
-        book.session.delete(row)
+def _unborn(records: HarvestRecords, row: Harvested) -> None:
+    if row.phase == Phase.STARTING and records.now - row.changed_at >= _CREATION_S:
+        records.move(row, Phase.QUEUED, "Nova never got the request")
+    elif row.phase == Phase.FAILED and records.now - row.changed_at >= _FAILED_KEPT_S:
+        records.session.delete(row)
 
 
-def _seen(book: Book, row: Harvested, server: Sighting, ours: bool | None) -> None:
+def _seen(records: HarvestRecords, row: Harvested, server: NovaServer, ours: bool | None) -> None:
     phase = Phase(row.phase)
     if server.status == "UNKNOWN":
         return
     if server.status == "ERROR" and not server.node and (row.batch_id or phase != Phase.STARTING):
-        _in_error(book, row, server)
+        _in_error(records, row, server)
         return
     if _never_ran(server) or not is_harvest(server.extra_specs):
-        book.session.delete(row)
+        records.session.delete(row)
         return
     row.name, row.flavor = server.name, server.flavor["original_name"]
-    waited_s = book.now - row.changed_at
+    waited_s = records.now - row.changed_at
     if (
         phase is Phase.PARKING
         and server.task in stuck.SHELVING
-        and stuck.is_stuck(server, book.now)
+        and stuck.is_stuck(server, records.now)
     ):
-        book.fail(row, Phase.RUNNING, Reason("shelve", f"Nova left it in the task {server.task}"))
+        records.fail(
+            row, Phase.RUNNING, Reason("shelve", f"Nova left it in the task {server.task}")
+        )
     if server.task is not None or server.status == "BUILD":
         return
     if server.status in SHELVED:
-        _shelved(book, row, server, ours)
+        _shelved(records, row, server, ours)
     elif phase is Phase.PARKING:
         if waited_s >= _ARRIVAL_S:
-            book.fail(row, Phase.RUNNING, Reason("shelve", "Nova did not shelve it"))
+            records.fail(row, Phase.RUNNING, Reason("shelve", "Nova did not shelve it"))
     elif phase not in (Phase.RUNNING, Phase.NOTICED):
-        book.move(row, Phase.RUNNING, "")
-        row.since, row.spared_at, row.batch_id = book.now, None, None
+        records.move(row, Phase.RUNNING, "")
+        row.since, row.spared_at, row.batch_id = records.now, None, None
         row.failures, row.retry_at, row.was_stopped, row.maybe_off = 0, 0, False, False
 
 
-def _shelved(book: Book, row: Harvested, server: Sighting, ours: bool | None) -> None:
+def _shelved(
+    records: HarvestRecords, row: Harvested, server: NovaServer, ours: bool | None
+) -> None:
     phase = Phase(row.phase)
     if phase is Phase.RESUMING:
         # Nova gives a failed unshelve no fault; the server is simply still shelved.
-        book.fail(row, Phase.PARKED, Reason("unshelve", "Nova did not unshelve it; will retry"))
+        records.fail(row, Phase.PARKED, Reason("unshelve", "Nova did not unshelve it; will retry"))
     elif ours is None or phase in (Phase.PARKED, Phase.SHELVED):
         return
     elif not ours:
-        book.act("leave-shelved", row, Phase.SHELVED, Reason("owner", "its owner shelved it"))
+        records.act("leave-shelved", row, Phase.SHELVED, Reason("owner", "its owner shelved it"))
     elif server.status == "SHELVED":
         if phase is not Phase.PARKING:
-            book.move(row, Phase.PARKING)
+            records.move(row, Phase.PARKING)
     else:
         # After an outage of ours, the time would be the outage's.
-        last_pass = figures.get(book.session, figures.PLANNED_AT) or 0
-        if phase is Phase.PARKING and book.now - last_pass < _OUTAGE_S:
-            figures.measure(book.session, figures.PARK_S, "", book.now - row.changed_at)
-        row.since, row.failures, row.retry_at, row.batch_id = book.now, 0, 0, None
+        last_pass = figures.get(records.session, figures.PLANNED_AT) or 0
+        if phase is Phase.PARKING and records.now - last_pass < _OUTAGE_S:
+            figures.measure(records.session, figures.PARK_S, "", records.now - row.changed_at)
+        row.since, row.failures, row.retry_at, row.batch_id = records.now, 0, 0, None
         if row.was_stopped:
-            book.act("leave-shelved", row, Phase.SHELVED, Reason("stopped", "it had stopped"))
+            records.act("leave-shelved", row, Phase.SHELVED, Reason("stopped", "it had stopped"))
         else:
-            book.move(row, Phase.PARKED)
+            records.move(row, Phase.PARKED)
 
 
-def _in_error(book: Book, row: Harvested, server: Sighting) -> None:
+def _in_error(records: HarvestRecords, row: Harvested, server: NovaServer) -> None:
     booting = row.phase == Phase.STARTING
     row.nova_id, row.boots = None, row.boots + 1
     again = booting and is_no_host(server.fault) and row.boots < _BOOTS
     text = f"its server {server.id} is in ERROR, and is left to you: {server.fault}"
     reason = Reason("boot" if booting else "unshelve", text)
-    book.fail(row, Phase.QUEUED if again else Phase.FAILED, reason)
+    records.fail(row, Phase.QUEUED if again else Phase.FAILED, reason)
 
 
-def _note_nearly_done(book: Book, row: Harvested, server: Sighting, finish_s: float) -> None:
+def _note_nearly_done(
+    records: HarvestRecords, row: Harvested, server: NovaServer, finish_s: float
+) -> None:
     done_at = seconds_of(server.metadata.get(DONE_AT_KEY, ""))
-    if row.spared_at is None and done_at is not None and 0 < done_at - book.now <= finish_s:
-        row.spared_at = book.now
+    if row.spared_at is None and done_at is not None and 0 < done_at - records.now <= finish_s:
+        row.spared_at = records.now

@@ -9,16 +9,16 @@ from typing import Any, Callable, Mapping, Sequence
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Batch, Harvested
 from nova_gpu.broker.harvest import accounts, calls, follow, submissions
-from nova_gpu.broker.harvest.book import Book, opened
-from nova_gpu.broker.harvest.census import Census
-from nova_gpu.broker.harvest.scene import Scene, is_stopped
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.harvest.inputs import PlannerInputs, is_stopped
+from nova_gpu.broker.harvest.records import HarvestRecords, opened
+from nova_gpu.broker.harvest.server_cache import ServerCache
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.openstack.supply import Supply
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import NovaGpuError
-from nova_gpu.model.harvest import Amounts, Job, Phase, Plan, Reason
 from nova_gpu.placement import holds
-from nova_gpu.policy import harvest
+from nova_gpu.planner import harvest
+from nova_gpu.planner.jobs import Amounts, HarvestPlan, Job, Phase, Reason
 
 _THREADS = 8
 # With no harvest server there is only usage to count, and this many intervals pass between.
@@ -32,8 +32,8 @@ class Harvester:
     def __init__(self, broker: Broker, supply: Supply) -> None:
         self._broker = broker
         self._supply = supply
-        self._census = Census(broker.nova, broker.db.clock)
-        self._scene: Scene | None = None
+        self._servers_seen = ServerCache(broker.nova, broker.db.clock)
+        self._inputs: PlannerInputs | None = None
         self._allocations: dict[str, tuple[object, Mapping[str, Any]]] = {}
         self._doubted: set[str] = set()
         self._foretold: set[tuple[str, str]] = set()
@@ -42,7 +42,7 @@ class Harvester:
     def when_due(self, paused: bool) -> None:
         db, interval_s = self._broker.db, self._broker.conf.gpu_harvest.interval
         with db.transaction() as session:
-            rows = Book(db, session).rows()
+            rows = HarvestRecords(db, session).rows()
         began = db.clock()
         if began - self._ended_at < max(
             interval_s * (1 if rows else _IDLE_INTERVALS), self._rest_s
@@ -59,31 +59,31 @@ class Harvester:
         rows, seen = self._look(known)
         batches = submissions.tidy(broker)
         surveyed = self._supply.survey()
-        self._scene = scene = Scene(broker, seen, surveyed, self._scene)
-        jobs = self._jobs(scene, rows, batches)
+        self._inputs = inputs = PlannerInputs(broker, seen, surveyed, self._inputs)
+        jobs = self._jobs(inputs, rows, batches)
         with broker.db.transaction() as session:
             kinds = {job.footprint.kind for job in jobs}
-            needs, readiness = scene.needs(session, kinds) if jobs else ([], {})
-        ground = scene.ground
-        plan = harvest.plan(ground.free, ground.slots, needs, jobs, scene.terms, scene.now)
+            needs, readiness = inputs.needs(session, kinds) if jobs else ([], {})
+        inventory = inputs.inventory
+        plan = harvest.plan(inventory.free, inventory.slots, needs, jobs, inputs.terms, inputs.now)
         if not conf.dry_run:
             # Before anything is parked, so that the slot is never free without its hold.
-            self._publish(scene, surveyed.holds, plan.holds)
-        with opened(broker.db) as book:
-            accounts.update(book, scene, plan.holds, conf.interval * _IDLE_INTERVALS)
+            self._publish(inputs, surveyed.holds, plan.holds)
+        with opened(broker.db) as records:
+            accounts.update(records, inputs, plan.holds, conf.interval * _IDLE_INTERVALS)
             ready = {} if conf.dry_run else {k: dataclasses.asdict(v) for k, v in readiness.items()}
-            figures.replace(book.session, figures.READINESS, ready)
-            current = [row for row in map(book.unchanged, rows) if row is not None]
+            figures.replace(records.session, figures.READINESS, ready)
+            current = [row for row in map(records.unchanged, rows) if row is not None]
             if conf.dry_run:
-                self._foretell(book, current, plan)
+                self._foretell(records, current, plan)
             if paused or conf.dry_run:
                 return
-            due = self._decide(book, current, plan, seen, batches)
+            due = self._decide(records, current, plan, seen, batches)
         self._call(due)
 
-    def _look(self, known: Sequence[Harvested]) -> tuple[list[Harvested], Mapping[str, Sighting]]:
+    def _look(self, known: Sequence[Harvested]) -> tuple[list[Harvested], Mapping[str, NovaServer]]:
         broker, began = self._broker, self._broker.db.clock()
-        seen = self._census.read({row.nova_id for row in known if row.nova_id}, self._doubted)
+        seen = self._servers_seen.read({row.nova_id for row in known if row.nova_id}, self._doubted)
         self._doubted = set()
         ours = {}
         for server_id in follow.newly_shelved(known, seen):
@@ -91,17 +91,17 @@ class Harvester:
                 ours[server_id] = broker.nova.we_shelved(server_id)
             except NovaGpuError:
                 self._doubted.add(server_id)
-        with opened(broker.db) as book:
+        with opened(broker.db) as records:
             finish_s = broker.conf.gpu_harvest.finish_minutes * 60
-            return follow.run(book, seen, began, ours, finish_s), seen
+            return follow.run(records, seen, began, ours, finish_s), seen
 
     def _jobs(
-        self, scene: Scene, rows: Sequence[Harvested], batches: Mapping[str, Batch]
+        self, inputs: PlannerInputs, rows: Sequence[Harvested], batches: Mapping[str, Batch]
     ) -> list[Job]:
         kept, self._allocations = self._allocations, {}
 
-        def allocations(row: Harvested, server: Sighting) -> Mapping[str, Any]:
-            state = server.node, server.status, row.since, scene.now // _ALLOCATIONS_KEPT_S
+        def allocations(row: Harvested, server: NovaServer) -> Mapping[str, Any]:
+            state = server.node, server.status, row.since, inputs.now // _ALLOCATIONS_KEPT_S
             known = kept.get(server.id)
             # One that is being parked may have lost its slot at any moment.
             if known is None or known[0] != state or not known[1] or server.task is not None:
@@ -115,46 +115,53 @@ class Harvester:
             refused[row.project_id] = max(refused.get(row.project_id, 0), row.retry_at)
         jobs = []
         for row in rows:
-            server = scene.seen.get(row.nova_id or "")
+            server = inputs.seen.get(row.nova_id or "")
             if server is not None:
-                held = allocations(row, server) if scene.host_of(server) else {}
-                jobs.append(scene.job(row, server, held))
+                held = allocations(row, server) if inputs.host_of(server) else {}
+                jobs.append(inputs.job(row, server, held))
             elif row.phase in (Phase.QUEUED, Phase.STARTING):
                 jobs.append(
-                    scene.queued(row, batches.get(row.batch_id or ""), refused.get(row.project_id))
+                    inputs.queued(row, batches.get(row.batch_id or ""), refused.get(row.project_id))
                 )
         return [job for job in jobs if job is not None]
 
     def _publish(
-        self, scene: Scene, present: Mapping[str, holds.Hold], wanted: Mapping[str, Amounts]
+        self,
+        inputs: PlannerInputs,
+        present: Mapping[str, holds.Hold],
+        wanted: Mapping[str, Amounts],
     ) -> None:
         for host in present.keys() | wanted.keys():
-            amounts = scene.ground.by_class(host, wanted.get(host, {}))
-            if not holds.is_current(present.get(host), amounts, scene.now):
-                self._supply.hold(scene.ground.hosts[host], amounts, scene.now)
+            amounts = inputs.inventory.by_class(host, wanted.get(host, {}))
+            if not holds.is_current(present.get(host), amounts, inputs.now):
+                self._supply.hold(inputs.inventory.hosts[host], amounts, inputs.now)
 
-    def _foretell(self, book: Book, rows: Sequence[Harvested], plan: Plan) -> None:
+    def _foretell(
+        self, records: HarvestRecords, rows: Sequence[Harvested], plan: HarvestPlan
+    ) -> None:
         """Each is recorded once, for as long as it stays in the plan."""
         before, self._foretold = self._foretold, set()
         for action, reasons in (("would-park", plan.park), ("would-start", plan.start)):
             for row in (row for row in rows if row.id in reasons):
                 self._foretold.add((action, row.id))
                 if (action, row.id) not in before:
-                    book.record(action, row.label, reasons[row.id])
+                    records.record(action, row.label, reasons[row.id])
 
     def _decide(
         self,
-        book: Book,
+        records: HarvestRecords,
         rows: Sequence[Harvested],
-        plan: Plan,
-        seen: Mapping[str, Sighting],
+        plan: HarvestPlan,
+        seen: Mapping[str, NovaServer],
         batches: Mapping[str, Batch],
     ) -> list[Callable[[], None]]:
         due = []
         for row in rows:
             server = seen.get(row.nova_id or "")
-            _intend(book, row, server, plan)
-            call = calls.next_for(self._broker, book, row, server, batches.get(row.batch_id or ""))
+            _intend(records, row, server, plan)
+            call = calls.next_for(
+                self._broker, records, row, server, batches.get(row.batch_id or "")
+            )
             if call is not None:
                 due.append(call)
                 self._doubted.update(filter(None, [row.nova_id]))
@@ -168,19 +175,21 @@ class Harvester:
             outcome.result()
 
 
-def _intend(book: Book, row: Harvested, server: Sighting | None, plan: Plan) -> None:
+def _intend(
+    records: HarvestRecords, row: Harvested, server: NovaServer | None, plan: HarvestPlan
+) -> None:
     if row.id in plan.start:
         if row.phase == Phase.QUEUED:
-            book.act("start-job", row, Phase.STARTING, plan.start[row.id])
+            records.act("start-job", row, Phase.STARTING, plan.start[row.id])
         else:
-            book.act("unpark", row, Phase.RESUMING, plan.start[row.id])
+            records.act("unpark", row, Phase.RESUMING, plan.start[row.id])
     elif row.id in plan.park and server is not None:
         row.was_stopped = is_stopped(row, server)
-        if row.was_stopped or (row.park_at is not None and row.park_at <= book.now):
+        if row.was_stopped or (row.park_at is not None and row.park_at <= records.now):
             row.maybe_off = not row.was_stopped
-            book.act("park", row, Phase.PARKING, plan.park[row.id])
+            records.act("park", row, Phase.PARKING, plan.park[row.id])
         elif row.phase == Phase.RUNNING:
-            book.act("give-notice", row, Phase.NOTICED, plan.park[row.id])
+            records.act("give-notice", row, Phase.NOTICED, plan.park[row.id])
     elif row.phase == Phase.NOTICED:
         reason = Reason("not-needed", "its slot is no longer needed, or cannot be had now")
-        book.act("let-off", row, Phase.RUNNING, reason)
+        records.act("let-off", row, Phase.RUNNING, reason)

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Harvested
-from nova_gpu.model.harvest import TERMS, Phase
+from nova_gpu.planner.jobs import TERMS, Phase
 
 
 def rule(session: Session) -> list[dict[str, Any]]:

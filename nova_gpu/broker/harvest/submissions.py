@@ -11,20 +11,22 @@ import json
 from sqlalchemy import func, select
 
 from nova_gpu.broker.db.tables import Batch, Harvested, new_id
-from nova_gpu.broker.harvest.book import Book, opened
+from nova_gpu.broker.harvest.records import HarvestRecords, opened
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import ORDER
-from nova_gpu.errors import CloudError, Refusal, UsageError
-from nova_gpu.model.harvest import Order, Phase, Reason
+from nova_gpu.capacity.flavor_wants import wants_of
+from nova_gpu.errors import ApiError, CloudError, UsageError
 from nova_gpu.model.request import DISCARD_EPHEMERAL_SPEC, discards_ephemeral, is_harvest
-from nova_gpu.policy.demand import wants_of
+from nova_gpu.planner.jobs import JobSpec, Phase, Reason
 
 # Nova goes on using the user's token while a server builds, and a token dies with its trust.
 _BUILD_S = 86400
 
 
-def submit(broker: Broker, caller: Caller, name: str, count: int, order: Order) -> list[Harvested]:
+def submit(
+    broker: Broker, caller: Caller, name: str, count: int, order: JobSpec
+) -> list[Harvested]:
     conf = broker.conf.gpu_harvest
     try:
         base64.b64decode(order.user_data, validate=True)
@@ -54,12 +56,12 @@ def submit(broker: Broker, caller: Caller, name: str, count: int, order: Order) 
             expires_at=expires_at,
         )
         names = [name] if count == 1 else [f"{name}-{n}" for n in range(1, count + 1)]
-        with opened(broker.db) as book:
-            _check_length(book, caller, count, conf.max_queued)
-            book.session.add(batch)
+        with opened(broker.db) as records:
+            _check_length(records, caller, count, conf.max_queued)
+            records.session.add(batch)
             reason = Reason("user", f"{count} of {flavor.name}")
-            book.record("submit", name, reason, caller.user_name)
-            return [_queue(book, caller, batch, flavor.name, *each) for each in enumerate(names)]
+            records.record("submit", name, reason, caller.user_name)
+            return [_queue(records, caller, batch, flavor.name, *each) for each in enumerate(names)]
     except Exception:
         with contextlib.suppress(CloudError):  # It expires anyway.
             broker.keystone.end_trust(trust_id)
@@ -67,45 +69,45 @@ def submit(broker: Broker, caller: Caller, name: str, count: int, order: Order) 
 
 
 def cancel(broker: Broker, caller: Caller, job_id: str, anyones: bool) -> None:
-    with opened(broker.db) as book:
-        row = book.session.get(Harvested, job_id) or book.session.scalar(
+    with opened(broker.db) as records:
+        row = records.session.get(Harvested, job_id) or records.session.scalar(
             select(Harvested).where(Harvested.nova_id == job_id)
         )
         if row is None or not (anyones or row.project_id == caller.project_id):
-            raise Refusal(404, "no-such-job", "your project has no such job")
+            raise ApiError(404, "no-such-job", "your project has no such job")
         if row.phase not in (Phase.QUEUED, Phase.FAILED):
-            raise Refusal(409, "started", "it has a server by now; delete that through Nova")
-        book.record("cancel", row.name, Reason("user", f"it was {row.phase}"), caller.user_name)
-        book.session.delete(row)
+            raise ApiError(409, "started", "it has a server by now; delete that through Nova")
+        records.record("cancel", row.name, Reason("user", f"it was {row.phase}"), caller.user_name)
+        records.session.delete(row)
 
 
 def tidy(broker: Broker) -> dict[str, Batch]:
     """End the waits that are too long and the trusts that are spent. Return the other batches."""
-    with opened(broker.db) as book:
-        batches = {batch.id: batch for batch in book.session.scalars(select(Batch))}
-        rows = [row for row in book.rows() if row.batch_id in batches]
+    with opened(broker.db) as records:
+        batches = {batch.id: batch for batch in records.session.scalars(select(Batch))}
+        rows = [row for row in records.rows() if row.batch_id in batches]
         for row in rows:
-            if row.phase == Phase.QUEUED and batches[str(row.batch_id)].expires_at <= book.now:
+            if row.phase == Phase.QUEUED and batches[str(row.batch_id)].expires_at <= records.now:
                 reason = Reason("expired", "no slot came free in time; submit it again")
-                book.fail(row, Phase.FAILED, reason)
+                records.fail(row, Phase.FAILED, reason)
         wanted = {row.batch_id for row in rows if row.phase in (Phase.QUEUED, Phase.STARTING)}
     for key in batches.keys() - wanted:
         with contextlib.suppress(CloudError):
             broker.keystone.end_trust(batches[key].trust_id)
-            with opened(broker.db) as book:
-                book.session.delete(book.session.merge(batches[key]))
+            with opened(broker.db) as records:
+                records.session.delete(records.session.merge(batches[key]))
     return {key: batch for key, batch in batches.items() if key in wanted}
 
 
-def _check_length(book: Book, caller: Caller, count: int, most: int) -> None:
+def _check_length(records: HarvestRecords, caller: Caller, count: int, most: int) -> None:
     queued = (Harvested.project_id == caller.project_id) & (Harvested.phase == Phase.QUEUED.value)
-    present = book.session.scalar(select(func.count()).where(queued)) or 0
+    present = records.session.scalar(select(func.count()).where(queued)) or 0
     if present + count > most:
-        raise Refusal(409, "queue-full", f"your project has {present} queued, and may have {most}")
+        raise ApiError(409, "queue-full", f"your project has {present} queued, and may have {most}")
 
 
 def _queue(
-    book: Book, caller: Caller, batch: Batch, flavor: str, place: int, name: str
+    records: HarvestRecords, caller: Caller, batch: Batch, flavor: str, place: int, name: str
 ) -> Harvested:
     row = Harvested(
         id=new_id(),
@@ -114,8 +116,8 @@ def _queue(
         flavor=flavor,
         user_id=caller.user_id,
         project_id=caller.project_id,
-        since=book.now + place / 1e4,  # They start in the order of their numbers.
+        since=records.now + place / 1e4,  # They start in the order of their numbers.
     )
-    book.move(row, Phase.QUEUED, "")
-    book.session.add(row)
+    records.move(row, Phase.QUEUED, "")
+    records.session.add(row)
     return row

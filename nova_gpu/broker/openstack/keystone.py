@@ -11,8 +11,8 @@ from keystoneauth1 import exceptions
 
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.openstack.sessions import Sessions
-from nova_gpu.compute.cloud import explained
-from nova_gpu.errors import CloudError, Refusal, UsageError
+from nova_gpu.clients.cloud import explained
+from nova_gpu.errors import ApiError, CloudError, UsageError
 from nova_gpu.model.times import timestamp
 
 _REFUSED = (
@@ -60,7 +60,7 @@ class Keystone:
         )
 
     def revoke(self, token: str) -> None:
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(ApiError):
             headers = {"X-Auth-Token": token, "X-Subject-Token": token}
             self._as_user("DELETE", "/auth/tokens", headers=headers)
 
@@ -120,8 +120,8 @@ class Keystone:
             with contextlib.suppress(CloudError):
                 return create()
             return create()
-        except Refusal:
-            raise Refusal(
+        except ApiError:
+            raise ApiError(
                 403,
                 "no-trust",
                 f"Keystone would not let you delegate the role {', '.join(roles)}; you need it in "
@@ -143,4 +143,4 @@ class Keystone:
                 # The debug log would hold the request's body.
                 return self._sessions.anonymous().request(url, method, log=False, **arguments)
             except _REFUSED:
-                raise Refusal(401, "sign-in-failed", "Keystone did not accept that") from None
+                raise ApiError(401, "sign-in-failed", "Keystone did not accept that") from None

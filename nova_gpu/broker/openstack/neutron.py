@@ -8,7 +8,7 @@ from typing import Any
 
 from nova_gpu.broker.config import Network
 from nova_gpu.broker.openstack.sessions import Sessions
-from nova_gpu.compute.cloud import explained
+from nova_gpu.clients.cloud import explained
 from nova_gpu.display.metadata import Protocol
 
 

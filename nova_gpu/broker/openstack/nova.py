@@ -12,13 +12,13 @@ from keystoneauth1 import exceptions as keystone_errors
 from novaclient import exceptions
 
 from nova_gpu.broker.openstack.sessions import Sessions
-from nova_gpu.compute.cloud import Cloud, explained, is_windows
-from nova_gpu.compute.networks import choose_nics
-from nova_gpu.errors import LaunchError, Refusal, UsageError
-from nova_gpu.model.harvest import Order
-from nova_gpu.model.pool import PoolSpec
+from nova_gpu.clients.cloud import Cloud, explained, is_windows
+from nova_gpu.clients.networks import choose_nics
+from nova_gpu.errors import ApiError, LaunchError, UsageError
 from nova_gpu.model.request import discards_ephemeral
 from nova_gpu.model.times import seconds_of, timestamp
+from nova_gpu.planner.jobs import JobSpec
+from nova_gpu.planner.pool_spec import PoolSpec
 
 _INSTALLATION_TAG = "nova-gpu:broker="
 _SERVER_TAG = "nova-gpu:server="
@@ -26,7 +26,7 @@ _HOST_TROUBLES = {"MAINTENANCE": "disabled", "DOWN": "down"}
 
 
 @dataclass(frozen=True)
-class Sighting:
+class NovaServer:
     """A server as Nova shows it. `row_id` and `installation` name our record, from its tags."""
 
     id: str
@@ -76,29 +76,29 @@ class Sighting:
 
 
 class Nova:
-    """A Refusal means that Nova said no; a CloudError, that we do not know what it did."""
+    """An ApiError means that Nova said no; a CloudError, that we do not know what it did."""
 
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
         self._nova = sessions.admin.nova
 
-    def ours(self) -> list[Sighting]:
+    def ours(self) -> list[NovaServer]:
         """Those that the broker's user made for a pool. Anyone can set a tag, but not that user."""
         user_id = self._sessions.user_id
         listed = self._list(user_id=user_id)
         return [each for each in listed if each.user_id == user_id and each.installation]
 
-    def tagged(self, tag: str) -> list[Sighting]:
+    def tagged(self, tag: str) -> list[NovaServer]:
         return self._list(tags=tag)
 
-    def changed(self, since: float | None) -> list[Sighting]:
+    def changed(self, since: float | None) -> list[NovaServer]:
         """Everyone's servers: all, or those changed `since`, with the deleted as DELETED."""
         return self._list(**({"changes-since": timestamp(since)} if since else {}))
 
-    def _list(self, **query: str) -> list[Sighting]:
+    def _list(self, **query: str) -> list[NovaServer]:
         with explained():
             listed = self._nova.servers.list(search_opts={"all_tenants": True, **query}, limit=-1)
-        return list(map(_sighting, listed))
+        return list(map(_server_of, listed))
 
     def we_shelved(self, server_id: str) -> bool:
         """Nova's record of actions, newest first, is the one place that an owner cannot edit."""
@@ -107,10 +107,10 @@ class Nova:
         last = next((each for each in actions if each.action == "shelve"), None)
         return last is not None and last.user_id == self._sessions.user_id
 
-    def find(self, server_id: str) -> Sighting | None:
+    def find(self, server_id: str) -> NovaServer | None:
         with explained():
             try:
-                return _sighting(self._nova.servers.get(server_id))
+                return _server_of(self._nova.servers.get(server_id))
             except exceptions.NotFound as error:
                 if server_id not in error.message:
                     raise  # A proxy's 404, and not Nova's word that the server is gone.
@@ -159,7 +159,7 @@ class Nova:
             )
         return str(server.id)
 
-    def create_for(self, trust_id: str, order: Order, name: str, row_id: str) -> str:
+    def create_for(self, trust_id: str, order: JobSpec, name: str, row_id: str) -> str:
         cloud = self._sessions.trusted(trust_id)
         with explained(), _lapsing(), _refusals():
             server = cloud.nova.servers.create(
@@ -174,7 +174,7 @@ class Nova:
             )
         return str(server.id)
 
-    def resolve(self, trust_id: str, order: Order) -> tuple[Any, str]:
+    def resolve(self, trust_id: str, order: JobSpec) -> tuple[Any, str]:
         """The flavor and the image's ID, as the user sees them. It proves the trust too."""
         cloud = self._sessions.trusted(trust_id)
         with explained(), _lapsing():
@@ -231,11 +231,11 @@ class Nova:
         return {name: getattr(found, name) for name in ("instances", "cores", "ram")}
 
 
-def _nics(cloud: Cloud, order: Order) -> object:
+def _nics(cloud: Cloud, order: JobSpec) -> object:
     try:
         return choose_nics(cloud, order.networks)
     except LaunchError as error:
-        raise Refusal(400, "no-network", str(error)) from error
+        raise ApiError(400, "no-network", str(error)) from error
 
 
 def _root_disk(image: str, volume_gb: int) -> dict[str, Any]:
@@ -257,7 +257,7 @@ def _lapsing() -> Any:
     try:
         yield
     except (keystone_errors.Forbidden, keystone_errors.NotFound) as error:
-        raise Refusal(403, "no-trust", "its user's trust or role is gone") from error
+        raise ApiError(403, "no-trust", "its user's trust or role is gone") from error
 
 
 @contextlib.contextmanager
@@ -267,12 +267,12 @@ def _refusals() -> Any:
     except (exceptions.Forbidden, exceptions.OverLimit) as error:
         full = any(word in error.message.lower() for word in ("quota", "metadata items"))
         code = "over-quota" if full else "refused"
-        raise Refusal(409, code, f"Nova said: {error.message}") from error
+        raise ApiError(409, code, f"Nova said: {error.message}") from error
     except (exceptions.BadRequest, exceptions.Conflict, exceptions.NotFound) as error:
-        raise Refusal(409, "refused", f"Nova said: {error.message}") from error
+        raise ApiError(409, "refused", f"Nova said: {error.message}") from error
 
 
-def _sighting(server: Any) -> Sighting:
+def _server_of(server: Any) -> NovaServer:
     """A server in a cell that is down has little more than an ID."""
     facts = server.to_dict()
 
@@ -280,7 +280,7 @@ def _sighting(server: Any) -> Sighting:
         tags = (tag for tag in facts.get("tags", ()) if tag.startswith(prefix))
         return next((tag[len(prefix) :] for tag in tags), None)
 
-    return Sighting(
+    return NovaServer(
         id=facts["id"],
         status=facts["status"],
         task=facts.get("OS-EXT-STS:task_state"),

@@ -8,7 +8,7 @@ from keystoneauth1 import adapter, exceptions, loading, session
 from oslo_config import cfg
 
 from nova_gpu.broker import options
-from nova_gpu.compute.cloud import TIMEOUT_S, Cloud, explained
+from nova_gpu.clients.cloud import TIMEOUT_S, Cloud, explained
 from nova_gpu.errors import ConfigError
 
 _NO_PROJECT_NAME = dict.fromkeys(("project_name", "project_domain_id", "project_domain_name"))

@@ -5,32 +5,32 @@ from __future__ import annotations
 import functools
 from typing import Any, Iterator, Mapping, Sequence
 
-from nova_gpu.broker.openstack.nova import Sighting
-from nova_gpu.broker.openstack.room import Room
-from nova_gpu.compute import survey
-from nova_gpu.compute.cloud import Cloud, explained
+from nova_gpu.broker.openstack.free_slots import FreeSlots
+from nova_gpu.broker.openstack.nova import NovaServer
+from nova_gpu.capacity.flavor_wants import wants_of
+from nova_gpu.clients import cloud_state
+from nova_gpu.clients.cloud import Cloud, explained
 from nova_gpu.model.cloud import CardFacts, GpuHost, State
-from nova_gpu.model.pool import PoolSpec
 from nova_gpu.placement import holds
 from nova_gpu.placement.snapshot import SnapshotReader
-from nova_gpu.policy.demand import wants_of
+from nova_gpu.planner.pool_spec import PoolSpec
 
 
 class Supply:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
 
-    def survey(self) -> survey.Survey:
+    def survey(self) -> cloud_state.CloudState:
         with explained():
-            return survey.read(self._cloud)
+            return cloud_state.read(self._cloud)
 
     def allocations(self, server_id: str) -> Mapping[str, Any]:
         return self._cloud.placement.held_by(server_id)
 
     def most_desktops(self, spec: PoolSpec) -> int | None:
-        return Room(self._cloud).when_empty(spec)
+        return FreeSlots(self._cloud).when_empty(spec)
 
-    def card_troubles(self, servers: Sequence[Sighting]) -> dict[str, str]:
+    def card_troubles(self, servers: Sequence[NovaServer]) -> dict[str, str]:
         """Say, by server ID, which of them are on a card that is out of service."""
         held_by = functools.cache(self._cloud.placement.held_by)
         # For one server, its own host is enough to read.
@@ -50,7 +50,7 @@ class Supply:
         holds.publish(self._cloud.placement, host.uuid, host.name, amounts, now)
 
 
-def _cards_of(server: Sighting, host: GpuHost, held: Mapping[str, Any]) -> Iterator[CardFacts]:
+def _cards_of(server: NovaServer, host: GpuHost, held: Mapping[str, Any]) -> Iterator[CardFacts]:
     """Where Placement does not track cards, the server may be on any that its flavor asks for."""
     handles = {want.handle for want in wants_of(server.extra_specs)}
     for card in host.cards.values():

@@ -15,14 +15,14 @@ from sqlalchemy.orm import Session
 from nova_gpu.broker.db.tables import Pool, Stage
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.pools import deletion
-from nova_gpu.broker.pools.roster import locked
+from nova_gpu.broker.pools.locking import lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guest
 from nova_gpu.display.metadata import Display, Protocol
-from nova_gpu.errors import ConfigError, Refusal, UsageError
-from nova_gpu.model.pool import FIXED, PoolSpec
+from nova_gpu.errors import ApiError, ConfigError, UsageError
 from nova_gpu.model.request import discards_ephemeral, is_harvest
-from nova_gpu.policy import timetable
+from nova_gpu.planner import timetable
+from nova_gpu.planner.pool_spec import FIXED, PoolSpec
 
 
 def create(broker: Broker, caller: Caller, settings: Mapping[str, Any]) -> str:
@@ -40,7 +40,7 @@ def create(broker: Broker, caller: Caller, settings: Mapping[str, Any]) -> str:
             session.add(pool)
             broker.db.record(session, spec.name, "create-pool", spec.name, "", caller.user_name)
     except db_errors.DBDuplicateEntry:
-        raise Refusal(409, "name-taken", f"there is already a pool {spec.name}") from None
+        raise ApiError(409, "name-taken", f"there is already a pool {spec.name}") from None
     return pool.id
 
 
@@ -49,7 +49,7 @@ def _stand_in(session: Session, spec: PoolSpec) -> Pool | None:
     wanted = select(Pool).where(Pool.name == spec.name, Pool.recovered, ~Pool.closing)
     pool = session.scalar(wanted.with_for_update())
     if pool is not None and (pool.spec.project, pool.spec.kind) != (spec.project, spec.kind):
-        raise Refusal(
+        raise ApiError(
             409,
             "name-taken",
             f"Nova has {pool.spec.kind} desktops of a pool {spec.name} in project "
@@ -67,39 +67,39 @@ def update(broker: Broker, caller: Caller, pool: Pool, settings: Mapping[str, An
     for name in changes.keys() & set(FIXED):
         raise UsageError(f"a pool's {name} cannot change; create another pool")
     windows = _check(broker, dataclasses.replace(pool.spec, **changes), changes)
-    with locked(broker.db, pool.id) as roster:
-        roster.pool.settings = {**roster.pool.settings, **changes}
-        roster.pool.windows = roster.pool.windows if windows is None else windows
-        if changes.get("keep_days", 0) > roster.spec.keep_days:
-            new_date = roster.now + changes["keep_days"] * 86400
-            for server in (lease.server for lease in roster.leases if lease.server):
+    with lock_pool(broker.db, pool.id) as locked_pool:
+        locked_pool.pool.settings = {**locked_pool.pool.settings, **changes}
+        locked_pool.pool.windows = locked_pool.pool.windows if windows is None else windows
+        if changes.get("keep_days", 0) > locked_pool.spec.keep_days:
+            new_date = locked_pool.now + changes["keep_days"] * 86400
+            for server in (lease.server for lease in locked_pool.leases if lease.server):
                 if server.delete_at is not None and server.delete_at < new_date:
                     server.clear_date()
-        roster.pool.failures, roster.pool.retry_at = 0, 0
-        roster.record("change-pool", pool.name, ", ".join(sorted(changes)), caller.user_name)
+        locked_pool.pool.failures, locked_pool.pool.retry_at = 0, 0
+        locked_pool.record("change-pool", pool.name, ", ".join(sorted(changes)), caller.user_name)
 
 
 def close(broker: Broker, caller: Caller, pool: Pool, force: bool) -> None:
     """The pool goes once its servers have."""
-    with locked(broker.db, pool.id) as roster:
-        users = [lease for lease in roster.leases if lease.server is not None]
+    with lock_pool(broker.db, pool.id) as locked_pool:
+        users = [lease for lease in locked_pool.leases if lease.server is not None]
         if users and not force:
-            raise Refusal(
+            raise ApiError(
                 409,
                 "pool-in-use",
                 f"{len(users)} desktop(s) of {pool.name} have a user; with force they are warned, "
-                f"put to sleep, and destroyed after {roster.spec.keep_days} days of it",
+                f"put to sleep, and destroyed after {locked_pool.spec.keep_days} days of it",
             )
-        for lease in users if not roster.pool.closing else ():
+        for lease in users if not locked_pool.pool.closing else ():
             lease.ends_at = None  # Their loans end now.
-        roster.pool.closing = True
+        locked_pool.pool.closing = True
         for lease in users:
             if lease.server is not None and lease.server.stage == Stage.ASSIGNING:
-                deletion.discard(roster, lease.server, "the pool is closing")
-        for lease in roster.queue():
+                deletion.discard(locked_pool, lease.server, "the pool is closing")
+        for lease in locked_pool.queue():
             if lease.server is None:
-                roster.end(lease, "pool-closed")
-        roster.record("close-pool", pool.name, f"{len(users)} in use", caller.user_name)
+                locked_pool.end(lease, "pool-closed")
+        locked_pool.record("close-pool", pool.name, f"{len(users)} in use", caller.user_name)
 
 
 def user_data(broker: Broker, spec: PoolSpec, windows: bool, password: str) -> bytes:
@@ -214,7 +214,7 @@ def _check_quota(broker: Broker, spec: PoolSpec) -> None:
     quota = broker.nova.quota(spec.project)
     short = [f"{name} {quota[name]} of {n}" for name, n in needed.items() if 0 <= quota[name] < n]
     if short:
-        raise Refusal(
+        raise ApiError(
             409,
             "over-quota",
             f"the project's quota does not hold its pools' maximums ({', '.join(short)}); "

@@ -7,8 +7,8 @@ import functools
 from typing import Callable, Iterator, Mapping, Sequence
 
 from nova_gpu.broker.db.tables import Pool, Server, Stage
-from nova_gpu.broker.openstack.nova import Sighting
-from nova_gpu.broker.pools.roster import locked
+from nova_gpu.broker.openstack.nova import NovaServer
+from nova_gpu.broker.pools.locking import lock_pool
 from nova_gpu.broker.pools.steps import PROBE_TIMEOUT_S
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guacd
@@ -44,10 +44,10 @@ class Checks:
             yield key, functools.partial(mend, pool.spec.project, network)
 
     def of_spares(
-        self, rows: Sequence[Server], sightings: Mapping[str, Sighting]
+        self, rows: Sequence[Server], nova_servers: Mapping[str, NovaServer]
     ) -> Iterator[Check]:
         ready = (row for row in rows if not row.used and row.stage == Stage.READY)
-        spares = [(row, sightings[row.id]) for row in ready if row.id in sightings]
+        spares = [(row, nova_servers[row.id]) for row in ready if row.id in nova_servers]
         if spares and self.is_due("cards", _CARDS_S):
             yield "cards", functools.partial(self._check_cards, spares)
 
@@ -76,18 +76,20 @@ class Checks:
     def _note_users(self, pool: Pool, users: Sequence[str]) -> None:
         if pool.has_users == bool(users):
             return
-        with locked(self._broker.db, pool.id) as roster:
-            roster.pool.has_users = bool(users)
+        with lock_pool(self._broker.db, pool.id) as locked_pool:
+            locked_pool.pool.has_users = bool(users)
             if users:
                 why = f"it gives out no desktops while {', '.join(users)} can reach them in Nova"
-                roster.record("notice", pool.name, f"{why}; remove their roles in its project")
+                locked_pool.record("notice", pool.name, f"{why}; remove their roles in its project")
 
-    def _check_cards(self, spares: Sequence[tuple[Server, Sighting]]) -> None:
-        troubles = self._broker.supply.card_troubles([sighting for _, sighting in spares])
-        for row, sighting in spares:
-            if sighting.id in troubles:
-                with locked(self._broker.db, str(row.pool_id)) as roster:
-                    current = roster.server(row.id)
-                    if current is not None and current in roster.ready_spares():
-                        roster.record("notice", roster.label(current), troubles[sighting.id])
-                        current.move_to(Stage.BROKEN, roster.now)
+    def _check_cards(self, spares: Sequence[tuple[Server, NovaServer]]) -> None:
+        troubles = self._broker.supply.card_troubles([nova_server for _, nova_server in spares])
+        for row, nova_server in spares:
+            if nova_server.id in troubles:
+                with lock_pool(self._broker.db, str(row.pool_id)) as locked_pool:
+                    current = locked_pool.server(row.id)
+                    if current is not None and current in locked_pool.ready_spares():
+                        locked_pool.record(
+                            "notice", locked_pool.label(current), troubles[nova_server.id]
+                        )
+                        current.move_to(Stage.BROKEN, locked_pool.now)

@@ -6,9 +6,9 @@ import logging
 
 from nova_gpu.broker import marks
 from nova_gpu.broker.db.tables import Deletion, Lease, Server, Stage
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import recovery
-from nova_gpu.broker.pools.roster import Roster
+from nova_gpu.broker.pools.locking import LockedPool
 from nova_gpu.broker.service import Broker
 
 LOG = logging.getLogger(__name__)
@@ -18,32 +18,34 @@ LOG = logging.getLogger(__name__)
 _FORCED = (Deletion.UNUSED, Deletion.RELEASED)
 
 
-def discard(roster: Roster, server: Server, why: str) -> None:
+def discard(locked_pool: LockedPool, server: Server, why: str) -> None:
     """Give up a server that no user has been let into. Whoever was to get it keeps their place."""
     assert server.user_id is None
-    lease = roster.lease_of(server)
+    lease = locked_pool.lease_of(server)
     if lease is not None:
         lease.server = None
-    roster.record("discard", roster.label(server), why)
-    _order(roster, server, Deletion.UNUSED)
+    locked_pool.record("discard", locked_pool.label(server), why)
+    _order(locked_pool, server, Deletion.UNUSED)
 
 
 def destroy(
-    roster: Roster, lease: Lease, reason: Deletion, why: str, actor: str | None = None
+    locked_pool: LockedPool, lease: Lease, reason: Deletion, why: str, actor: str | None = None
 ) -> None:
     """Give up a user's desktop with its disk. The caller then ends the lease."""
     assert lease.server is not None and lease.server.user_id == lease.user_id
     action = "release" if reason is Deletion.RELEASED else "destroy"
-    roster.record(action, roster.label(lease.server), f"{why}; it was {lease.user_name}'s", actor)
-    _order(roster, lease.server, reason)
+    locked_pool.record(
+        action, locked_pool.label(lease.server), f"{why}; it was {lease.user_name}'s", actor
+    )
+    _order(locked_pool, lease.server, reason)
 
 
-def is_done(server: Server, sighting: Sighting) -> bool:
-    if sighting.status == "SOFT_DELETED":
+def is_done(server: Server, nova_server: NovaServer) -> bool:
+    if nova_server.status == "SOFT_DELETED":
         if server.user_id is None:
-            return marks.names_a_user(sighting)
+            return marks.names_a_user(nova_server)
         return server.delete_reason not in _FORCED
-    return sighting.status == "DELETED"
+    return nova_server.status == "DELETED"
 
 
 def carry_out(broker: Broker, server: Server) -> None:
@@ -54,7 +56,7 @@ def carry_out(broker: Broker, server: Server) -> None:
         _delete(broker, found, Deletion(server.delete_reason))
 
 
-def delete_stray(broker: Broker, stray: Sighting) -> None:
+def delete_stray(broker: Broker, stray: NovaServer) -> None:
     """Delete a spare of which there is no record, unless it has a user by now."""
     found = broker.nova.find(stray.id)
     if found is None or not marks.is_our_spare(broker.vault, found):
@@ -65,12 +67,12 @@ def delete_stray(broker: Broker, stray: Sighting) -> None:
     _delete(broker, found, Deletion.UNUSED)
 
 
-def _order(roster: Roster, server: Server, reason: Deletion) -> None:
-    server.move_to(Stage.DELETING, roster.now)
+def _order(locked_pool: LockedPool, server: Server, reason: Deletion) -> None:
+    server.move_to(Stage.DELETING, locked_pool.now)
     server.delete_reason = reason.value
 
 
-def _delete(broker: Broker, server: Sighting, reason: Deletion) -> None:
+def _delete(broker: Broker, server: NovaServer, reason: Deletion) -> None:
     if server.status == "UNKNOWN":
         return  # Its cell is down, so its description cannot be read.
     if reason is Deletion.UNUSED and marks.names_a_user(server):

@@ -6,12 +6,12 @@ from typing import Any, Collection, Mapping
 
 from nova_gpu.broker import marks
 from nova_gpu.broker.db.tables import Deletion, Lease, Pool, Server, Stage
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import deletion
-from nova_gpu.broker.pools.roster import Roster
-from nova_gpu.model.pool import FLOATING
-from nova_gpu.policy import pools as policy
-from nova_gpu.policy.pools import Deadline
+from nova_gpu.broker.pools.locking import LockedPool
+from nova_gpu.planner import pool_rules
+from nova_gpu.planner.pool_rules import Deadline
+from nova_gpu.planner.pool_spec import FLOATING
 
 # Or each who gave up would be given a GPU, ahead of those who still wait.
 QUEUE_PATIENCE_S = 15 * 60
@@ -26,39 +26,43 @@ def notice(pool: Pool, lease: Lease) -> dict[str, Any] | None:
     due = _deadline(pool, lease)
     if due is None or lease.warned_at is None or lease.warned_of != due.warning:
         return None
-    at = policy.earliest_action(pool.spec, due, lease.warned_at)
+    at = pool_rules.earliest_action(pool.spec, due, lease.warned_at)
     return {"reason": due.reason, "action": "shelve", "at": at}
 
 
 def run(
-    roster: Roster,
+    locked_pool: LockedPool,
     leases: Collection[Lease],
-    sightings: Mapping[str, Sighting],
+    nova_servers: Mapping[str, NovaServer],
     marked: Collection[Lease],
 ) -> list[dict[str, Any]]:
     """Return the warnings that were given just now.
 
     `leases` are those whose clocks run. For the `marked`, Nova's mark agrees with our record.
     """
-    for lease in roster.queue():
-        if lease in leases and roster.now - lease.last_seen_at > QUEUE_PATIENCE_S:
-            roster.record("unqueue", lease.user_name, "nobody is watching this place in the queue")
+    for lease in locked_pool.queue():
+        if lease in leases and locked_pool.now - lease.last_seen_at > QUEUE_PATIENCE_S:
+            locked_pool.record(
+                "unqueue", lease.user_name, "nobody is watching this place in the queue"
+            )
             lease.queued_at = None
             if lease.server is None:
-                roster.end(lease, "left-queue")
+                locked_pool.end(lease, "left-queue")
     warned = []
     for lease in leases:
         server = lease.server
         if server is None:
             continue
-        if _is_asleep(server, sightings[server.id]):
-            is_new = _keep_date(roster, lease, server, lease in marked)
+        if _is_asleep(server, nova_servers[server.id]):
+            is_new = _keep_date(locked_pool, lease, server, lease in marked)
         else:
             server.clear_date()
-            is_new = _keep_deadline(roster, lease, server, sightings[server.id])
+            is_new = _keep_deadline(locked_pool, lease, server, nova_servers[server.id])
         if is_new:
             whose = {"desktop": lease.id, "user_id": lease.user_id, "user_name": lease.user_name}
-            warned.append({**whose, "pool": roster.spec.name, **(notice(roster.pool, lease) or {})})
+            warned.append(
+                {**whose, "pool": locked_pool.spec.name, **(notice(locked_pool.pool, lease) or {})}
+            )
     return warned
 
 
@@ -67,61 +71,67 @@ def _deadline(pool: Pool, lease: Lease) -> Deadline | None:
         return None
     if pool.closing:
         return Deadline(lease.ends_at or 0, "pool-closed")
-    return policy.deadline(pool.spec, lease.ends_at, lease.last_seen_at)
+    return pool_rules.deadline(pool.spec, lease.ends_at, lease.last_seen_at)
 
 
-def _keep_deadline(roster: Roster, lease: Lease, server: Server, sighting: Sighting) -> bool:
+def _keep_deadline(
+    locked_pool: LockedPool, lease: Lease, server: Server, nova_server: NovaServer
+) -> bool:
     """Return whether its user was warned just now."""
-    due = _deadline(roster.pool, lease) if sighting.is_running or sighting.is_off else None
-    if due is None or roster.now < due.at - roster.spec.warning_minutes * 60:
+    due = (
+        _deadline(locked_pool.pool, lease) if nova_server.is_running or nova_server.is_off else None
+    )
+    if due is None or locked_pool.now < due.at - locked_pool.spec.warning_minutes * 60:
         lease.warned_at = lease.warned_of = None
     elif lease.warned_at is None or lease.warned_of != due.warning:
-        lease.warned_at, lease.warned_of = roster.now, due.warning
-        roster.record("warn", lease.user_name, due.warning)
+        lease.warned_at, lease.warned_of = locked_pool.now, due.warning
+        locked_pool.record("warn", lease.user_name, due.warning)
         return True
-    elif roster.now >= policy.earliest_action(roster.spec, due, lease.warned_at):
-        roster.record("shelve", roster.label(server), f"{due.reason}; it is {lease.user_name}'s")
-        roster.put_to_sleep(lease)
+    elif locked_pool.now >= pool_rules.earliest_action(locked_pool.spec, due, lease.warned_at):
+        locked_pool.record(
+            "shelve", locked_pool.label(server), f"{due.reason}; it is {lease.user_name}'s"
+        )
+        locked_pool.put_to_sleep(lease)
     return False
 
 
-def _is_asleep(server: Server, sighting: Sighting) -> bool:
-    if sighting.task is not None or sighting.is_running:
+def _is_asleep(server: Server, nova_server: NovaServer) -> bool:
+    if nova_server.task is not None or nova_server.is_running:
         return False
     in_place = server.stage == Stage.STOPPED and server.sleeps_in_place
     return in_place or server.stage == Stage.SHELVED
 
 
-def _keep_date(roster: Roster, lease: Lease, server: Server, is_marked: bool) -> bool:
+def _keep_date(locked_pool: LockedPool, lease: Lease, server: Server, is_marked: bool) -> bool:
     """Return whether it was given its date just now.
 
     A date holds only while Nova's mark names the same sleep. So a date from a backup cannot
     delete a desktop that has been used since.
     """
-    if lease.queued_at is not None or not _is_dated(roster, lease):
+    if lease.queued_at is not None or not _is_dated(locked_pool, lease):
         server.clear_date()
     elif server.sleep_id is None:
         server.sleep_id = marks.new_sleep_id()
     elif not is_marked:
         pass
     elif server.delete_at is None:
-        server.delete_at = roster.now + roster.spec.keep_days * 86400
-        roster.record("warn", lease.user_name, f"destroy: {_why_dated(roster.pool)}")
+        server.delete_at = locked_pool.now + locked_pool.spec.keep_days * 86400
+        locked_pool.record("warn", lease.user_name, f"destroy: {_why_dated(locked_pool.pool)}")
         return True
-    elif roster.now >= server.delete_at:
-        reason = _why_dated(roster.pool)
-        deletion.destroy(roster, lease, Deletion.EXPIRED, f"it slept past its date ({reason})")
-        roster.end(lease, reason)
+    elif locked_pool.now >= server.delete_at:
+        reason = _why_dated(locked_pool.pool)
+        deletion.destroy(locked_pool, lease, Deletion.EXPIRED, f"it slept past its date ({reason})")
+        locked_pool.end(lease, reason)
     return False
 
 
-def _is_dated(roster: Roster, lease: Lease) -> bool:
-    if roster.pool.closing:
+def _is_dated(locked_pool: LockedPool, lease: Lease) -> bool:
+    if locked_pool.pool.closing:
         return True
-    if roster.spec.kind == FLOATING:
-        return not roster.pool.recovered
-    has_ended = lease.ends_at is not None and lease.ends_at <= roster.now
-    return roster.spec.destroy_at_end and has_ended
+    if locked_pool.spec.kind == FLOATING:
+        return not locked_pool.pool.recovered
+    has_ended = lease.ends_at is not None and lease.ends_at <= locked_pool.now
+    return locked_pool.spec.destroy_at_end and has_ended
 
 
 def _why_dated(pool: Pool) -> str:

@@ -7,11 +7,11 @@ import threading
 
 from nova_gpu.broker import marks
 from nova_gpu.broker.db.tables import Lease, Pool, Stage
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import deletion, recovery
-from nova_gpu.broker.pools.roster import locked
+from nova_gpu.broker.pools.locking import lock_pool
 from nova_gpu.broker.service import Broker
-from nova_gpu.errors import CloudError, NovaGpuError, Refusal
+from nova_gpu.errors import ApiError, CloudError, NovaGpuError
 
 # A slow Nova must not take all of the API's threads. The loop does what they leave.
 _TURNS = threading.BoundedSemaphore(8)
@@ -54,31 +54,31 @@ def run(broker: Broker, pool: Pool, lease: Lease) -> None:
         return
     if recovery.is_due(broker, server, found):
         recovery.run(broker, server, found)
-        with locked(broker.db, pool.id) as roster:
-            roster.serve_queue()
+        with lock_pool(broker.db, pool.id) as locked_pool:
+            locked_pool.serve_queue()
         return
     trouble, refusal = _trouble(broker, found), None
     if trouble is None:
         try:
             broker.nova.describe(found.id, description(broker, pool, lease))
-        except Refusal as error:
+        except ApiError as error:
             refusal = f"its user cannot be written in Nova, and waits: {error}"
-    with locked(broker.db, pool.id) as roster:
-        current = roster.server(server.id)
-        holder = roster.lease_of(current) if current else None
+    with lock_pool(broker.db, pool.id) as locked_pool:
+        current = locked_pool.server(server.id)
+        holder = locked_pool.lease_of(current) if current else None
         if current is None or holder is None or current.stage != Stage.ASSIGNING:
             return
         if trouble is not None:
-            deletion.discard(roster, current, trouble)
-            roster.serve_queue()
+            deletion.discard(locked_pool, current, trouble)
+            locked_pool.serve_queue()
         elif refusal is None:
-            roster.complete_hand_over(holder)
+            locked_pool.complete_hand_over(holder)
         elif current.asked_at is None:
-            current.asked_at = roster.now
-            roster.record("notice", roster.label(current), refusal)
+            current.asked_at = locked_pool.now
+            locked_pool.record("notice", locked_pool.label(current), refusal)
 
 
-def _trouble(broker: Broker, spare: Sighting) -> str | None:
+def _trouble(broker: Broker, spare: NovaServer) -> str | None:
     """Return why nobody should be given this spare."""
     if not spare.is_running or spare.task is not None:
         return f"Nova shows it {spare.task or spare.status}"

@@ -16,24 +16,24 @@ from sqlalchemy import delete, select
 from nova_gpu.broker import marks, own_servers, stuck, webhook
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Event, Lease, Pool, Server, SignOut, Stage, Ticket
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import (
     clocks,
     deletion,
     expiry,
     handover,
-    inventory,
+    matching,
     observe,
     recovery,
     sizing,
 )
 from nova_gpu.broker.pools.checks import Checks
-from nova_gpu.broker.pools.inventory import Inventory
-from nova_gpu.broker.pools.roster import Roster, locked
+from nova_gpu.broker.pools.locking import LockedPool, lock_pool
+from nova_gpu.broker.pools.matching import MatchedServers
 from nova_gpu.broker.pools.steps import PROBED, Steps
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import NovaGpuError
-from nova_gpu.model.pool import PoolSpec
+from nova_gpu.planner.pool_spec import PoolSpec
 
 LOG = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ Room = Callable[[PoolSpec], "int | None"]
 class _Pass:
     """A step is under way for each of the `busy`. `taken` counts GPUs spoken for, by flavor."""
 
-    found: Inventory
+    found: MatchedServers
     busy: Collection[str]
     paused: bool
     room: Room
@@ -105,7 +105,7 @@ class Loop:
         # What Nova shows of a server may be older than the step that is under way for it.
         self._running = {key: step for key, step in self._running.items() if not step.done()}
         busy, paused = set(self._running), broker.db.paused()
-        this = _Pass(inventory.take(broker, busy), busy, paused, self._new_room())
+        this = _Pass(matching.take(broker, busy), busy, paused, self._new_room())
         halted = this.halted_by is not None
         self._recover(this.found, halted)
         with broker.db.transaction() as session:
@@ -113,7 +113,7 @@ class Loop:
         for pool in pools:
             if self._leads():
                 self._guarded(functools.partial(self._tend, pool, this))
-        for key, check in self._checks.of_spares(this.found.rows, this.found.sightings):
+        for key, check in self._checks.of_spares(this.found.rows, this.found.nova_servers):
             self._start(key, check)
         self._follow_own_servers(this.found, halted)
         if self._harvest is not None:
@@ -126,19 +126,19 @@ class Loop:
     def _leads(self) -> bool:
         return self._broker.db.lead(self._name, self._broker.conf.gpu_broker.leader_timeout)
 
-    def _recover(self, found: Inventory, halted: bool) -> None:
+    def _recover(self, found: MatchedServers, halted: bool) -> None:
         """Give back the servers that Nova names a user of, and clear away forgotten spares."""
         broker = self._broker
 
-        def give_back(row: Server | None, sighting: Sighting) -> None:
+        def give_back(row: Server | None, nova_server: NovaServer) -> None:
             if self._leads():
-                found.sightings[recovery.run(broker, row, sighting)] = sighting
+                found.nova_servers[recovery.run(broker, row, nova_server)] = nova_server
 
         for row in found.rows:
-            sighting = found.sightings.get(row.id)
-            if sighting is not None and recovery.is_due(broker, row, sighting):
-                del found.sightings[row.id]  # Nothing is done to it until that has worked.
-                self._guarded(functools.partial(give_back, row, sighting))
+            nova_server = found.nova_servers.get(row.id)
+            if nova_server is not None and recovery.is_due(broker, row, nova_server):
+                del found.nova_servers[row.id]  # Nothing is done to it until that has worked.
+                self._guarded(functools.partial(give_back, row, nova_server))
         for each in (each for each in found.unknown if not each.is_going):
             if recovery.is_due(broker, None, each):
                 self._guarded(functools.partial(give_back, None, each))
@@ -149,76 +149,86 @@ class Loop:
                 self._tell_once(None, each, "neither the database nor Nova says whose it is")
 
     def _tend(self, pool: Pool, this: _Pass) -> None:
-        broker, flavor, sightings = self._broker, pool.spec.flavor, this.found.sightings
+        broker, flavor, nova_servers = self._broker, pool.spec.flavor, this.found.nova_servers
         halted = this.halted_by is not None
-        with locked(broker.db, pool.id) as roster:
-            self._observe(roster, this)
-            roster.serve_queue()
-            warnings = self._keep_time(roster, this)
+        with lock_pool(broker.db, pool.id) as locked_pool:
+            self._observe(locked_pool, this)
+            locked_pool.serve_queue()
+            warnings = self._keep_time(locked_pool, this)
             if not halted:
-                sizing.shrink(roster)
-            if (roster.pool.closing or roster.pool.recovered) and not roster.servers:
-                _remove(roster)
+                sizing.shrink(locked_pool)
+            if (locked_pool.pool.closing or locked_pool.pool.recovered) and not locked_pool.servers:
+                _remove(locked_pool)
                 return
-            short = sizing.shortfall(roster)
-            this.taken[flavor] += sum(_unplaced(s, sightings.get(s.id)) for s in roster.present())
+            short = sizing.shortfall(locked_pool)
+            this.taken[flavor] += sum(
+                _unplaced(s, nova_servers.get(s.id)) for s in locked_pool.present()
+            )
         for warning in warnings if broker.conf.gpu_broker.warning_webhook else ():
             self._start(warning["desktop"], functools.partial(webhook.send, broker, warning))
         free = this.room(pool.spec) if short else None
-        with locked(broker.db, pool.id) as roster:
+        with lock_pool(broker.db, pool.id) as locked_pool:
             left = None if free is None else free - this.taken[flavor]
-            this.taken[flavor] += sizing.grow(broker, roster, left, this.halted_by)
-        self._start_steps(roster, this)
-        for key, check in self._checks.of_pool(roster.pool, halted):
+            this.taken[flavor] += sizing.grow(broker, locked_pool, left, this.halted_by)
+        self._start_steps(locked_pool, this)
+        for key, check in self._checks.of_pool(locked_pool.pool, halted):
             self._start(key, check)
 
-    def _observe(self, roster: Roster, this: _Pass) -> None:
-        for server in [server for server in roster.servers if server.id not in this.busy]:
-            sighting = this.found.sightings.get(server.id)
-            if sighting is not None and server.nova_id in (None, sighting.id):
-                observe.seen(roster, server, sighting, self._broker.conf.gpu_broker.boot_timeout)
+    def _observe(self, locked_pool: LockedPool, this: _Pass) -> None:
+        for server in [server for server in locked_pool.servers if server.id not in this.busy]:
+            nova_server = this.found.nova_servers.get(server.id)
+            if nova_server is not None and server.nova_id in (None, nova_server.id):
+                observe.seen(
+                    locked_pool, server, nova_server, self._broker.conf.gpu_broker.boot_timeout
+                )
             elif server.id in this.found.missing:
-                observe.missing(roster, server, this.paused)
+                observe.missing(locked_pool, server, this.paused)
             elif server.nova_id is None and server.stage == Stage.DELETING:
-                observe.gone(roster, server)
+                observe.gone(locked_pool, server)
 
-    def _keep_time(self, roster: Roster, this: _Pass) -> list[dict[str, Any]]:
+    def _keep_time(self, locked_pool: LockedPool, this: _Pass) -> list[dict[str, Any]]:
         """Run the clocks of the users who could act. Return the warnings that they were given."""
-        is_open = this.halted_by is None and self._checks.users_can_connect(roster.pool)
+        is_open = this.halted_by is None and self._checks.users_can_connect(locked_pool.pool)
         running, marked = [], set()
-        for lease in roster.leases:
-            sighting = this.found.sightings.get(lease.server.id) if lease.server else None
-            if is_open and (lease.server is None or (sighting and not sighting.is_out_of_reach)):
+        for lease in locked_pool.leases:
+            nova_server = this.found.nova_servers.get(lease.server.id) if lease.server else None
+            if is_open and (
+                lease.server is None or (nova_server and not nova_server.is_out_of_reach)
+            ):
                 running.append(lease)
-            if lease.server is None or sighting is None or sighting.status == "UNKNOWN":
+            if lease.server is None or nova_server is None or nova_server.status == "UNKNOWN":
                 continue
-            if sighting.description == handover.description(self._broker, roster.pool, lease):
+            if nova_server.description == handover.description(
+                self._broker, locked_pool.pool, lease
+            ):
                 marked.add(lease)
             elif lease.server.delete_at is not None:
                 lease.server.clear_date()
-        stopped = set(roster.leases).difference(running)
-        clocks.advance(roster, self._broker.conf.gpu_broker.interval, stopped)
-        return expiry.run(roster, running, this.found.sightings, marked)
+        stopped = set(locked_pool.leases).difference(running)
+        clocks.advance(locked_pool, self._broker.conf.gpu_broker.interval, stopped)
+        return expiry.run(locked_pool, running, this.found.nova_servers, marked)
 
-    def _start_steps(self, roster: Roster, this: _Pass) -> None:
-        broker, steps = self._broker, Steps(self._broker, roster.pool)
-        leases = {lease.server.id: lease for lease in roster.leases if lease.server}
-        for server in roster.servers:
-            sighting, lease = this.found.sightings.get(server.id), leases.get(server.id)
-            if lease and server.user_id and sighting and sighting.status != "UNKNOWN":
-                wanted = handover.description(broker, roster.pool, lease)
-                if sighting.description != wanted:
-                    mark = functools.partial(broker.nova.describe, sighting.id, wanted)
+    def _start_steps(self, locked_pool: LockedPool, this: _Pass) -> None:
+        broker, steps = self._broker, Steps(self._broker, locked_pool.pool)
+        leases = {lease.server.id: lease for lease in locked_pool.leases if lease.server}
+        for server in locked_pool.servers:
+            nova_server, lease = this.found.nova_servers.get(server.id), leases.get(server.id)
+            if lease and server.user_id and nova_server and nova_server.status != "UNKNOWN":
+                wanted = handover.description(broker, locked_pool.pool, lease)
+                if nova_server.description != wanted:
+                    mark = functools.partial(broker.nova.describe, nova_server.id, wanted)
                     self._start(f"mark {server.id}", mark)
-                if stuck.is_stuck(sighting, roster.now) and not stuck.can_reset(sighting):
-                    why = f"Nova has left it in the task {sighting.task}"
-                    self._tell_once(roster.pool.name, sighting, why)
+                if stuck.is_stuck(nova_server, locked_pool.now) and not stuck.can_reset(
+                    nova_server
+                ):
+                    why = f"Nova has left it in the task {nova_server.task}"
+                    self._tell_once(locked_pool.pool.name, nova_server, why)
             if server.id not in this.busy:
-                step = steps.next_for(server, lease, sighting, this.halted_by is not None)
+                step = steps.next_for(server, lease, nova_server, this.halted_by is not None)
                 if step is not None:
                     self._start(server.id, step, probes=server.stage in PROBED)
 
-    def _follow_own_servers(self, found: Inventory, halted: bool) -> None:
+    def _follow_own_servers(self, found: MatchedServers, halted: bool) -> None:
         broker = self._broker
         for row in found.rows:
             if row.pool_id is None and own_servers.is_due(row, broker.db.clock()):
@@ -227,7 +237,7 @@ class Loop:
         if broker.conf.gpu_broker.vendordata_user_id and self._checks.is_due("own", _OWN_SERVERS_S):
             self._start("own", functools.partial(own_servers.recover, broker))
 
-    def _tell_once(self, pool: str | None, server: Sighting, trouble: str) -> None:
+    def _tell_once(self, pool: str | None, server: NovaServer, trouble: str) -> None:
         if (server.id, trouble) not in self._told:
             self._told.add((server.id, trouble))
             with self._broker.db.transaction() as session:
@@ -260,22 +270,22 @@ class Loop:
                 LOG.warning("Will retry: %s", error, exc_info=not isinstance(error, NovaGpuError))
 
 
-def _remove(roster: Roster) -> None:
-    for lease in roster.leases:
+def _remove(locked_pool: LockedPool) -> None:
+    for lease in locked_pool.leases:
         lease.pool_id = None
-    roster.record("remove-pool", roster.pool.name, "it is closed and empty")
-    figures.forget_pool(roster.session, roster.pool.name)
-    roster.session.flush()
-    roster.session.delete(roster.pool)
+    locked_pool.record("remove-pool", locked_pool.pool.name, "it is closed and empty")
+    figures.forget_pool(locked_pool.session, locked_pool.pool.name)
+    locked_pool.session.flush()
+    locked_pool.session.delete(locked_pool.pool)
 
 
-def _unplaced(server: Server, sighting: Sighting | None) -> bool:
+def _unplaced(server: Server, nova_server: NovaServer | None) -> bool:
     """Whether it is about to take a GPU that Placement still shows as free."""
     if server.stage == Stage.BOOTING:
-        return sighting is None or sighting.task in (None, "scheduling")
-    unshelving = sighting is not None and sighting.status == "SHELVED_OFFLOADED"
+        return nova_server is None or nova_server.task in (None, "scheduling")
+    unshelving = nova_server is not None and nova_server.status == "SHELVED_OFFLOADED"
     return (
         server.stage == Stage.WAKING
         and unshelving
-        and getattr(sighting, "task", None) != "spawning"
+        and getattr(nova_server, "task", None) != "spawning"
     )

@@ -10,22 +10,22 @@ from sqlalchemy import select
 from nova_gpu.broker import marks
 from nova_gpu.broker.db.tables import Deletion, Lease, Pool, Server, Stage, new_id
 from nova_gpu.broker.marks import Mark
-from nova_gpu.broker.openstack.nova import Sighting
-from nova_gpu.broker.pools.roster import Roster, locked
+from nova_gpu.broker.openstack.nova import NovaServer
+from nova_gpu.broker.pools.locking import LockedPool, lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import PASSWORD
 from nova_gpu.display.metadata import PROTOCOL_KEY, Protocol
 from nova_gpu.errors import CloudError, NovaGpuError
-from nova_gpu.model.pool import PoolSpec
+from nova_gpu.planner.pool_spec import PoolSpec
 
 # This leaves room for a suffix in a pool's 48 characters.
 _STEM_LENGTH = 34
 
 
-def is_due(broker: Broker, server: Server | None, sighting: Sighting) -> bool:
+def is_due(broker: Broker, server: Server | None, nova_server: NovaServer) -> bool:
     """Return whether Nova's mark overrules our record of the server, or our lack of one."""
-    mark = marks.read(broker.vault, sighting)
-    if mark is None or sighting.is_going:
+    mark = marks.read(broker.vault, nova_server)
+    if mark is None or nova_server.is_going:
         return False
     if server is not None and server.user_id is None:
         return True
@@ -33,74 +33,77 @@ def is_due(broker: Broker, server: Server | None, sighting: Sighting) -> bool:
         return False  # Another key's, or edited by hand.
     if server is None or server.user_id != mark.user_id:
         return True
-    woke = mark.sleep_id != server.sleep_id or sighting.is_running
+    woke = mark.sleep_id != server.sleep_id or nova_server.is_running
     return server.delete_reason == Deletion.EXPIRED and woke
 
 
-def run(broker: Broker, stale: Server | None, sighting: Sighting) -> str:
+def run(broker: Broker, stale: Server | None, nova_server: NovaServer) -> str:
     """Return the ID of the server's record. It changes nothing in the cloud."""
-    mark = marks.read(broker.vault, sighting)
+    mark = marks.read(broker.vault, nova_server)
     assert mark is not None
     try:
         user_name = broker.keystone.user_name(mark.user_id)
     except NovaGpuError:
         user_name = mark.user_id
-    made = stale or _new_record(broker, sighting, mark)
-    with locked(broker.db, made.pool_id or _pool_for(broker, made, mark)) as roster:
-        server = roster.server(made.id)
+    made = stale or _new_record(broker, nova_server, mark)
+    with lock_pool(broker.db, made.pool_id or _pool_for(broker, made, mark)) as locked_pool:
+        server = locked_pool.server(made.id)
         if stale is None:
-            server, made.pool_id = made, roster.pool.id
-            roster.session.add(made)
-            if roster.pool.recovered:
-                roster.pool.settings = {**roster.pool.settings, "maximum": len(roster.servers) + 1}
-        if server is not None and is_due(broker, server, sighting):
-            _give_back(roster, server, sighting, mark, user_name)
+            server, made.pool_id = made, locked_pool.pool.id
+            locked_pool.session.add(made)
+            if locked_pool.pool.recovered:
+                locked_pool.pool.settings = {
+                    **locked_pool.pool.settings,
+                    "maximum": len(locked_pool.servers) + 1,
+                }
+        if server is not None and is_due(broker, server, nova_server):
+            _give_back(locked_pool, server, nova_server, mark, user_name)
     return made.id
 
 
 def _give_back(
-    roster: Roster, server: Server, sighting: Sighting, mark: Mark, user_name: str
+    locked_pool: LockedPool, server: Server, nova_server: NovaServer, mark: Mark, user_name: str
 ) -> None:
-    lease = roster.lease_of(server)
-    if lease is not None and lease.user_id == mark.user_id and sighting.is_running:
-        roster.complete_hand_over(lease)
+    lease = locked_pool.lease_of(server)
+    if lease is not None and lease.user_id == mark.user_id and nova_server.is_running:
+        locked_pool.complete_hand_over(lease)
         return
     if lease is not None:
         lease.server = None
         if server.stage != Stage.ASSIGNING:
-            roster.end(lease, "vanished")
-        roster.session.flush()
-    lease = _vacant_lease(roster, mark) or roster.add_lease(
+            locked_pool.end(lease, "vanished")
+        locked_pool.session.flush()
+    lease = _vacant_lease(locked_pool, mark) or locked_pool.add_lease(
         mark.user_id, user_name, mark.project_id
     )
     lease.server, lease.ended, lease.project_id = server, None, mark.project_id
-    lease.last_seen_at, lease.ends_at = roster.now, None
-    server.nova_id, server.user_id, server.used = sighting.id, mark.user_id, True
+    lease.last_seen_at, lease.ends_at = locked_pool.now, None
+    server.nova_id, server.user_id, server.used = nova_server.id, mark.user_id, True
     server.delete_reason = server.missing_since = None
-    server.move_to(Stage.STARTING, roster.now)
-    roster.record("recover", roster.label(server), f"Nova shows that it is {user_name}'s")
+    server.move_to(Stage.STARTING, locked_pool.now)
+    locked_pool.record("recover", locked_pool.label(server), f"Nova shows that it is {user_name}'s")
 
 
-def _vacant_lease(roster: Roster, mark: Mark) -> Lease | None:
+def _vacant_lease(locked_pool: LockedPool, mark: Mark) -> Lease | None:
     """Return the user's place in the queue, or what is left of a desktop that had vanished."""
-    own = (lease for lease in roster.leases if lease.user_id == mark.user_id)
+    own = (lease for lease in locked_pool.leases if lease.user_id == mark.user_id)
     return next((e for e in own if e.server is None and e.ended in (None, "vanished")), None)
 
 
-def _new_record(broker: Broker, sighting: Sighting, mark: Mark) -> Server:
+def _new_record(broker: Broker, nova_server: NovaServer, mark: Mark) -> Server:
     assert mark.password is not None
     address = broker.neutron.address
-    networks = (n for n in broker.networks if address(sighting.id, sighting.project_id, n))
+    networks = (n for n in broker.networks if address(nova_server.id, nova_server.project_id, n))
     network_id = next(networks, None)
     if network_id is None and len(broker.networks) != 1:
-        raise CloudError(f"{sighting.name} has no port on any of [gpu_broker] networks")
+        raise CloudError(f"{nova_server.name} has no port on any of [gpu_broker] networks")
     with broker.db.transaction() as session:
-        is_free = sighting.row_id and session.get(Server, sighting.row_id) is None
-    is_rdp = sighting.metadata.get(PROTOCOL_KEY) == Protocol.RDP
+        is_free = nova_server.row_id and session.get(Server, nova_server.row_id) is None
+    is_rdp = nova_server.metadata.get(PROTOCOL_KEY) == Protocol.RDP
     server = Server(
-        id=sighting.row_id if is_free else new_id(),
-        nova_id=sighting.id,
-        project_id=sighting.project_id,
+        id=nova_server.row_id if is_free else new_id(),
+        nova_id=nova_server.id,
+        project_id=nova_server.project_id,
         network_id=network_id or next(iter(broker.networks)),
         protocol=(Protocol.RDP if is_rdp else Protocol.VNC).value,
         sealed_password=broker.vault.seal(PASSWORD, mark.password),

@@ -12,13 +12,13 @@ from typing import Callable, Iterator
 from nova_gpu.broker import marks, stuck
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage
-from nova_gpu.broker.openstack.nova import Sighting
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import catalog, deletion, handover
-from nova_gpu.broker.pools.roster import locked
+from nova_gpu.broker.pools.locking import lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guacd
 from nova_gpu.display.metadata import Display, Protocol
-from nova_gpu.errors import DisplayError, NovaGpuError, Refusal
+from nova_gpu.errors import ApiError, DisplayError, NovaGpuError
 
 LOG = logging.getLogger(__name__)
 
@@ -66,47 +66,52 @@ class Steps:
         self._pool = pool
 
     def next_for(
-        self, server: Server, lease: Lease | None, sighting: Sighting | None, halted: bool
+        self, server: Server, lease: Lease | None, nova_server: NovaServer | None, halted: bool
     ) -> Callable[[], None] | None:
         now, stage = self._broker.db.clock(), server.stage
         rested = server.asked_at is None or now - server.asked_at >= REPEAT_S
         step: Callable[[Server], None] | None = None
-        if sighting is None:
+        if nova_server is None:
             if stage == Stage.BOOTING and server.nova_id is None and rested and not halted:
                 step = self._create
         elif stage == Stage.DELETING:
             step = self._delete if rested else None
         elif stage == Stage.ASSIGNING and lease is not None:
             return functools.partial(handover.run, self._broker, self._pool, lease)
-        elif sighting.task is not None:
-            if lease and not halted and stuck.is_stuck(sighting, now) and stuck.can_reset(sighting):
-                step = functools.partial(self._unstick, sighting.task)
-        elif stage in (Stage.SHELVING, Stage.WAKING) and sighting.status == "VERIFY_RESIZE":
+        elif nova_server.task is not None:
+            if (
+                lease
+                and not halted
+                and stuck.is_stuck(nova_server, now)
+                and stuck.can_reset(nova_server)
+            ):
+                step = functools.partial(self._unstick, nova_server.task)
+        elif stage in (Stage.SHELVING, Stage.WAKING) and nova_server.status == "VERIFY_RESIZE":
             step = self._confirm_resize
         elif stage == Stage.SHELVING and rested:
-            step = functools.partial(self._ask, self._way_to_sleep(server, sighting))
+            step = functools.partial(self._ask, self._way_to_sleep(server, nova_server))
         elif stage == Stage.WAKING and server.asked_at is None:
-            step = functools.partial(self._wake, _WAKERS.get(sighting.status, _HARD_REBOOT))
-        elif not sighting.is_running:
+            step = functools.partial(self._wake, _WAKERS.get(nova_server.status, _HARD_REBOOT))
+        elif not nova_server.is_running:
             pass
         elif stage == Stage.STARTING or (stage == Stage.BROKEN and server.used):
             step = self._probe if probe_is_due(server, now) else None
         elif stage == Stage.READY and not server.used:
             # A host that is silent towards Nova may be dead, or only cut off from its queue.
-            every_s = REPEAT_S if sighting.is_out_of_reach else SPARE_PROBE_S
+            every_s = REPEAT_S if nova_server.is_out_of_reach else SPARE_PROBE_S
             step = self._probe if now - server.probed_at >= every_s else None
         return functools.partial(step, server) if step else None
 
     def _note_asking(self, server: Server) -> bool:
         """Before the call, so that a crash in it is taken for a call that may have arrived."""
-        with locked(self._broker.db, self._pool.id) as roster:
-            current = roster.server(server.id)
+        with lock_pool(self._broker.db, self._pool.id) as locked_pool:
+            current = locked_pool.server(server.id)
             if current is None or (current.stage, current.asked_at) != (
                 server.stage,
                 server.asked_at,
             ):
                 return False
-            current.asked_at = roster.now
+            current.asked_at = locked_pool.now
             return True
 
     def _create(self, server: Server) -> None:
@@ -115,7 +120,7 @@ class Steps:
         nova_id, refusal = None, None
         try:
             if network is None:
-                raise Refusal(409, "refused", "its network is not in [gpu_broker] networks")
+                raise ApiError(409, "refused", "its network is not in [gpu_broker] networks")
             groups = [broker.neutron.display_group(spec.project, network), *spec.security_groups]
             data = catalog.user_data(broker, spec, self._pool.windows, broker.password(server))
             metadata = Display(Protocol(server.protocol)).metadata()
@@ -127,27 +132,33 @@ class Steps:
             )
         except NovaGpuError as error:
             refusal = error
-        with locked(broker.db, self._pool.id) as roster:
-            current = roster.server(server.id)
+        with lock_pool(broker.db, self._pool.id) as locked_pool:
+            current = locked_pool.server(server.id)
             if current is None or current.nova_id is not None:
                 return  # What we made, if anything, is a stray now, and is deleted as one.
             current.nova_id = nova_id
             if refusal is not None:
-                roster.record("notice", roster.label(current), str(refusal))
-                roster.hold_off("over-quota" if refusal.code == "over-quota" else "boot-failed")
-                roster.forget(current)
+                locked_pool.record("notice", locked_pool.label(current), str(refusal))
+                locked_pool.hold_off(
+                    "over-quota" if refusal.code == "over-quota" else "boot-failed"
+                )
+                locked_pool.forget(current)
 
     def _delete(self, server: Server) -> None:
         if self._note_asking(server):
             with self._noting_refusal("delete", server):
                 deletion.carry_out(self._broker, server)
 
-    def _way_to_sleep(self, server: Server, sighting: Sighting) -> str:
-        if server.sleeps_in_place and sighting.is_running and not sighting.would_lose_a_disk():
+    def _way_to_sleep(self, server: Server, nova_server: NovaServer) -> str:
+        if (
+            server.sleeps_in_place
+            and nova_server.is_running
+            and not nova_server.would_lose_a_disk()
+        ):
             return "pause"  # Starting a server with a vTPM takes a secret that is not ours.
-        if sighting.would_lose_a_disk(self._pool.spec.discard_ephemeral):
+        if nova_server.would_lose_a_disk(self._pool.spec.discard_ephemeral):
             return "stop"
-        return "shelve_offload" if sighting.status == "SHELVED" else "shelve"
+        return "shelve_offload" if nova_server.status == "SHELVED" else "shelve"
 
     def _confirm_resize(self, server: Server) -> None:
         """Nova neither shelves nor reboots it before that. It refuses while it is confirming."""
@@ -155,7 +166,7 @@ class Steps:
         with (
             self._noting_refusal("confirm_resize", server)
             if is_late
-            else contextlib.suppress(Refusal)
+            else contextlib.suppress(ApiError)
         ):
             self._broker.nova.act(str(server.nova_id), "confirm_resize")
 
@@ -163,13 +174,15 @@ class Steps:
         self._broker.nova.act(str(server.nova_id), "reset_state", "active")
         # Nova may have switched the guest off, and shows that only minutes later.
         is_silent = display_failure(self._broker, server) is not None
-        with locked(self._broker.db, self._pool.id) as roster:
-            roster.record("reset", roster.label(server), f"Nova left it in the task {task}")
-            current = roster.server(server.id)
-            lease = roster.lease_of(current) if current else None
+        with lock_pool(self._broker.db, self._pool.id) as locked_pool:
+            locked_pool.record(
+                "reset", locked_pool.label(server), f"Nova left it in the task {task}"
+            )
+            current = locked_pool.server(server.id)
+            lease = locked_pool.lease_of(current) if current else None
             if current is not None and lease is not None:
-                current.move_to(Stage.BROKEN if is_silent else Stage.STARTING, roster.now)
-                lease.last_seen_at = roster.now
+                current.move_to(Stage.BROKEN if is_silent else Stage.STARTING, locked_pool.now)
+                lease.last_seen_at = locked_pool.now
 
     def _wake(self, call: tuple[str, ...], server: Server) -> None:
         self._ask(call[0], server, *call[1:])
@@ -184,43 +197,49 @@ class Steps:
     def _noting_refusal(self, action: str, server: Server) -> Iterator[None]:
         try:
             yield
-        except Refusal as error:
-            with locked(self._broker.db, self._pool.id) as roster:
-                roster.record("notice", roster.label(server), f"cannot {action} it: {error}")
-                current = roster.server(server.id)
+        except ApiError as error:
+            with lock_pool(self._broker.db, self._pool.id) as locked_pool:
+                locked_pool.record(
+                    "notice", locked_pool.label(server), f"cannot {action} it: {error}"
+                )
+                current = locked_pool.server(server.id)
                 if current is None or current.stage not in (Stage.SHELVING, Stage.WAKING):
                     return
                 # Nova never shelves a server with a vTPM, for one.
                 if action == "shelve" and not _PASSING.search(str(error)):
                     current.sleeps_in_place, current.asked_at = True, None
                 elif action in ("shelve", "stop", "pause", "confirm_resize"):
-                    current.move_to(Stage.STARTING, roster.now)
+                    current.move_to(Stage.STARTING, locked_pool.now)
 
     def _probe(self, server: Server) -> None:
         failure = display_failure(self._broker, server)
-        with locked(self._broker.db, self._pool.id) as roster:
-            current = roster.server(server.id)
+        with lock_pool(self._broker.db, self._pool.id) as locked_pool:
+            current = locked_pool.server(server.id)
             if current is None or (current.stage, current.used) != (server.stage, server.used):
                 return
-            current.probed_at = roster.now
+            current.probed_at = locked_pool.now
             if failure is None and current.stage != Stage.READY:
-                lease = roster.lease_of(current)
+                lease = locked_pool.lease_of(current)
                 if lease is not None and current.stage == Stage.BROKEN and lease.queued_at:
                     return  # Its user has asked for a restart meanwhile.
-                current.move_to(Stage.READY, roster.now)
+                current.move_to(Stage.READY, locked_pool.now)
                 if lease is None:
-                    roster.pool.failures, roster.pool.retry_at = 0, 0
-                    took_s = roster.now - current.created_at
-                    figures.measure(roster.session, figures.BOOT_S, roster.spec.name, took_s)
+                    locked_pool.pool.failures, locked_pool.pool.retry_at = 0, 0
+                    took_s = locked_pool.now - current.created_at
+                    figures.measure(
+                        locked_pool.session, figures.BOOT_S, locked_pool.spec.name, took_s
+                    )
                 else:
-                    roster.start_loan(lease)
-                if roster.census().queued:
-                    roster.serve_queue()
+                    locked_pool.start_loan(lease)
+                if locked_pool.counts().queued:
+                    locked_pool.serve_queue()
                     self._broker.nudge.set()
             elif failure is not None and failure.hop == "guacd":
                 # That says nothing of the guest, which must not be thrown away for it.
-                current.changed_at = roster.now - 10 * REPEAT_S
+                current.changed_at = locked_pool.now - 10 * REPEAT_S
                 LOG.warning("Cannot try the display of %s: %s", current.nova_id, failure)
             elif failure is not None and current.stage == Stage.READY:
-                roster.record("notice", roster.label(current), f"its display is silent: {failure}")
-                current.move_to(Stage.BROKEN, roster.now)
+                locked_pool.record(
+                    "notice", locked_pool.label(current), f"its display is silent: {failure}"
+                )
+                current.move_to(Stage.BROKEN, locked_pool.now)

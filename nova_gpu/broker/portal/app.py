@@ -12,7 +12,7 @@ from nova_gpu.broker import origin, web
 from nova_gpu.broker.portal import client
 from nova_gpu.broker.portal.signin import SignIn
 from nova_gpu.broker.service import Broker
-from nova_gpu.errors import Refusal
+from nova_gpu.errors import ApiError
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; "
@@ -51,7 +51,7 @@ class Portal:
         foreign = origin.is_foreign(request.headers.get("Origin"), public_url, request.host)
         changes_session = request.path == "/portal/session" and request.method != "GET"
         if (from_page and foreign) or (changes_session and not from_page):
-            raise Refusal(403, "cross-origin", "this request is not from the portal's own page")
+            raise ApiError(403, "cross-origin", "this request is not from the portal's own page")
         if request.path.startswith("/v1"):
             visit, token = self._sign_in.visit(request) if from_page else ("", "")
             if visit:
@@ -77,7 +77,7 @@ class Portal:
         _, token = self._sign_in.visit(request)
         try:
             projects = self._broker.keystone.projects_of(token) if token else []
-        except Refusal:
+        except ApiError:
             projects = []
         caller = self._broker.keystone.current(token) if token and projects else None
         if caller is not None:

@@ -7,7 +7,7 @@ import time
 from collections import Counter, deque
 from typing import Callable, Mapping
 
-from nova_gpu.errors import Refusal
+from nova_gpu.errors import ApiError
 
 WINDOW_S = 300
 _MOST_REMEMBERED = 100_000
@@ -31,7 +31,7 @@ class Attempts:
             ):
                 self._forget(self._made.popleft()[1])
             if any(self._counts[key] >= most for key, most in limits.items()):
-                raise Refusal(
+                raise ApiError(
                     429, "too-many-attempts", "too many failed sign-ins; wait five minutes"
                 )
             self._made.append((now, keys))

@@ -15,7 +15,7 @@ from nova_gpu.broker.db.tables import SignOut, new_id
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.portal.attempts import Attempts
 from nova_gpu.broker.service import Broker
-from nova_gpu.errors import CloudError, Refusal
+from nova_gpu.errors import ApiError, CloudError
 
 LOG = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class SignIn:
     def by_password(self, request: Request) -> Response:
         portal = self._broker.conf.gpu_portal
         if not portal.password_sign_in:
-            raise Refusal(403, "forbidden", "this portal takes no passwords")
+            raise ApiError(403, "forbidden", "this portal takes no passwords")
         body = web.read_json(request, _CREDENTIALS)
         user, domain = body["user"].strip(), body.get("domain", portal.default_domain).strip()
         take_back = self._attempts.begin(
@@ -59,8 +59,10 @@ class SignIn:
         except CloudError:
             take_back()
             raise
-        except Refusal:
-            raise Refusal(401, "sign-in-failed", "the user name or the password is wrong") from None
+        except ApiError:
+            raise ApiError(
+                401, "sign-in-failed", "the user name or the password is wrong"
+            ) from None
         take_back()
         return self._remember(
             request, web.answer(None, 204), self._in_a_project(caller.token, caller)
@@ -69,7 +71,7 @@ class SignIn:
     def to_websso(self, request: Request) -> Response:
         conf = self._broker.conf
         if not conf.gpu_portal.websso_protocol:
-            raise Refusal(404, "not-found", "this portal has no WebSSO")
+            raise ApiError(404, "not-found", "this portal has no WebSSO")
         protocol, provider = conf.gpu_portal.websso_protocol, conf.gpu_portal.websso_provider
         path = f"websso/{quote(protocol)}"
         if provider:
@@ -104,7 +106,7 @@ class SignIn:
             return redirect("/#/failed-sign-in", 303)
         try:
             caller = self._in_a_project(request.form.get("token", "").strip())
-        except Refusal:
+        except ApiError:
             return redirect("/#/failed-sign-in", 303)
         response = self._remember(request, redirect("/", 303), caller)
         response.delete_cookie(_WEBSSO, path="/portal/websso")
@@ -135,7 +137,7 @@ class SignIn:
         usable = token.isascii() and token.isprintable()
         projects = self._broker.keystone.projects_of(token) if usable else []
         if not projects:
-            raise Refusal(403, "no-project", "you are in no project; ask the cloud's operators")
+            raise ApiError(403, "no-project", "you are in no project; ask the cloud's operators")
         return self._broker.keystone.rescope(token, projects[0]["id"])
 
     def _remember(

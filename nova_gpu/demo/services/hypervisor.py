@@ -16,7 +16,7 @@ from nova_gpu.demo import guests
 from nova_gpu.demo.site import Site
 from nova_gpu.display import userdata
 from nova_gpu.layout import novaconf
-from nova_gpu.model import naming
+from nova_gpu.model import resource_names
 from nova_gpu.model.card import Card, Hypervisor, Mode
 
 _TYPES = {Hypervisor.KVM: "QEMU", Hypervisor.XEN: "Xen", Hypervisor.HYPERV: "hyperv"}
@@ -51,7 +51,7 @@ class SimulatedDriver(fake.FakeDriver):
     def update_provider_tree(self, tree: Any, nodename: str, allocations: Any = None) -> None:
         super().update_provider_tree(tree, nodename, allocations)
         for address, resource_class, total in self._mdev_slots():
-            name = f"{nodename}_{naming.device_name(address)}"
+            name = f"{nodename}_{resource_names.device_name(address)}"
             if not tree.exists(name):
                 tree.new_child(name, nodename)
             tree.update_inventory(name, {resource_class: {"total": total, "max_unit": total}})
@@ -147,13 +147,13 @@ def _set_up_script(instance: Any) -> str:
 def _pci_devices(card: Card) -> Iterator[dict[str, Any]]:
     def device(address: str, product_id: str, mode: Mode) -> dict[str, Any]:
         return {
-            "dev_id": naming.device_name(address),
+            "dev_id": resource_names.device_name(address),
             "address": address,
             "vendor_id": card.vendor_id,
             "product_id": product_id,
             "numa_node": card.numa_node,
             "label": f"label_{card.vendor_id}_{product_id}",
-            "dev_type": naming.device_type(card, mode),
+            "dev_type": resource_names.device_type(card, mode),
         }
 
     yield device(card.address, card.product_id, Mode.PASSTHROUGH)

@@ -42,7 +42,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 Item = Dict[str, Any]
 
 
-class Neutron:
+class SimulatedNeutron:
     def __init__(self, network_id: str, cidr: str) -> None:
         self._lock = threading.Lock()
         self._items: dict[str, list[Item]] = defaultdict(list)
@@ -109,4 +109,4 @@ def _matches(item: Item, query: Any) -> bool:
 
 
 def run(site: Site, fd: str) -> None:
-    serving.serve(site, "neutron", Neutron(site.network_id, site.cidr), fd)
+    serving.serve(site, "neutron", SimulatedNeutron(site.network_id, site.cidr), fd)

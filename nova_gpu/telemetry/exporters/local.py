@@ -17,8 +17,7 @@ from urllib.parse import parse_qsl
 from nova_gpu.errors import NovaGpuError
 from nova_gpu.model.health import CardStatus
 from nova_gpu.model.reading import Slice, Values
-from nova_gpu.policy import health
-from nova_gpu.telemetry import series
+from nova_gpu.telemetry import health_rules, series
 from nova_gpu.telemetry.exporters import http, prometheus
 from nova_gpu.telemetry.monitor import Monitor, Report
 from nova_gpu.telemetry.source import TelemetryError
@@ -70,7 +69,7 @@ def _card(status: CardStatus, report: Report) -> dict[str, Any]:
         "faults": [
             {"code": f.code, "since": f.since, "meaning": meaning, "remedy": remedy}
             for f in status.health.faults
-            for meaning, remedy in [health.describe(f.code)]
+            for meaning, remedy in [health_rules.describe(f.code)]
         ],
         "sick_by_hand": bool(status.standing and status.standing.sick_by_hand),
         "cordon_reason": status.standing and status.standing.reason,

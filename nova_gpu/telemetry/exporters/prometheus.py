@@ -36,7 +36,7 @@ def text(reports: Iterable[Report]) -> bytes:
     return generate_latest(_Collector(reports))
 
 
-class Handler(http.Handler):
+class MetricsHandler(http.Handler):
     def do_GET(self) -> None:
         if self.route == "/metrics":
             self.answer(200, text(self.reports()), CONTENT_TYPE)
@@ -55,5 +55,5 @@ def serving(address: tuple[str, int], monitors: Sequence[Monitor]) -> Iterator[i
             f"cannot serve metrics on {address[0]} port {address[1]}: {error}; "
             "check [gpu_telemetry] prometheus_host and prometheus_port"
         ) from error
-    with http.serving(listener, Handler, monitors):
+    with http.serving(listener, MetricsHandler, monitors):
         yield listener.getsockname()[1]

@@ -11,10 +11,10 @@ from typing import BinaryIO, Iterable, Iterator, Sequence
 
 from nova_gpu.hardware import boot
 from nova_gpu.model.health import CardStatus
-from nova_gpu.model.names import pci_address
+from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.reading import Xid
-from nova_gpu.policy.xids import OFF_THE_BUS
 from nova_gpu.telemetry.source import NotInstalled, Sample, Settings, Source, TelemetryError
+from nova_gpu.telemetry.xids import OFF_THE_BUS
 
 _SLOT = r"((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[01][0-9a-f])"
 _XID = re.compile(rf"Xid \((?:PCI:)?{_SLOT}(?:\.[0-7])?[^)]*\): *(\d{{1,4}})\b", re.IGNORECASE)

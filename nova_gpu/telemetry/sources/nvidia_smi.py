@@ -15,7 +15,7 @@ from typing import Sequence
 
 from nova_gpu.model import reading as q
 from nova_gpu.model.health import CardStatus
-from nova_gpu.model.names import pci_address
+from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.reading import Reading
 from nova_gpu.model.text import decode
 from nova_gpu.telemetry.source import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from nova_gpu.model import reading as q
-from nova_gpu.model.names import pci_address
+from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.reading import Slice
 from nova_gpu.model.text import plain_lines
 from nova_gpu.telemetry.sources.nvidia_text import licensed, number, seconds, word

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from nova_gpu.model import reading as q
-from nova_gpu.model.names import pci_address
+from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.reading import Quantity, Reading, Slice
 from nova_gpu.telemetry.source import TelemetryError
 from nova_gpu.telemetry.sources.nvidia_text import licensed, number, seconds, word

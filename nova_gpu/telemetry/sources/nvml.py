@@ -12,7 +12,7 @@ from typing import Any, Sequence
 
 from nova_gpu.model import reading as q
 from nova_gpu.model.health import CardStatus
-from nova_gpu.model.names import pci_address
+from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.reading import Block, Quantity, Reading, Slice
 from nova_gpu.telemetry.source import (
     NotInstalled,

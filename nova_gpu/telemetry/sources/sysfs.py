@@ -14,7 +14,7 @@ from nova_gpu.hardware import catalog
 from nova_gpu.hardware.pci import PciFunction, is_passthrough_driver
 from nova_gpu.model import reading as q
 from nova_gpu.model.health import CardStatus
-from nova_gpu.model.names import pci_address
+from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.reading import Quantity, Reading
 from nova_gpu.telemetry.source import (
     Sample,

@@ -20,7 +20,7 @@ from nova_gpu.errors import NovaGpuError, UsageError
 from nova_gpu.hardware.xenapi import Connection, Record
 from nova_gpu.model import reading as q
 from nova_gpu.model.health import CardStatus
-from nova_gpu.model.names import pci_address
+from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.reading import Reading
 from nova_gpu.model.text import decode
 from nova_gpu.telemetry.source import Sample, Settings, Source, TelemetryError

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from nova_gpu.errors import UsageError
 from nova_gpu.model import reading as q
 from nova_gpu.model.health import CardStatus
-from nova_gpu.model.names import pci_address
+from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.reading import Quantity, Reading
 from nova_gpu.model.text import decode
 from nova_gpu.telemetry import source

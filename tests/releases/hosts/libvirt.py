@@ -15,7 +15,7 @@ from nova.tests import fixtures as nova_fixtures
 from nova.virt.libvirt import driver
 
 from nova_gpu.demo import sysfs
-from nova_gpu.model.naming import device_name
+from nova_gpu.model.resource_names import device_name
 from tests.releases.cloud import RELEASE, domain_of
 from tests.releases.hosts.base import Host
 

@@ -1,0 +1,192 @@
+"""One pool's servers and leases, under its lock."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import json
+from typing import Iterator
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from nova_gpu.broker.db import figures
+from nova_gpu.broker.db.database import Database
+from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage, new_id
+from nova_gpu.errors import ApiError
+from nova_gpu.planner import pool_rules
+from nova_gpu.planner.lookahead import Readiness
+from nova_gpu.planner.pool_rules import PoolCounts
+from nova_gpu.planner.pool_spec import PoolSpec
+
+_BUILT_FROM = (
+    "flavor",
+    "image",
+    "network",
+    "protocol",
+    "boot_volume_gb",
+    "cloud_init",
+    "security_groups",
+    "cuda",
+    "cuda_libraries",
+)
+# The loan of a desktop whose time is over, in which its user can fetch their files.
+_LAST_LOAN_MINUTES = 60
+
+
+def boot_settings_hash(spec: PoolSpec) -> str:
+    facts = json.dumps([getattr(spec, name) for name in _BUILT_FROM])
+    return hashlib.sha256(facts.encode()).hexdigest()
+
+
+class LockedPool:
+    def __init__(self, db: Database, session: Session, pool: Pool) -> None:
+        self.session = session
+        self.pool = pool
+        self.spec = pool.spec
+        self.now = db.clock()
+        self._db = db
+        servers = select(Server).where(Server.pool_id == pool.id).order_by(Server.created_at)
+        self.servers = list(session.scalars(servers))
+        self.leases = list(session.scalars(select(Lease).where(Lease.pool_id == pool.id)))
+
+    @functools.cached_property
+    def readiness(self) -> Readiness:
+        found = figures.details(self.session, figures.READINESS, self.spec.name)
+        return Readiness(int(found.get("spares", 0)), found.get("lead_s", 0))
+
+    def record(self, action: str, subject: str, reason: str, actor: str | None = None) -> None:
+        self._db.record(self.session, self.pool.name, action, subject, reason, actor)
+
+    def server(self, row_id: str) -> Server | None:
+        return next((server for server in self.servers if server.id == row_id), None)
+
+    def lease_of(self, server: Server) -> Lease | None:
+        return next((lease for lease in self.leases if lease.server is server), None)
+
+    def label(self, server: Server) -> str:
+        """Its name in Nova."""
+        return self.spec.server_name(server.id)
+
+    def queue(self) -> list[Lease]:
+        """All who wait for a GPU, in order: for a spare, or for their own shelved desktop."""
+        waiting = [
+            lease
+            for lease in self.leases
+            if lease.queued_at is not None
+            and (lease.server is None or lease.server.stage in (Stage.SHELVING, Stage.SHELVED))
+        ]
+        return sorted(waiting, key=lambda lease: lease.queued_at or 0)
+
+    def present(self) -> list[Server]:
+        return [server for server in self.servers if server.missing_since is None]
+
+    def spares(self) -> list[Server]:
+        return [s for s in self.present() if not s.used and s.stage != Stage.DELETING]
+
+    def ready_spares(self) -> list[Server]:
+        current = boot_settings_hash(self.spec)
+        return [
+            s for s in self.spares() if s.stage == Stage.READY and s.boot_settings_hash == current
+        ]
+
+    def coming_spares(self) -> list[Server]:
+        return [s for s in self.spares() if s.stage in (Stage.BOOTING, Stage.STARTING)]
+
+    def holding(self) -> int:
+        """How many count against the maximum."""
+        return sum(server.stage != Stage.SHELVED for server in self.present())
+
+    def counts(self) -> PoolCounts:
+        queue = self.queue()
+        absent = (Stage.SHELVING, Stage.SHELVED, Stage.DELETING)
+        return PoolCounts(
+            in_use=sum(server.used and server.stage not in absent for server in self.present()),
+            spares=len(self.spares()),
+            queued=sum(lease.server is None for lease in queue),
+            waking=sum(lease.server is not None for lease in queue),
+        )
+
+    def add_lease(self, user_id: str, user_name: str, project_id: str) -> Lease:
+        lease = Lease(
+            id=new_id(),
+            pool_id=self.pool.id,
+            title=self.spec.name,
+            user_id=user_id,
+            user_name=user_name,
+            project_id=project_id,
+            created_at=self.now,
+            last_seen_at=self.now,
+        )
+        self.session.add(lease)
+        self.leases.append(lease)
+        return lease
+
+    def enqueue(self, lease: Lease) -> None:
+        """Behind everyone, even where two brokers' clocks differ."""
+        last = max((other.queued_at or 0 for other in self.leases), default=0)
+        lease.queued_at = max(self.now, last + 0.001)
+
+    def serve_queue(self) -> None:
+        """Assign spares to those who wait. Each is then handed over, or discarded."""
+        waiting = (lease for lease in self.queue() if lease.server is None)
+        for lease, server in zip(waiting, () if self.pool.has_users else self.ready_spares()):
+            lease.server, server.used = server, True
+            server.move_to(Stage.ASSIGNING, self.now)
+
+    def complete_hand_over(self, lease: Lease) -> None:
+        """Let the user in, now that Nova knows whose the server is."""
+        assert lease.server is not None
+        lease.server.user_id = lease.user_id
+        lease.server.move_to(Stage.READY, self.now)
+        self.start_loan(lease)
+        self.record("assign", self.label(lease.server), f"{lease.user_name} was next")
+
+    def start_loan(self, lease: Lease) -> None:
+        was_asked_for = lease.queued_at is not None
+        if lease.queued_at is not None:
+            figures.count_login(self.session, self.spec.name, max(self.now - lease.queued_at, 0))
+        lease.queued_at, lease.last_seen_at = None, self.now
+        has_ended = lease.ends_at is not None and lease.ends_at <= self.now
+        if self.pool.closing or (has_ended and self.spec.destroy_at_end):
+            if was_asked_for:
+                lease.ends_at = self.now + _LAST_LOAN_MINUTES * 60
+        elif lease.ends_at is None and self.spec.loan_minutes:
+            lease.ends_at, lease.extensions = self.now + self.spec.loan_minutes * 60, 0
+
+    def put_to_sleep(self, lease: Lease) -> None:
+        assert lease.server is not None
+        in_place = lease.server.stage == Stage.STOPPED and lease.server.sleeps_in_place
+        if not in_place and lease.server.stage not in (Stage.SHELVING, Stage.SHELVED):
+            lease.server.move_to(Stage.SHELVING, self.now)
+        lease.queued_at = lease.warned_at = lease.warned_of = None
+
+    def end(self, lease: Lease, reason: str) -> None:
+        """Its server, if it has one, is left as it is."""
+        lease.server = lease.queued_at = None
+        lease.ended, lease.last_seen_at = reason, self.now
+
+    def forget(self, row: Server | Lease) -> None:
+        if isinstance(row, Server):
+            self.servers.remove(row)
+        else:
+            self.leases.remove(row)
+        self.session.flush()
+        self.session.delete(row)
+
+    def hold_off(self, reason: str) -> None:
+        """Boots that fail together count as one failure."""
+        if self.pool.retry_at <= self.now:
+            self.pool.failures += 1
+            self.pool.retry_at = self.now + pool_rules.retry_after_s(self.pool.failures)
+        self.pool.waiting_for = reason
+
+
+@contextlib.contextmanager
+def lock_pool(db: Database, pool_id: str) -> Iterator[LockedPool]:
+    with db.transaction() as session:
+        pool = session.get(Pool, pool_id, with_for_update=True)
+        if pool is None:
+            raise ApiError(404, "no-such-pool", "there is no such pool")
+        yield LockedPool(db, session, pool)

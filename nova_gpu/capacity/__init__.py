@@ -1,0 +1,1 @@
+"""Whether a server fits, how many do, and why not. Pure functions only."""

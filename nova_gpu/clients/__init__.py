@@ -1,0 +1,1 @@
+"""Clients of OpenStack's services and of the broker."""

@@ -1,0 +1,124 @@
+"""Read what capacity and explanation need from a cloud. Nothing here changes it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Mapping, Sequence
+
+from nova_gpu.capacity import fitting
+from nova_gpu.capacity.fitting import FlavorNeeds, Node
+from nova_gpu.capacity.flavor_wants import wants_of
+from nova_gpu.clients.cloud import Cloud
+from nova_gpu.errors import CloudError, ExtraSpecError
+from nova_gpu.model.cloud import GpuHost
+from nova_gpu.model.flavor import Flavor, Size
+from nova_gpu.model.resource_names import GPU_CLASSES
+from nova_gpu.placement.holds import Hold
+from nova_gpu.placement.snapshot import SnapshotReader
+
+_GPU_ALIASES = ("gpu-", "vgpu-")
+
+
+@dataclass(frozen=True)
+class CloudState:
+    """`services` names each node's nova-compute host. `demands` are those of the GPU flavors."""
+
+    nodes: Sequence[Node]
+    services: Mapping[str, str]
+    flavors: Sequence[Any]
+    demands: Sequence[FlavorNeeds]
+    notes: Sequence[str]
+    holds: Mapping[str, Hold] = field(default_factory=dict)
+
+
+def read(cloud: Cloud) -> CloudState:
+    snapshot = SnapshotReader(cloud.placement).read()
+    notes = [f"Cannot read {name}: {cause}" for name, cause in sorted(snapshot.unreadable.items())]
+    if not snapshot.hosts:
+        raise CloudError(
+            notes[0]
+            if notes
+            else "no host has reported GPUs; start nova-gpu-agent on the GPU hosts"
+        )
+    hosts = sorted(snapshot.hosts.values(), key=lambda host: host.name)
+    hypervisors = _hypervisors(cloud)
+    zones = {each.host: each.zone for each in cloud.nova.services.list(binary="nova-compute")}
+    services = {h.name: hypervisors[h.uuid].service["host"] for h in hosts if h.uuid in hypervisors}
+    nodes = [
+        Node(
+            host,
+            _why_barred(hypervisors.get(host.uuid)),
+            zones.get(services.get(host.name)),
+            _max_units(cloud, host),
+            _untracked(cloud, host),
+        )
+        for host in hosts
+    ]
+    flavors, demands, handles = cloud.flavors(), [], fitting.handles_of(hosts)
+    for flavor in sorted(flavors, key=lambda flavor: flavor.name):
+        try:
+            demand = demand_of(flavor.to_dict())
+        except ExtraSpecError as error:
+            notes.append(f"Leaving out flavor {flavor.name}: {error}")
+            continue
+        if asks_for_gpus(demand, handles):
+            demands.append(demand)
+    return CloudState(nodes, services, flavors, demands, notes, snapshot.holds)
+
+
+def demand_of(flavor: Mapping[str, Any], from_volume: bool = False) -> FlavorNeeds:
+    """Of a flavor, or of the copy that a server keeps."""
+    disk_gb = (
+        (0 if from_volume else flavor["disk"])
+        + flavor.get("ephemeral", flavor.get("OS-FLV-EXT-DATA:ephemeral", 0))
+        + math.ceil((flavor.get("swap") or 0) / 1024)
+    )
+    name = flavor.get("original_name") or flavor["name"]
+    size = Size(flavor["vcpus"], flavor["ram"], disk_gb)
+    return fitting.demand_of(Flavor(name, size, flavor.get("extra_specs", {})))
+
+
+def asks_for_gpus(demand: FlavorNeeds, handles: frozenset[str]) -> bool:
+    """A name that no card offers still counts, if it is one that only GPUs have."""
+    return demand.remotefx is not None or any(
+        want.handle in handles
+        or want.handle.startswith(_GPU_ALIASES if want.by_alias else GPU_CLASSES)
+        for want in demand.wants
+    )
+
+
+def _hypervisors(cloud: Cloud) -> dict[str, Any]:
+    found: list[Any] = []
+    while page := cloud.nova.hypervisors.list(marker=found[-1].id if found else None):
+        found += page
+    return {hypervisor.id: hypervisor for hypervisor in found}
+
+
+def _why_barred(hypervisor: Any) -> str | None:
+    if hypervisor is None or hypervisor.state != "up":
+        return "host-down"
+    return None if hypervisor.status == "enabled" else "host-disabled"
+
+
+def _max_units(cloud: Cloud, host: GpuHost) -> dict[str, int]:
+    """However much is overcommitted, one server cannot be larger than its host."""
+    stock = cloud.placement.inventories(host.uuid)
+    return {name: inventory["max_unit"] for name, inventory in stock.items()}
+
+
+def _untracked(cloud: Cloud, host: GpuHost) -> dict[str, int]:
+    """Only the servers' own flavors show the PCI devices that are not in Placement."""
+    tracked = {provider.card for provider in host.providers.values()}
+    cards = [card for card in host.cards.values() if card.mode.is_pci and card.offers]
+    if all(card.address in tracked for card in cards):
+        return {}
+    search = {"all_tenants": True, "node": host.name}
+    aliases: Counter[str] = Counter()
+    for server in cloud.nova.servers.list(search_opts=search, limit=-1):
+        # Nova takes the name for a pattern.
+        if server.to_dict().get("OS-EXT-SRV-ATTR:hypervisor_hostname") == host.name:
+            wants = wants_of(server.flavor.get("extra_specs", {}))
+            aliases.update(want.handle for want in wants if want.by_alias)
+    return aliases

@@ -1,1 +1,0 @@
-"""Flavors and servers, through python-novaclient."""

@@ -1,0 +1,359 @@
+"""Apply a layout's rules to a host's cards."""
+
+from __future__ import annotations
+
+import dataclasses
+import fnmatch
+from typing import Collection, Iterator, Sequence
+
+from nova_gpu.errors import LayoutError
+from nova_gpu.layout import keeping
+from nova_gpu.model import resource_names
+from nova_gpu.model.card import MIG_SLICES, Card, Hypervisor, Mode, Profile
+from nova_gpu.model.layout import TYPED_MODES, Assignment, Layout, LayoutPlan, Present, Rule, Use
+from nova_gpu.model.model_names import model_matches, slug
+from nova_gpu.model.release import NovaTarget
+
+DESKTOP_FRAMEBUFFER_MB = 4096
+_INTEGRATED_GRAPHICS = ("8086", "0000:00:02.0")
+_APPLY = "`nova-gpu layout apply`"
+_NO_SETTINGS = Present()
+_REMOTEFX_RISK = "Microsoft withdrew RemoteFX for security flaws in its design (KB4570006)"
+_HARMLESS_DRIVERS = ("pci-stub", "pciback", "pcieport")
+
+
+def plan_host(
+    layout: Layout,
+    cards: Sequence[Card],
+    node_name: str,
+    target: NovaTarget,
+    present: Present = _NO_SETTINGS,
+) -> LayoutPlan:
+    """What the host is to offer: what the rules say, and for the rest what it offers now."""
+    rules = [rule for rule in layout.rules if _is_for_host(rule, node_name)]
+    for problem in absent_addresses(layout, cards, node_name):
+        raise LayoutError(problem)
+    notes = [
+        f"{rule.where}: this host has no {rule.model}"
+        for rule in rules
+        if rule.model and not any(_matches(rule, card) for card in cards)
+    ]
+    ruled = {card.address: _rule_for(card, rules) for card in cards}
+    wanted: list[Assignment] = []
+    for card in cards:
+        assigned, told = _plan_card(card, ruled[card.address], target, present)
+        wanted += assigned
+        notes += told
+    wanted = keeping.with_classes(wanted, ruled, present, target)
+    plan = keeping.our_part(wanted, cards, ruled, present, target, layout.pci_in_placement)
+    if any(each.mode in TYPED_MODES for each in plan.assignments):
+        if target.hypervisor is Hypervisor.XENSERVER:
+            notes += _xenserver_notes(cards, plan.assignments)
+        elif not target.reads_mdev_sections:
+            notes += _one_mdev_type_notes(cards, plan.assignments, target)
+    shared = [each.card for each in wanted if each.mode is Mode.REMOTEFX]
+    for card in cards if shared else ():
+        if card.mode is Mode.REMOTEFX and card not in shared:
+            notes.append(f"{label(card)}: Hyper-V uses it for RemoteFX until it is disabled there")
+    return dataclasses.replace(plan, notes=(*notes, *plan.notes))
+
+
+def _plan_card(
+    card: Card, rule: Rule, target: NovaTarget, present: Present
+) -> tuple[list[Assignment], list[str]]:
+    """A card's assignments, and the notes on them."""
+    now = present.of(card)
+    if now and keeping.is_met(rule, now):
+        if card.mode is Mode.REMOTEFX and not rule.remotefx:
+            return now, [f"{label(card)} is still offered, although {_REMOTEFX_RISK}"]
+        return now, []
+    if rule.use is None and any(each.card == card.address for each in present.unmatched):
+        return [], [f"{label(card)} keeps its settings, which it does not fit now; run {_APPLY}"]
+    obstacle = _obstacle(card, target)
+    if rule.use is None:
+        unasked = _why_unasked(card, target, present) if rule == Rule() else None
+        if reason := obstacle or _why_off(card) or unasked:
+            return [], [f"{label(card)} is left out: {reason}"]
+    use = rule.use or default_use(card)
+    if use is Use.OFF:
+        return [], []
+    if use is Use.PASSTHROUGH:
+        return [_whole(card, rule, target)], list(_passthrough_notes(card))
+    if card.mode is Mode.REMOTEFX and not rule.remotefx:
+        return [], [f"{label(card)} is left out: {obstacle or _why_off(card)}"]
+    if obstacle:
+        raise LayoutError(f"{rule.where}: {label(card)} cannot be shared: {obstacle}")
+    running = {each.profile.id for each in now if each.profile and keeping.use_of(each) is use}
+    if not rule.profiles and len(running) == 1:
+        rule = dataclasses.replace(rule, profiles=((running.pop(), None),))
+    sliced = _sliced(card, rule)
+    return sliced, [note for assignment in sliced for note in _vgpu_notes(assignment)]
+
+
+def _why_unasked(card: Card, target: NovaTarget, present: Present) -> str | None:
+    """Why a card that nothing names gets no default."""
+    if present.has_gpu_settings:
+        return "this host's GPU settings do not offer it; give it a rule to offer it"
+    # Linux binds nouveau to any NVIDIA card by itself, which shows no wish to use the card.
+    driven = is_host_driver(card.driver) and card.driver != "nouveau"
+    on_linux = target.hypervisor in (Hypervisor.KVM, Hypervisor.XEN)
+    if card.mode is Mode.PASSTHROUGH and driven and on_linux:
+        return f"the host drives it with {card.driver}; give it `mode: passthrough` or `mode: vgpu`"
+    return None
+
+
+def rules_by_card(layout: Layout, cards: Sequence[Card], node_name: str) -> dict[str, Rule]:
+    """A rule for a card that has left the bus must not keep the others from their layout."""
+    rules = [rule for rule in layout.rules if _is_for_host(rule, node_name)]
+    return {card.address: _rule_for(card, rules) for card in cards}
+
+
+def absent_addresses(layout: Layout, cards: Sequence[Card], node_name: str) -> Iterator[str]:
+    present = ", ".join(map(label, cards)) or "none"
+    for rule in layout.rules:
+        for address in rule.addresses if _is_for_host(rule, node_name) else ():
+            if not any(card.address == address and _matches(rule, card) for card in cards):
+                what = f"{rule.model} card" if rule.model else "card"
+                yield f"{rule.where}: there is no {what} at {address}; this host's cards: {present}"
+
+
+def is_host_driver(driver: str | None) -> bool:
+    """Whether the host works the device through it. vfio-pci has variants for some cards."""
+    return driver is not None and driver not in _HARMLESS_DRIVERS and "vfio" not in driver
+
+
+def _obstacle(card: Card, target: NovaTarget) -> str | None:
+    if card.mode is Mode.VENDOR_VFIO and not target.has_unmanaged_pci:
+        return "NVIDIA's vendor-specific VFIO needs Nova 31 or later"
+    if target.hypervisor is Hypervisor.XENSERVER and not card.profiles:
+        return "no vGPU type is enabled on it, not even passthrough"
+    return card.unusable
+
+
+def _xenserver_notes(cards: Sequence[Card], assignments: Sequence[Assignment]) -> Iterator[str]:
+    types = sorted({a.profile.id for a in assignments if a.profile is not None})
+    if len(types) > 1:
+        raise LayoutError(
+            f"Nova offers one vGPU type on a XenServer host, not {' and '.join(types)}; "
+            "give its cards one profile or all `mode: passthrough`, and the others `mode: off`"
+        )
+    sliced = {a.card.address for a in assignments if a.profile is not None}
+    for card in cards:
+        if types and card.profile(types[0]) and card.address not in sliced:
+            yield (
+                f"{label(card)}: disable {types[0]} on it with `xe pgpu-param-remove`, "
+                "or XenServer may still put vGPUs there"
+            )
+
+
+def _one_mdev_type_notes(
+    cards: Sequence[Card], assignments: Sequence[Assignment], target: NovaTarget
+) -> Iterator[str]:
+    sliced = [a for a in assignments if a.mode in (Mode.MDEV, Mode.SRIOV_MDEV)]
+    profiles = {a.profile.id: a.profile.name for a in sliced if a.profile is not None}
+    if len(profiles) > 1:
+        raise LayoutError(
+            f"Nova {target.release} offers one vGPU profile on a host, not "
+            f"{' and '.join(sorted(profiles.values()))}; give its cards one, or upgrade Nova"
+        )
+    for type_id, name in profiles.items():
+        for card in cards:
+            if card.profile(type_id) and all(a.card is not card for a in sliced):
+                yield f"{label(card)}: Nova {target.release} offers {name} on it all the same"
+
+
+def label(card: Card) -> str:
+    return f"{card.address} ({card.model})"
+
+
+def _is_for_host(rule: Rule, node_name: str) -> bool:
+    names = (node_name.lower(), node_name.lower().partition(".")[0])
+    return any(fnmatch.fnmatchcase(name, (rule.host or "*").lower()) for name in names)
+
+
+def _matches(rule: Rule, card: Card) -> bool:
+    if rule.addresses and card.address not in rule.addresses:
+        return False
+    return (
+        rule.model is None
+        or rule.model.lower() == f"{card.vendor_id}:{card.product_id}"
+        or model_matches(rule.model, card.model)
+    )
+
+
+def _rule_for(card: Card, rules: Sequence[Rule]) -> Rule:
+    """An address beats a model and a model beats a host; among equals the first wins."""
+    matching = [rule for rule in rules if _matches(rule, card)]
+    return min(matching, key=lambda r: (not r.addresses, not r.model, not r.host), default=Rule())
+
+
+def _why_off(card: Card) -> str | None:
+    if card.mode is Mode.REMOTEFX:
+        return f"{_REMOTEFX_RISK}; give it `mode: remotefx` to offer it anyway"
+    if card.mode is not Mode.PASSTHROUGH:
+        if not card.profiles:
+            return "its VFs offer no vGPU profile; is the vGPU host driver running?"
+        return None if any(map(card.room_for, card.profiles)) else "no profile fits on it now"
+    if card.host_console or (card.vendor_id, card.address) == _INTEGRATED_GRAPHICS:
+        return "it is the host's own display; give it `mode: passthrough` to offer it anyway"
+    return None
+
+
+def default_use(card: Card) -> Use:
+    if _why_off(card):
+        return Use.OFF
+    return Use.PASSTHROUGH if card.mode is Mode.PASSTHROUGH else Use.VGPU
+
+
+def _whole(card: Card, rule: Rule, target: NovaTarget) -> Assignment:
+    if card.vgpus:
+        raise LayoutError(
+            f"{rule.where}: {label(card)} holds {len(card.vgpus)} vGPU(s) and cannot also be "
+            "passed through; remove them first"
+        )
+    if target.hypervisor is Hypervisor.XENSERVER:
+        # Nova's PCI tracker fails on every device that this driver reports.
+        profile = card.profile(resource_names.XENSERVER_PASSTHROUGH)
+        if profile is None:
+            raise LayoutError(
+                f"{rule.where}: enable the vGPU type passthrough on {label(card)} "
+                "with `xe pgpu-param-add`"
+            )
+        return Assignment(card, Mode.XENSERVER_VGPU, profile, (card.address,), 1, "VGPU")
+    resource_class = rule.resource_class or resource_names.resource_class(card, None)
+    return Assignment(card, Mode.PASSTHROUGH, None, (card.address,), 1, resource_class)
+
+
+def _passthrough_notes(card: Card) -> Iterator[str]:
+    if card.unusable:
+        yield f"{label(card)}: {card.unusable}"
+    if card.vfs:
+        yield f"{label(card)}: disable its VFs before it is passed through, with {_APPLY}"
+    for other in card.companions:
+        if other.kind != "bridge" and is_host_driver(other.driver):
+            yield (
+                f"{label(card)}: {other.address} ({other.kind}) must leave the host with it; "
+                f"unbind it from {other.driver} with {_APPLY}"
+            )
+
+
+def _sliced(card: Card, rule: Rule) -> list[Assignment]:
+    if card.mode is Mode.REMOTEFX:
+        return [
+            Assignment(card, card.mode, None, (card.address,), 0, resource_names.REMOTEFX_CLASS)
+        ]
+    if card.mode is Mode.PASSTHROUGH or not card.profiles:
+        raise LayoutError(
+            f"{rule.where}: {label(card)} offers no vGPU profile; load the vGPU host driver, "
+            f"and enable the card's VFs if it has them, with {_APPLY}"
+        )
+    wanted = [(find_profile(card, name, rule), slots) for name, slots in rule.profiles]
+    wanted = wanted or [(default_profile(card), None)]
+    if len(wanted) > 1:
+        check_mix(card, wanted, rule)
+    assignments: list[Assignment] = []
+    for profile, slots in wanted:
+        taken = {address for earlier in assignments for address in earlier.functions}
+        rest = dataclasses.replace(card, vfs=tuple(v for v in card.vfs if v.address not in taken))
+        assignment = _assign(rest, profile, slots or rule.slots, rule)
+        assignments.append(dataclasses.replace(assignment, card=card))
+    return assignments
+
+
+def _assign(card: Card, profile: Profile, slots: int | None, rule: Rule) -> Assignment:
+    room = card.room_for(profile)
+    if card.mode in (Mode.MDEV, Mode.XENSERVER_VGPU):
+        functions: tuple[str, ...] = (card.address,)
+        least = room  # Nova offers all that the card itself does.
+    else:
+        held = [vgpu.parent for vgpu in card.live(profile.id)]
+        free = [vf.address for vf in card.vfs if profile.id in vf.creatable]
+        room, least = min(room, len(held) + len(free)), len(held)
+        functions = tuple(sorted([*held, *free][: slots or room]))
+    if not room:
+        raise LayoutError(
+            f"{rule.where}: {label(card)} has no room for {profile.name}; "
+            f"remove the card's other vGPUs first, with {_APPLY}"
+        )
+    if slots is not None and not least <= slots <= room:
+        possible = room if least == room else f"{max(least, 1)} to {room}"
+        raise LayoutError(
+            f"{rule.where}: {label(card)} can offer {possible} slot(s) of {profile.name} now, "
+            f"not {slots}"
+        )
+    resource_class = rule.resource_class or resource_names.resource_class(card, profile)
+    return Assignment(card, card.mode, profile, functions, slots or room, resource_class)
+
+
+def profiles_named(card: Card, wanted: str) -> list[Profile]:
+    """By id, by name, or by the end of the name, as in `4Q`."""
+    exact = [
+        p
+        for p in card.profiles
+        if wanted.lower() in (p.id.lower(), p.id.rpartition("-")[2]) or slug(wanted) == slug(p.name)
+    ]
+    return exact or [p for p in card.profiles if slug(p.name).endswith(f"-{slug(wanted)}")]
+
+
+def find_profile(card: Card, wanted: str, rule: Rule) -> Profile:
+    found = profiles_named(card, wanted)
+    if len(found) != 1:
+        trouble = "several profiles named" if found else "no profile"
+        choices = ", ".join(slug(profile.name) for profile in found or card.profiles)
+        raise LayoutError(
+            f"{rule.where}: {label(card)} has {trouble} {wanted!r}; choose one of {choices}"
+        )
+    return found[0]
+
+
+def default_profile(card: Card) -> Profile:
+    """What the card already runs, or else the workstation profile nearest to a desktop's size."""
+
+    def preference(profile: Profile) -> tuple[bool, bool, int, bool, int]:
+        return (
+            profile.id == resource_names.XENSERVER_PASSTHROUGH,
+            not card.room_for(profile),
+            -len(card.live(profile.id)),
+            not profile.name.endswith("Q"),
+            abs((profile.framebuffer_mb or 0) - DESKTOP_FRAMEBUFFER_MB),
+        )
+
+    return min(card.profiles, key=preference)
+
+
+def fit_together(card: Card, slices: Sequence[Profile], ids: Collection[str]) -> bool:
+    """Beside the card's live vGPUs of profiles other than those `ids`."""
+    others = [card.profile(vgpu.profile_id) for vgpu in card.vgpus if vgpu.profile_id not in ids]
+    every = [*slices, *filter(None, others)]
+    memory_mb = sum(profile.framebuffer_mb or 0 for profile in every)
+    mig_slices = sum(profile.mig_slices or 0 for profile in every)
+    return memory_mb <= (card.memory_mb or memory_mb) and mig_slices <= MIG_SLICES
+
+
+def check_mix(card: Card, wanted: Sequence[tuple[Profile, int | None]], rule: Rule) -> None:
+    if card.mode is not Mode.SRIOV_MDEV:
+        raise LayoutError(f"{rule.where}: Nova can offer only one profile of {label(card)}")
+    ids = {profile.id for profile, _ in wanted}
+    if len(ids) < len(wanted):
+        raise LayoutError(f"{rule.where}: one profile is named twice")
+    if not fit_together(card, [p for p, slots in wanted for _ in range(slots or 0)], ids):
+        raise LayoutError(f"{rule.where}: together these profiles do not fit on {label(card)}")
+
+
+def _vgpu_notes(assignment: Assignment) -> Iterator[str]:
+    card, profile = assignment.card, assignment.profile
+    if profile is None:
+        return
+    if card.mode is Mode.VENDOR_VFIO:
+        unset = sorted(set(assignment.functions) - {vgpu.parent for vgpu in card.vgpus})
+        if unset:
+            yield (
+                f"{label(card)}: before nova-compute starts, write {profile.id.split('-')[-1]} "
+                f"to nvidia/current_vgpu_type of {', '.join(unset)}, with {_APPLY}"
+            )
+    others = len(card.vgpus) - len(card.live(profile.id))
+    if others and assignment.slots < profile.max_instances:
+        yield (
+            f"{label(card)}: {assignment.slots} of {profile.max_instances} slots of "
+            f"{profile.name} are offered, because {others} vGPU(s) of other profiles exist"
+        )

@@ -1,0 +1,180 @@
+"""Design a flavor for each kind of slot that a cloud has."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Iterable, Iterator, Mapping, Sequence
+
+from nova_gpu.capacity.flavor_wants import wants_of
+from nova_gpu.model.card import Mode
+from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, State
+from nova_gpu.model.flavor import Flavor, HostSize, Size
+from nova_gpu.model.model_names import slug
+from nova_gpu.model.resource_names import REMOTEFX_CLASS
+
+DEFAULT_DISK_GB = 100
+_CARD_COUNTS = (1, 2, 4, 8)
+_RAM_STEP_MB = 256
+_REMOTEFX_VRAM_MB = {"1920x1200": 256, "2560x1600": 512, "3840x2160": 1024}
+_NOUNS = {"gpu": "GPU", "vgpu": "vGPU", "remotefx": "RemoteFX display"}
+_LABEL_SPECS = {"gpu": "gpu:model", "vgpu": "gpu:profile"}
+# For a card whose profiles share one class, so that a flavor cannot ask for either.
+_MIXED = "-MIXED"
+
+
+@dataclass(frozen=True, order=True)
+class _Kind:
+    """`handle` is what Nova is asked for: an alias, or else a resource class."""
+
+    family: str
+    label: str
+    by_alias: bool
+    handle: str
+
+
+@dataclass(frozen=True)
+class _Supply:
+    """The slots of one kind on one card, and the part of its host that goes with each."""
+
+    host: str
+    memory_mb: int | None
+    share: Fraction
+
+
+def design(
+    hosts: Iterable[GpuHost],
+    sizes: Mapping[str, HostSize],
+    existing: Mapping[str, Mapping[str, str]],
+    disk_gb: int = DEFAULT_DISK_GB,
+) -> tuple[list[Flavor], list[str]]:
+    """Return the flavors, and why any card gets none.
+
+    `existing` holds the extra specs of present flavors by name, so that names stay as they are.
+    """
+    supplies: dict[_Kind, list[_Supply]] = defaultdict(list)
+    notes = []
+    for host in hosts:
+        serving = [card for card in host.cards.values() if _slots(card)]
+        notes += [
+            f"{host.name} {card.address}: Nova cannot attach it; `nova-gpu discover` says why"
+            for card in host.cards.values()
+            if card.state is State.UNUSABLE
+        ]
+        for card in serving:
+            for offer in card.offers:
+                if card.mode.is_pci and not offer.alias:
+                    notes.append(f"{host.name} {card.address}: no [pci] alias matches it")
+                elif offer.slots:
+                    share = Fraction(1, len(serving) * _slots(card))
+                    for kind in _kinds(card, offer):
+                        supplies[kind].append(_Supply(host.uuid, offer.memory_mb, share))
+    flavors: list[Flavor] = []
+    for kind, name in _names(list(supplies), existing).items():
+        # Any host that is added later may have another profile in Nova's one standard class.
+        shares_handle = kind.handle == "VGPU" or any(
+            other.handle == kind.handle and other != kind for other in supplies
+        )
+        flavors += _flavors(kind, name, supplies[kind], sizes, shares_handle, disk_gb)
+    return sorted(flavors, key=lambda flavor: flavor.name), notes
+
+
+def handles_of(extra_specs: Mapping[str, str]) -> frozenset[str]:
+    """Return the resource classes and PCI aliases that a flavor asks for."""
+    remotefx = [REMOTEFX_CLASS] if extra_specs.get("os:resolution") else []
+    return frozenset([*remotefx, *(want.handle for want in wants_of(extra_specs))])
+
+
+def _slots(card: CardFacts) -> int:
+    return sum(offer.slots for offer in card.offers)
+
+
+def _kinds(card: CardFacts, offer: Offer) -> Iterator[_Kind]:
+    if offer.resource_class == REMOTEFX_CLASS and card.remotefx is not None:
+        for resolution, _ in card.remotefx.max_monitors:
+            if resolution in _REMOTEFX_VRAM_MB:
+                yield _Kind("remotefx", resolution, False, REMOTEFX_CLASS)
+        return
+    handle = bool(offer.alias), offer.alias or offer.resource_class
+    if card.mode is Mode.PASSTHROUGH:
+        yield _Kind("gpu", card.model, *handle)
+    else:
+        yield _Kind("vgpu", offer.profile or card.model + _MIXED, *handle)
+
+
+def _request(kind: _Kind, count: int) -> dict[str, str]:
+    if kind.family == "remotefx":
+        return {
+            "os:resolution": kind.label,
+            "os:monitors": "1",
+            "os:vram": str(_REMOTEFX_VRAM_MB[kind.label]),
+        }
+    if kind.by_alias:
+        return {"pci_passthrough:alias": f"{kind.handle}:{count}"}
+    return {f"resources:{kind.handle}": str(count)}
+
+
+def _names(kinds: Sequence[_Kind], existing: Mapping[str, Mapping[str, str]]) -> dict[_Kind, str]:
+    """Where one model is offered in two ways, the second way's name says which it is."""
+
+    def plain(kind: _Kind) -> str:
+        return f"{kind.family}.{kind.label.lower()}"
+
+    def long(kind: _Kind) -> str:
+        return f"{plain(kind)}.{slug(kind.handle).lower()}"
+
+    def seniority(kind: _Kind) -> tuple[bool, _Kind]:
+        return kind.handle not in handles_of(existing.get(plain(kind), {})), kind
+
+    names: dict[_Kind, str] = {}
+    for kind in sorted(kinds, key=seniority):
+        taken = plain(kind) in names.values() or long(kind) in existing
+        names[kind] = long(kind) if taken else plain(kind)
+    return names
+
+
+def _flavors(
+    kind: _Kind,
+    name: str,
+    supplies: Sequence[_Supply],
+    sizes: Mapping[str, HostSize],
+    shares_handle: bool,
+    disk_gb: int,
+) -> Iterator[Flavor]:
+    # One flavor cannot use both pinned and shared CPUs.
+    pinned = all(sizes[supply.host].pinned for supply in supplies)
+    by_host = defaultdict(list)
+    for supply in supplies:
+        if sizes[supply.host].pinned == pinned:
+            by_host[supply.host].append(supply.share)
+    memory_mb = min(supply.memory_mb or 0 for supply in supplies)
+    for count in _CARD_COUNTS if kind.family == "gpu" else (1,):
+        parts = [(sizes[h], min(s) * count) for h, s in by_host.items() if len(s) >= count]
+        if not parts:
+            return
+        specs = _request(kind, count)
+        if count > 1:
+            specs["group_policy"] = "none"
+        if shares_handle and kind.family in _LABEL_SPECS and not kind.label.endswith(_MIXED):
+            specs[_LABEL_SPECS[kind.family]] = kind.label
+        if pinned:
+            specs["hw:cpu_policy"] = "dedicated"
+        what = f"{count} x {kind.label} {_NOUNS[kind.family]}"
+        yield Flavor(
+            name=name if count == 1 else f"{name}.x{count}",
+            size=_smallest(parts, disk_gb),
+            extra_specs=specs,
+            description=f"{what} with {memory_mb} MiB of video memory" if memory_mb else what,
+        )
+
+
+def _smallest(parts: Sequence[tuple[HostSize, Fraction]], disk_gb: int) -> Size:
+    """So that every slot of every host can be in use at once."""
+    ram_mb = min(int(host.ram_mb * share) for host, share in parts)
+    disks = [int(host.disk_gb * share) for host, share in parts if host.disk_gb is not None]
+    return Size(
+        vcpus=max(min(int(host.vcpus * share) for host, share in parts), 1),
+        ram_mb=ram_mb - ram_mb % _RAM_STEP_MB or max(ram_mb, 1),
+        disk_gb=min([disk_gb, *(max(disk, 1) for disk in disks)]),
+    )

@@ -1,0 +1,1 @@
+"""Which card and host a server should get. Pure functions only."""

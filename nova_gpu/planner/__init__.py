@@ -1,0 +1,1 @@
+"""What the pools and the harvest servers should get. Pure functions only."""
