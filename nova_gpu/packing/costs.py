@@ -27,8 +27,8 @@ class HostScorer:
     """
 
     __slots__ = (
-        "_appetites",
         "_by_node",
+        "_cpu_ram_per_gpu",
         "_free",
         "_idle",
         "_scarcity",
@@ -57,7 +57,7 @@ class HostScorer:
         cards = len(room.cards) or 1
         # Until a request has come for these cards, each is owed its even part of the host.
         even = [(room.total_cpus / cards, room.total_ram_mb / cards)]
-        self._appetites = [
+        self._cpu_ram_per_gpu = [
             (cpus or _NEXT_TO_NOTHING, ram_mb or _NEXT_TO_NOTHING)
             for cpus, ram_mb in prices.cpu_ram_per_gpu.get(kind, even)
         ]
@@ -115,12 +115,12 @@ class HostScorer:
         cpus, ram_mb = cpus if cpus > 0 else 0, ram_mb if ram_mb > 0 else 0
         starved = 0.0
         # This runs for every host and request, and min() would double its time.
-        for cpus_each, ram_each in self._appetites:
+        for cpus_each, ram_each in self._cpu_ram_per_gpu:
             by_cpus, by_ram = cpus / cpus_each, ram_mb / ram_each
             fed = by_cpus if by_cpus < by_ram else by_ram
             if fed < usable:
                 starved += usable - fed
-        worth = -STARVATION_WEIGHT * starved / len(self._appetites)
+        worth = -STARVATION_WEIGHT * starved / len(self._cpu_ram_per_gpu)
         for cards, cpus_each, ram_each, worth_each in self._sets:
             if cards > idle:
                 break
