@@ -1,5 +1,5 @@
 #!/bin/bash
-# DevStack's plugin for nova-gpu; see doc/devstack.md. In the local.conf of every node:
+# DevStack's plugin for nova-gpu; see doc/install/devstack.md. In the local.conf of every node:
 #   enable_plugin nova-gpu <URL of this repository>
 
 # shellcheck source-path=SCRIPTDIR

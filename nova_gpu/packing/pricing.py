@@ -10,7 +10,8 @@ from nova_gpu.packing.sizes import CardCapacity, HostCapacity, RequestSize
 
 Mix = Mapping[RequestSize, float]
 
-# Every weight is in GPUs, and none depends on the cloud. doc/simulator.md says how they were set.
+# Every weight is in GPUs, and none depends on the cloud.
+# doc/reference/benchmarks.md says how they were set.
 OPENED_CARD_WORTH = 0.95
 RIVAL_WEIGHT = 0.3
 RARITY = 0.005

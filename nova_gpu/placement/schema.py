@@ -1,7 +1,7 @@
 """How facts about hosts and cards are written as traits and inventories.
 
 Words are traits. Numbers are totals of inventories that nobody consumes; a total cannot be
-zero, so zero is an absent inventory. doc/placement.md describes the format.
+zero, so zero is an absent inventory. doc/reference/placement.md describes the format.
 """
 
 from __future__ import annotations

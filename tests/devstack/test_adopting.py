@@ -11,7 +11,8 @@ from nova_gpu.demo.sysfs import T4, Sysfs
 from tests.functional.conftest import Rig
 from tests.support import ROOT
 
-SHADOW = re.search(r"(?s)```ini\n(.*?)```", (ROOT / "doc/adopting.md").read_text())[1]
+PAGE = (ROOT / "doc/install/adopting.md").read_text()
+SHADOW = re.search(r"(?s)```ini\n(.*?)```", PAGE)[1]
 
 
 def test_report_shadow_enable_and_back_out(tmp_path):

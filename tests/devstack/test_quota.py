@@ -11,7 +11,7 @@ from nova_gpu.demo.sysfs import A100, T4, Sysfs
 from tests.functional.conftest import Rig
 from tests.support import ROOT
 
-PAGE = (ROOT / "doc/quota.md").read_text()
+PAGE = (ROOT / "doc/admin/quota.md").read_text()
 
 
 @pytest.fixture(scope="module")

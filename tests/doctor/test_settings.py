@@ -321,7 +321,7 @@ def test_no_entry_crashes_it(tmp_path_factory, entries):
 
 
 def test_every_code_is_documented_and_planted():
-    manual = (ROOT / "doc/doctor.md").read_text()
+    manual = (ROOT / "doc/admin/doctor.md").read_text()
     paths = [*(ROOT / "tests/doctor").glob("test_*.py"), ROOT / "tests/functional/test_doctor.py"]
     tests = "".join(path.read_text() for path in paths)
     assert [code.value for code in Code if f"`{code.value}`" not in manual] == []

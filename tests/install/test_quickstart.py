@@ -11,7 +11,8 @@ from tests.support import ROOT
 def test_the_quick_start(tmp_path):
     clone = tmp_path / "clone"
     subprocess.run(["git", "clone", "--quiet", ROOT, clone], check=True)
-    first, *second, last = re.findall(r"(?m)^\$ (.*)", (clone / "doc/quickstart.md").read_text())
+    page = (clone / "doc/install/quickstart.md").read_text()
+    first, *second, last = re.findall(r"(?m)^\$ (.*)", page)
     environment = {key: value for key, value in os.environ.items() if not key.startswith("OS_")}
     # Neither this environment's nova-gpu nor its guacd may stand in for the clone's.
     folders = environment["PATH"].split(os.pathsep)
