@@ -141,6 +141,10 @@ async def measure(cloud, arguments):
     }
 
 
+# One user stands in for all.
+_ONE_USER = "[gpu_broker]\nconnections_per_user = 1000\n"
+
+
 def main():
     parser = argparse.ArgumentParser(prog="tools/bench desktops", description=__doc__)
     parser.add_argument("--clicks", type=int, choices=range(2, 65), default=24, metavar="N")
@@ -152,7 +156,7 @@ def main():
     count = arguments.clicks
     cards = -(-count // desktop_cloud.SLOTS_A_CARD)
     with tempfile.TemporaryDirectory() as folder, desktop_cloud.running(
-        Path(folder), cards
+        Path(folder), cards, {"nova-gpu": _ONE_USER}
     ) as cloud:
         cloud.open_pool("bench", maximum=count, spares=count, per_user=count)
         cloud.until(lambda: cloud.pool("bench")["ready"] == count, 900)

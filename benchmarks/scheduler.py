@@ -25,7 +25,7 @@ from pathlib import Path
 
 from nova.scheduler import filters, weights
 
-from benchmarks import scheduler_hosts as indexed
+from benchmarks import scheduler_hosts as simulated
 from benchmarks import scheduler_placement
 from benchmarks.scheduler_hosts import CONF
 from nova_gpu.cli.base import whole_number
@@ -74,8 +74,8 @@ def stock_settings():
 
 def time_handlers(name, count, rounds):
     kind, cards = CASES[name]
-    hosts = indexed.gpu_hosts(kind, count)
-    nodes = [indexed.compute_node(host) for host in hosts]
+    hosts = simulated.gpu_hosts(kind, count)
+    nodes = [simulated.compute_node(host) for host in hosts]
     ours = Handlers(lambda: Snapshot({host.uuid: host for host in hosts}))
     with stock_settings():
         stock = Handlers()
@@ -83,9 +83,9 @@ def time_handlers(name, count, rounds):
     times = []
     for _ in range(rounds):
         ours.plugin._cache.get(600, fresh=True)
-        spec = indexed.request(kind, cards)
+        spec = simulated.request(kind, cards)
         times.append(
-            [_time(each, indexed.host_states(hosts, nodes, spec), spec) for each in (stock, ours)]
+            [_time(each, simulated.host_states(hosts, nodes, spec), spec) for each in (stock, ours)]
         )
     return {
         f"{name}_stock_ms": round(1000 * statistics.median(s for s, _ in times), 1),
@@ -98,11 +98,11 @@ def _teach(handlers, kind, hosts, nodes):
     handlers.plugin._cache.get(600)
     for cards in (2, 4, 1, 1) if kind == "pci" else (1, 1, 1, 1):
         for weight in (0.5, 0.75, 1, 1.25):
-            spec = indexed.request(kind, cards, weight)
-            for best in handlers.rank(indexed.host_states(hosts, nodes, spec), spec)[:1]:
+            spec = simulated.request(kind, cards, weight)
+            for best in handlers.rank(simulated.host_states(hosts, nodes, spec), spec)[:1]:
                 best.on_claim(best)
-    spec = indexed.request(kind)
-    handlers.rank(indexed.host_states(hosts, nodes, spec), spec)
+    spec = simulated.request(kind)
+    handlers.rank(simulated.host_states(hosts, nodes, spec), spec)
 
 
 def _time(handlers, states, spec):
@@ -139,7 +139,7 @@ def main():
     in_placement = options.placement_hosts
     if in_placement is None:
         in_placement = min(options.hosts, 1000)
-    indexed.configure_nova()
+    simulated.configure_nova()
     for name, value in (("interval", 86400), ("max_age", 86400), ("wait", 600)):
         CONF.set_override(f"snapshot_{name}", value, "gpu_scheduler")
     logging.getLogger("nova_gpu").addHandler(_Complaints(logging.WARNING))

@@ -25,7 +25,7 @@ from placement import db_api, deploy
 from placement.db.sqlalchemy import models
 from werkzeug.serving import make_server
 
-from benchmarks import scheduler_hosts as indexed
+from benchmarks import scheduler_hosts as simulated
 from benchmarks.scheduler_hosts import CONF
 from nova_gpu.layout import settings
 from nova_gpu.model import resource_names
@@ -46,7 +46,7 @@ token = admin
 
 def measure(folder, count, rounds, stock_settings):
     """Half of the hosts pass cards through, and half have vGPUs."""
-    hosts = indexed.gpu_hosts("pci", count // 2) + indexed.gpu_hosts("vgpu", count - count // 2)
+    hosts = simulated.gpu_hosts("pci", count // 2) + simulated.gpu_hosts("vgpu", count - count // 2)
     with _placement(folder, hosts):
         admin = _nova(folder, hosts)
         ours = manager.SchedulerManager()
@@ -60,7 +60,7 @@ def measure(folder, count, rounds, stock_settings):
         requests = {"pci": ("pci", 1), "vgpu": ("vgpu", 1), "cpu_only": ("vgpu", 0)}
         for name, arguments in requests.items():
             times = [
-                [_select(each, admin, indexed.request(*arguments)) for each in (stock, ours)]
+                [_select(each, admin, simulated.request(*arguments)) for each in (stock, ours)]
                 for _ in range(rounds + 1)
             ][1:]
             result[f"select_{name}_stock_ms"] = round(1000 * statistics.median(s for s, _ in times))
@@ -138,7 +138,7 @@ def _placement(folder, hosts):
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     server = make_server("127.0.0.1", 0, application)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    indexed.configure_nova(_NOVA_CONF.format(port=server.port))
+    simulated.configure_nova(_NOVA_CONF.format(port=server.port))
     try:
         yield
     finally:
@@ -234,7 +234,7 @@ def _nova(folder, hosts):
         service = {"host": host.name, "binary": "nova-compute", "topic": "compute"}
         service["version"] = objects.service.SERVICE_VERSION
         main_db.service_create(admin, {**service, "uuid": str(uuid.uuid4()), "report_count": 0})
-        node = indexed.compute_node(host)
+        node = simulated.compute_node(host)
         node._context, node.mapped = admin, 1
         node.create()
     return admin

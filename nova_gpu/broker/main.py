@@ -49,7 +49,7 @@ async def _serve(broker: Broker, listener: socket.socket) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
     harvester = Harvester(broker, broker.supply)
-    pools = Loop(broker, lambda: FreeSlots(broker.admin), harvester.when_due)
+    pools = Loop(broker, lambda: FreeSlots(broker.supply.survey), harvester.when_due)
     loop = threading.Thread(target=pools.run, args=[stop])
     async with server.serving(broker, Portal(broker, with_tokens(broker, Api(broker))), listener):
         loop.start()

@@ -7,6 +7,7 @@ desktop's password, and opens only for that server and that text.
 
 from __future__ import annotations
 
+import functools
 import re
 import secrets
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ _SPARE = "nova-gpu spare"
 # A user's ID may hold spaces where it comes from LDAP.
 _TAKEN = re.compile(r"(nova-gpu (floating|personal) (\S+) (.+) (\S+)) (\S+)")
 _SLEEP_ID_LENGTH = 4
+# Each pass reads and compares the mark of every desktop.
+_CACHED = 16384
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ def new_sleep_id() -> str:
     return secrets.token_urlsafe()[:_SLEEP_ID_LENGTH]
 
 
+@functools.lru_cache(_CACHED)
 def describe(vault: Vault, nova_id: str, mark: Mark) -> str:
     """Return the description. With the longest names and IDs it has 251 of Nova's 255 places."""
     text = f"nova-gpu {mark.kind} {mark.pool} {mark.user_id} {mark.project_id}"
@@ -49,11 +53,16 @@ def names_a_user(server: NovaServer) -> bool:
 
 def read(vault: Vault, server: NovaServer) -> Mark | None:
     """Return None unless the description names a user."""
-    match = _TAKEN.fullmatch(server.description)
+    return _read(vault, server.id, server.description)
+
+
+@functools.lru_cache(_CACHED)
+def _read(vault: Vault, nova_id: str, description: str) -> Mark | None:
+    match = _TAKEN.fullmatch(description)
     if match is None:
         return None
     text, kind, pool, user_id, project_id, seal = match.groups()
-    secret = vault.open_short(f"{server.id} {text}", seal)
+    secret = vault.open_short(f"{nova_id} {text}", seal)
     if secret is None:
         return Mark(kind, pool, user_id, project_id)
     sleep_id, password = secret[:_SLEEP_ID_LENGTH].strip(), secret[_SLEEP_ID_LENGTH:]

@@ -10,15 +10,14 @@ from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector, CollectorRegistry
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.database import Database
-from nova_gpu.broker.db.tables import Pool, Stage
+from nova_gpu.broker.db.tables import Stage
 from nova_gpu.broker.harvest import report
 from nova_gpu.broker.pools import sizing
-from nova_gpu.broker.pools.locking import LockedPool
+from nova_gpu.broker.pools.state import read_in
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import ConfigError
 from nova_gpu.planner.jobs import TERMS
@@ -52,7 +51,7 @@ class _Collector(Collector):
                 max(db.leaderless_s(), 0),
             ),
         ]
-        with db.transaction() as session:
+        with db.reading() as session:
             return [*own, *_pools(db, session), *_harvest(session)]
 
 
@@ -67,20 +66,21 @@ def _pools(db: Database, session: Session) -> Iterator[Metric]:
     waits = HistogramMetricFamily(
         "nova_gpu_login_wait_seconds", "From a request to a ready desktop.", labels=["pool"]
     )
-    for pool in session.scalars(select(Pool).order_by(Pool.name)).all():
-        locked_pool = LockedPool(db, session, pool)
+    all_logins = figures.subjects(session, figures.LOGINS)
+    for pool_state in read_in(db, session).pools:
+        pool = pool_state.pool
         states = {
-            "in_use": locked_pool.counts().in_use,
-            "spare": len(locked_pool.ready_spares()),
-            "starting": len(locked_pool.coming_spares()),
-            "shelved": sum(s.stage in (Stage.SHELVING, Stage.SHELVED) for s in locked_pool.servers),
+            "in_use": pool_state.counts().in_use,
+            "spare": len(pool_state.ready_spares()),
+            "starting": len(pool_state.coming_spares()),
+            "shelved": sum(s.stage in (Stage.SHELVING, Stage.SHELVED) for s in pool_state.servers),
         }
         for state, count in states.items():
             desktops.add_metric([pool.name, state], count)
-        maximum.add_metric([pool.name], locked_pool.spec.maximum)
-        wanted.add_metric([pool.name], sizing.spares_wanted(locked_pool))
-        queue.add_metric([pool.name], len(locked_pool.queue()))
-        logins = figures.details(session, figures.LOGINS, pool.name)
+        maximum.add_metric([pool.name], pool_state.spec.maximum)
+        wanted.add_metric([pool.name], sizing.spares_wanted(pool_state))
+        queue.add_metric([pool.name], len(pool_state.queue()))
+        logins = all_logins.get(pool.name, {})
         counts = itertools.accumulate(logins.get(bound, 0) for bound in figures.WAIT_BOUNDS)
         buckets = list(zip(figures.WAIT_BOUNDS, counts))
         waits.add_metric([pool.name], buckets, logins.get(figures.WAIT_SUM, 0))

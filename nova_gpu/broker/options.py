@@ -61,6 +61,14 @@ OPTIONS = [
         help="Seconds between asking Keystone whether a connected user still has access.",
     ),
     cfg.IntOpt("max_connections", default=1000, min=1, help="Live desktops through one broker."),
+    cfg.IntOpt("connections_per_user", default=10, min=1, help="The most of them for one user."),
+    cfg.IntOpt(
+        "abandoned_per_user",
+        default=5,
+        min=1,
+        help="How many desktops of one pool a user may ask for and give up in ten minutes. Each "
+        "costs a warm spare.",
+    ),
     cfg.IntOpt("event_days", default=90, min=1, help="How long recorded actions are kept."),
     cfg.URIOpt(
         "warning_webhook",
@@ -154,6 +162,7 @@ HARVEST_OPTIONS = [
         "queue_days", default=7, min=1, help="How long a submitted server may wait for its slot."
     ),
     cfg.IntOpt("max_queued", default=1000, min=1, help="The most that one project may queue."),
+    cfg.IntOpt("max_queued_per_user", default=500, min=1, help="The most of them for one user."),
     cfg.ListOpt(
         "trust_roles",
         default=["member"],

@@ -24,6 +24,9 @@ from nova_gpu.errors import ConfigError
 MAX_BODY_BYTES = 256 * 1024
 _BODY_TIMEOUT_S = 30
 _THREADS = 32
+_FILE_THREADS = 4
+# For a connection that sends no request. It is longer than proxies keep theirs.
+IDLE_TIMEOUT_S = 75
 
 
 def listen(conf: cfg.ConfigOpts) -> socket.socket:
@@ -39,6 +42,8 @@ def listen(conf: cfg.ConfigOpts) -> socket.socket:
 async def serving(broker: Broker, wsgi: Any, listener: socket.socket) -> AsyncIterator[Gateway]:
     gateway, tls = Gateway(broker), _tls(broker.conf)
     threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="api")
+    # While Keystone hangs the API's threads are all taken, and the page must still load.
+    file_threads = ThreadPoolExecutor(_FILE_THREADS, thread_name_prefix="files")
 
     async def in_a_thread(request: web.Request) -> web.Response:
         try:
@@ -48,14 +53,23 @@ async def serving(broker: Broker, wsgi: Any, listener: socket.socket) -> AsyncIt
             return _translated(refusal(413, "too-large", limit))
         except asyncio.TimeoutError:
             return _translated(refusal(408, "too-slow", "the body did not arrive"))
-        work = threads.submit(Response.from_app, wsgi, _environ(request, body), buffered=True)
+        is_file = request.path == "/" or request.path.startswith("/static/")
+        work = (file_threads if is_file else threads).submit(
+            Response.from_app, wsgi, _environ(request, body), buffered=True
+        )
         return _translated(await asyncio.wrap_future(work))
 
     application = web.Application(client_max_size=MAX_BODY_BYTES)
     application.router.add_get("/tunnel", gateway.handle)
     application.router.add_route("*", "/{path:.*}", in_a_thread)
     # An access log would hold the tickets.
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=2, auto_decompress=False)
+    runner = web.AppRunner(
+        application,
+        access_log=None,
+        shutdown_timeout=2,
+        auto_decompress=False,
+        keepalive_timeout=IDLE_TIMEOUT_S,
+    )
     await runner.setup()
     watch = asyncio.create_task(gateway.watch.run())
     try:
@@ -66,7 +80,8 @@ async def serving(broker: Broker, wsgi: Any, listener: socket.socket) -> AsyncIt
         for live in gateway.watch.live:
             live.end("it is restarting; connect again")
         await runner.cleanup()
-        threads.shutdown(wait=False, cancel_futures=True)
+        for each in (threads, file_threads):
+            each.shutdown(wait=False, cancel_futures=True)
 
 
 def _tls(conf: cfg.ConfigOpts) -> ssl.SSLContext | None:

@@ -28,6 +28,11 @@ from nova_gpu.display.metadata import Display, Protocol
 from nova_gpu.errors import ConfigError, DisplayError
 
 
+@functools.lru_cache(16384)
+def _opened(vault: Vault, sealed_password: str) -> str | None:
+    return vault.open(PASSWORD, sealed_password)
+
+
 @dataclass(frozen=True)
 class Broker:
     """Setting `nudge` has this broker's loop go round at once."""
@@ -71,7 +76,7 @@ class Broker:
         return AccessRules(self.conf)
 
     def password(self, server: Server) -> str:
-        password = self.vault.open(PASSWORD, server.sealed_password)
+        password = _opened(self.vault, server.sealed_password)
         if password is None:
             raise ConfigError("no key in key_file opens this desktop's password; restore the file")
         return password

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import logging
 from typing import Any, Callable, Mapping
 
 import jsonschema
 from oslo_db import exception as db_errors
+from sqlalchemy.exc import OperationalError
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Request, Response
 
@@ -26,6 +28,8 @@ LOG = logging.getLogger(__name__)
 PAGE_HEADER = "X-Nova-Gpu-Portal"
 # Where the portal tells the API that a token came from the cookie of this visit.
 VISIT_KEY = "nova_gpu.visit"
+# A body can have a problem in each of a hundred thousand items.
+_PROBLEMS_WEIGHED = 20
 
 # JSON Schema takes 1.0 for an integer, which Python would then not count with.
 _Validator = jsonschema.validators.extend(  # type: ignore[no-untyped-call]
@@ -40,7 +44,8 @@ def read_json(request: Request, schema: Mapping[str, Any]) -> Any:
     try:
         body = json.loads(request.get_data() or b"{}")
         json.dumps(body, ensure_ascii=False).encode()  # No database takes half a surrogate pair.
-        problem = jsonschema.exceptions.best_match(_Validator(schema).iter_errors(body))
+        problems = itertools.islice(_Validator(schema).iter_errors(body), _PROBLEMS_WEIGHED)
+        problem = jsonschema.exceptions.best_match(problems)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"the body is not usable JSON: {error}") from None
     if problem is None:
@@ -77,5 +82,7 @@ def guarded(handle: Callable[[], Response]) -> Response:
         LOG.warning("A request failed: %s", error)
         return refusal(503, "unavailable", "a service behind the broker does not answer; try again")
     except Exception as error:
+        if isinstance(error, OperationalError) and "database is locked" in str(error):
+            return refusal(503, "unavailable", "the broker's database is busy; try again")
         LOG.error("A request failed: %s", error, exc_info=not isinstance(error, NovaGpuError))
         return refusal(500, "internal-error", "the broker failed; its log has the cause")

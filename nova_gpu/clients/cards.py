@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass, replace
-from typing import Iterable, Mapping
+from typing import Callable, Iterable, Mapping
 
 from nova_gpu.clients.cloud import Cloud
 from nova_gpu.errors import CloudError, UsageError
-from nova_gpu.model.cloud import CardFacts, GpuHost
+from nova_gpu.model.cloud import CardFacts, GpuHost, Provider
 from nova_gpu.placement import schema
 from nova_gpu.placement.publisher import change_traits
 from nova_gpu.placement.snapshot import SnapshotReader
@@ -24,8 +24,16 @@ class CardUse:
     servers: Mapping[str, str]
 
 
-def list_cards(cloud: Cloud, hosts: Iterable[GpuHost]) -> list[CardUse]:
+def list_cards(
+    cloud: Cloud,
+    hosts: Iterable[GpuHost],
+    consumers_of: Callable[[Provider], Iterable[str]] | None = None,
+) -> list[CardUse]:
     """Servers are given as names by ID. A migration that holds a slot has its ID for a name."""
+
+    def ask(provider: Provider) -> Iterable[str]:
+        return cloud.placement.consumers(provider.uuid)
+
     names: dict[str, str] | None = None
     rows = []
     for host in sorted(hosts, key=lambda host: host.name):
@@ -35,7 +43,7 @@ def list_cards(cloud: Cloud, hosts: Iterable[GpuHost]) -> list[CardUse]:
                 consumer
                 for provider in providers
                 if provider.used
-                for consumer in _consumers(cloud, provider.uuid)
+                for consumer in (consumers_of or ask)(provider)
             }
             if consumers and names is None:
                 everyone = {"all_tenants": True}
@@ -88,7 +96,3 @@ def _host_with(reader: SnapshotReader, node: str, address: str) -> GpuHost:
                 raise UsageError(f"{node} has no card at {address}; its cards are: {cards}")
             return host
     raise UsageError(f"no nova-gpu-agent has reported from {node!r}; see `nova-gpu card list`")
-
-
-def _consumers(cloud: Cloud, provider: str) -> list[str]:
-    return list(cloud.placement.consumers(provider))

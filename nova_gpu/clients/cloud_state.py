@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Mapping, Sequence
@@ -16,9 +17,10 @@ from nova_gpu.model.cloud import GpuHost
 from nova_gpu.model.flavor import Flavor, Size
 from nova_gpu.model.resource_names import GPU_CLASSES
 from nova_gpu.placement.holds import Hold
-from nova_gpu.placement.snapshot import SnapshotReader
+from nova_gpu.placement.snapshot import Snapshot, SnapshotReader
 
 _GPU_ALIASES = ("gpu-", "vgpu-")
+_HOSTS_ASKED_ONE_BY_ONE = 20
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,37 @@ class CloudState:
     holds: Mapping[str, Hold] = field(default_factory=dict)
 
 
+class Reader:
+    """Keep one for repeated reads: it asks for a host's inventories only when its size changes."""
+
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
+        self._snapshots = SnapshotReader(cloud.placement)
+        self._max_units: dict[object, dict[str, int]] = {}
+        self._lock = threading.Lock()
+
+    def read(self) -> CloudState:
+        with self._lock:
+            snapshot, known = self._snapshots.read(), self._max_units
+            sizes = {host.uuid: _size_of(host) for host in snapshot.hosts.values()}
+            for uuid, size in sizes.items():
+                if size not in known:
+                    known[size] = _max_units(self._cloud, uuid)
+            self._max_units = {size: known[size] for size in sizes.values()}
+        return _state(self._cloud, snapshot, {uuid: known[size] for uuid, size in sizes.items()})
+
+
 def read(cloud: Cloud) -> CloudState:
-    snapshot = SnapshotReader(cloud.placement).read()
+    return Reader(cloud).read()
+
+
+def _size_of(host: GpuHost) -> object:
+    return host.uuid, frozenset((name, stock.capacity) for name, stock in host.stock.items())
+
+
+def _state(
+    cloud: Cloud, snapshot: Snapshot, max_units: Mapping[str, Mapping[str, int]]
+) -> CloudState:
     notes = [f"Cannot read {name}: {cause}" for name, cause in sorted(snapshot.unreadable.items())]
     if not snapshot.hosts:
         raise CloudError(
@@ -46,13 +77,14 @@ def read(cloud: Cloud) -> CloudState:
     hypervisors = _hypervisors(cloud)
     zones = {each.host: each.zone for each in cloud.nova.services.list(binary="nova-compute")}
     services = {h.name: hypervisors[h.uuid].service["host"] for h in hosts if h.uuid in hypervisors}
+    untracked = _untracked(cloud, hosts)
     nodes = [
         Node(
             host,
             _why_barred(hypervisors.get(host.uuid)),
             zones.get(services.get(host.name)),
-            _max_units(cloud, host),
-            _untracked(cloud, host),
+            max_units[host.uuid],
+            untracked.get(host.name, {}),
         )
         for host in hosts
     ]
@@ -102,23 +134,30 @@ def _why_barred(hypervisor: Any) -> str | None:
     return None if hypervisor.status == "enabled" else "host-disabled"
 
 
-def _max_units(cloud: Cloud, host: GpuHost) -> dict[str, int]:
+def _max_units(cloud: Cloud, node_uuid: str) -> dict[str, int]:
     """However much is overcommitted, one server cannot be larger than its host."""
-    stock = cloud.placement.inventories(host.uuid)
+    stock = cloud.placement.inventories(node_uuid)
     return {name: inventory["max_unit"] for name, inventory in stock.items()}
 
 
-def _untracked(cloud: Cloud, host: GpuHost) -> dict[str, int]:
-    """Only the servers' own flavors show the PCI devices that are not in Placement."""
+def _untracked(cloud: Cloud, hosts: Sequence[GpuHost]) -> dict[str, Counter[str]]:
+    """Count by node and alias the PCI devices outside Placement, from the servers' flavors."""
+    found: dict[str, Counter[str]] = {h.name: Counter() for h in hosts if _has_untracked_cards(h)}
+    # Each search costs Nova a query of every cell, so many hosts are asked for as one.
+    searches = [{}] if len(found) > _HOSTS_ASKED_ONE_BY_ONE else [{"node": name} for name in found]
+    for search in searches:
+        for server in cloud.nova.servers.list(
+            search_opts={"all_tenants": True, **search}, limit=-1
+        ):
+            node = server.to_dict().get("OS-EXT-SRV-ATTR:hypervisor_hostname")
+            # Nova takes the name for a pattern.
+            if node in found and search.get("node", node) == node:
+                wants = wants_of(server.flavor.get("extra_specs", {}))
+                found[node].update(want.handle for want in wants if want.by_alias)
+    return found
+
+
+def _has_untracked_cards(host: GpuHost) -> bool:
     tracked = {provider.card for provider in host.providers.values()}
-    cards = [card for card in host.cards.values() if card.mode.is_pci and card.offers]
-    if all(card.address in tracked for card in cards):
-        return {}
-    search = {"all_tenants": True, "node": host.name}
-    aliases: Counter[str] = Counter()
-    for server in cloud.nova.servers.list(search_opts=search, limit=-1):
-        # Nova takes the name for a pattern.
-        if server.to_dict().get("OS-EXT-SRV-ATTR:hypervisor_hostname") == host.name:
-            wants = wants_of(server.flavor.get("extra_specs", {}))
-            aliases.update(want.handle for want in wants if want.by_alias)
-    return aliases
+    cards = (card for card in host.cards.values() if card.mode.is_pci and card.offers)
+    return any(card.address not in tracked for card in cards)

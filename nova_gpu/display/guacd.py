@@ -15,6 +15,7 @@ from nova_gpu.errors import DisplayError
 MAX_INSTRUCTION = 1 << 20
 _READ_BYTES = 1 << 16
 _VERSION = "VERSION_1_1_0"
+_HUNG = "it takes connections, but says nothing"
 
 _LAYER_ARGUMENT = {"img": 2, "copy": 6, "cfill": 1}
 _TIMED_OUT = (0x0202, 0x0208)
@@ -100,6 +101,7 @@ class GuacdConnection:
         self._writer = writer
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._pending = ""
+        self.has_answered = False
 
     async def read(self) -> str:
         """One or more whole instructions."""
@@ -112,6 +114,7 @@ class GuacdConnection:
         except (OSError, ValueError) as error:
             raise DisplayError("guacd", f"its answer broke off: {error}") from error
         text, self._pending = self._pending[:length], self._pending[length:]
+        self.has_answered = True
         return text
 
     async def write(self, text: str) -> None:
@@ -166,6 +169,8 @@ async def connect(
         try:
             received = await asyncio.wait_for(connection._start(target, screen), timeout_s)
         except asyncio.TimeoutError:
+            if not connection.has_answered:
+                raise DisplayError("guacd", _HUNG) from None
             raise _silence(target) from None
         unless_started.pop_all()
     return connection, received
@@ -178,7 +183,7 @@ async def check(guacd: tuple[str, int], timeout_s: float) -> None:
         try:
             await asyncio.wait_for(connection.read(), timeout_s)
         except asyncio.TimeoutError:
-            raise DisplayError("guacd", "it takes connections, but says nothing") from None
+            raise DisplayError("guacd", _HUNG) from None
 
 
 async def _open(guacd: tuple[str, int], timeout_s: float) -> GuacdConnection:

@@ -14,7 +14,7 @@ from nova_gpu.broker.db.tables import Server, Stage
 from nova_gpu.broker.gateway import tickets
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import catalog, handover, leases
-from nova_gpu.broker.pools.locking import boot_settings_hash, lock_pool
+from nova_gpu.broker.pools.state import boot_settings_hash, lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import PASSWORD
 from nova_gpu.demo import displays, viewer
@@ -50,23 +50,23 @@ def guacd(folder):
 def give_desktop(broker, password, caller=None, **settings):
     """A ready one, of a pool of its own. Return the lease's ID."""
     pool_id = catalog.create(broker, ADMIN, {**POOL, **settings})
-    with lock_pool(broker.db, pool_id) as locked_pool:
-        nova_id = f"server-of-{locked_pool.spec.name}"
+    with lock_pool(broker.db, pool_id) as pool_state:
+        nova_id = f"server-of-{pool_state.spec.name}"
         row = Server(
             pool_id=pool_id,
             nova_id=nova_id,
             project_id="desktops",
             network_id=NETWORK,
-            protocol=locked_pool.spec.protocol,
-            boot_settings_hash=boot_settings_hash(locked_pool.spec),
+            protocol=pool_state.spec.protocol,
+            boot_settings_hash=boot_settings_hash(pool_state.spec),
             sealed_password=broker.vault.seal(PASSWORD, password),
-            created_at=locked_pool.now,
+            created_at=pool_state.now,
         )
-        row.move_to(Stage.READY, locked_pool.now)
-        locked_pool.session.add(row)
+        row.move_to(Stage.READY, pool_state.now)
+        pool_state.session.add(row)
     broker.nova.servers[nova_id] = NovaServer(nova_id, "ACTIVE")
-    lease_id = leases.request(broker.db, caller or student(1), pool_id)
-    handover.hurry(broker, locked_pool.pool, lease_id)
+    lease_id = leases.request(broker.db, caller or student(1), pool_id, 1)
+    handover.hurry(broker, pool_state.pool, lease_id)
     return lease_id
 
 

@@ -4,8 +4,8 @@ import contextlib
 import itertools
 import threading
 
+from nova_gpu.broker import workers
 from nova_gpu.broker.db.tables import Lease, Server
-from nova_gpu.broker.pools import loop
 
 
 class Killed(BaseException):
@@ -79,7 +79,7 @@ def live_through(world, fuse):
 
 
 def test_no_server_leaks_and_no_assignment_is_lost(new_world, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "_THREADS", 1)
+    monkeypatch.setattr(workers, "LANE_THREADS", 1)
     for fatal in itertools.count():
         world = new_world(tmp_path / str(fatal))
         world.open_pool(rounds=0, kind="personal", spares=0)

@@ -136,6 +136,16 @@ def test_losing_the_desktop_ends_the_live_connection(scenario, change):
         scenario(connected)
 
 
+def test_one_user_cannot_take_every_connection(scenario):
+    async def twice(broker, url, ticket):
+        async with viewer.connected(url, ticket) as seen:
+            await seen.picture()
+            await viewer.first_picture(url, rig.ticket_for(broker, only(broker, Lease).id))
+
+    with pytest.raises(DemoError, match="you have as many connections as you may"):
+        scenario(twice, connections_per_user=1)
+
+
 def test_a_connected_desktop_is_not_idle(scenario):
     async def connected(broker, url, ticket):
         async with viewer.connected(url, ticket) as seen, asyncio.timeout(60):

@@ -12,6 +12,7 @@ from concurrent.futures import Future
 import pytest
 
 from nova_gpu.broker.pools import loop
+from nova_gpu.broker.workers import Workers
 from nova_gpu.errors import CloudError
 from nova_gpu.model.times import seconds_of
 from tests.broker.fakes import ADMIN, POOL, student
@@ -27,15 +28,12 @@ UP = ("ready", "stopped", "broken")
 STEPS = 100
 
 
-class AtOnce:
+class AtOnce(Workers):
     """Runs the loop's steps without threads, so that a seed always gives the same run."""
 
-    def __init__(self, *arguments, **options):
-        pass
-
-    def submit(self, step, *arguments):
+    def start(self, key, lane, step):
         done = Future()
-        done.set_result(step(*arguments))
+        done.set_result(self.guarded(step))
         return done
 
 
@@ -165,7 +163,7 @@ class Play:
 def test_no_server_has_two_users_and_no_disk_goes_unannounced(
     new_world, tmp_path, monkeypatch, seed
 ):
-    monkeypatch.setattr(loop.futures, "ThreadPoolExecutor", AtOnce)
+    monkeypatch.setattr(loop, "Workers", AtOnce)
     world = new_world(tmp_path / "live")
     shutil.copytree(tmp_path / "live", tmp_path / "empty")
     play = Play(world, random.Random(seed), monkeypatch, new_world(tmp_path / "empty").back_up())

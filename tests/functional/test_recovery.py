@@ -15,6 +15,7 @@ from novaclient import exceptions
 from nova_gpu.clients import cards
 from nova_gpu.clients.broker import BrokerClient
 from nova_gpu.demo import displays, viewer
+from nova_gpu.demo.cloud import IMAGE
 from nova_gpu.errors import ApiError
 from tests import desktop_cloud
 from tests.support import missing
@@ -201,9 +202,18 @@ def test_a_spare_on_a_disabled_host_is_not_ready(cloud, pool):
     ("settings", "message"),
     [
         ({"project": "demo", "entitled_projects": []}, "demo2@Default, demo@Default could"),
+        ({"project": ".."}, "names no project"),
+        ({"image": 'in:"'}, "there is no image"),
         ({"maximum": 30, "timetable": ["tue seats=25"]}, "the whole cloud has room for 16"),
     ],
 )
 def test_a_pool_that_would_leak_or_mislead_is_refused(cloud, settings, message):
     with pytest.raises(ApiError, match=message):
         cloud.open_pool("refused", **settings)
+
+
+def test_a_job_on_a_network_that_does_not_exist_is_refused_at_once(cloud):
+    flavor, network = f"{desktop_cloud.FLAVOR}.harvest", "00000000-0000-4000-8000-000000000000"
+    job = {"name": "job", "flavor": flavor, "image": IMAGE, "networks": [network]}
+    with pytest.raises(ApiError, match="has no network"):
+        cloud.users["demo"].call("POST", "harvest", "jobs", body=job)

@@ -15,11 +15,13 @@ from nova_gpu.broker.api import desktops, openapi
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.api.routes import ROUTES, Route
 from nova_gpu.broker.identity import Caller
+from nova_gpu.broker.pools import summaries
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import ApiError
 
 # For this long, a token that has been revoked may still be taken.
 _TOKEN_CACHE_S = 30
+_KEYSTONE_TIMEOUT_S = 10
 # A live desktop outlasts its sign-in, and its page must still show a warning and act on it.
 _OUTLIVE_THE_TOKEN = (desktops.show, desktops.extend)
 
@@ -34,6 +36,7 @@ class Api:
             for index, r in enumerate(ROUTES)
         )
         self._rules = broker.rules
+        self._summaries = summaries.Shared(broker.db)
 
     def __call__(self, environ: Any, start_response: Any) -> Any:
         return web.guarded(lambda: self._handle(Request(environ)))(environ, start_response)
@@ -49,12 +52,13 @@ class Api:
         route: Route = ROUTES[index]
         caller = self._caller(request, route)
         may = functools.lru_cache(functools.partial(self._rules.allow, caller))
-        call = Call(self._broker, caller, may, path, request.args)
+        call = Call(self._broker, caller, may, self._summaries.get, path, request.args)
         call.require(route.rule)
         if route.body is not None:
             call = dataclasses.replace(call, body=web.read_json(request, route.body))
         result = route.handler(call)
         if request.method != "GET" and not route.path.endswith("connections"):
+            self._summaries.forget()
             self._broker.nudge.set()
         return web.answer(result, route.status)
 
@@ -63,8 +67,11 @@ class Api:
         token, visit = environ.get("HTTP_X_AUTH_TOKEN", ""), environ.get(web.VISIT_KEY, "")
         if environ.get("HTTP_X_IDENTITY_STATUS") == "Confirmed":
             caller = Caller.from_token(token, environ["keystone.token_info"]["token"])
-        elif visit and route.handler in _OUTLIVE_THE_TOKEN:
-            caller = self._broker.keystone.current(token)
+        elif token and token.isascii() and token.isprintable():
+            # The middleware calls a token invalid also when Keystone is down, or refuses the
+            # broker's own user. This call then fails, and the answer is 503.
+            expired = self._broker.keystone.current(token)
+            caller = expired if visit and route.handler in _OUTLIVE_THE_TOKEN else None
         if caller is None:
             raise ApiError(401, "not-signed-in", "sign in, or send a valid X-Auth-Token")
         return self._rules.with_membership(dataclasses.replace(caller, visit=visit))
@@ -73,6 +80,8 @@ class Api:
 def with_tokens(broker: Broker, application: Any) -> Any:
     broker.conf.register_opts(dict(auth_token.list_opts())[options.AUTH_GROUP], options.AUTH_GROUP)
     broker.conf.set_default("token_cache_time", _TOKEN_CACHE_S, options.AUTH_GROUP)
+    broker.conf.set_default("http_connect_timeout", _KEYSTONE_TIMEOUT_S, options.AUTH_GROUP)
+    broker.conf.set_default("http_request_max_retries", 1, options.AUTH_GROUP)
     broker.conf.set_default("include_service_catalog", False, options.AUTH_GROUP)
     settings = {"oslo_config_config": broker.conf, "delay_auth_decision": True}
     return auth_token.AuthProtocol(application, settings)

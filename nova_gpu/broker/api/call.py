@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Callable, Mapping
 
 from nova_gpu.broker.identity import Caller
+from nova_gpu.broker.pools.summaries import Summary
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import ApiError, UsageError
 
@@ -17,6 +18,7 @@ class Call:
     broker: Broker
     caller: Caller
     may: Callable[[str], bool]
+    pool_summaries: Callable[[], list[Summary]]
     path: Mapping[str, str]
     query: Mapping[str, str]
     body: Any = None

@@ -31,7 +31,7 @@ def kinds(broker: Broker, server: Server | None, pool: Pool | None) -> list[str]
 
 def open_one(call: Call, lease: Lease, kind: str) -> dict[str, str]:
     broker = call.broker
-    with broker.db.transaction() as session:
+    with broker.db.reading() as session:
         pool = session.get(Pool, lease.pool_id) if lease.pool_id else None
     leases.check_access(call.caller, lease, pool)
     offered = kinds(broker, lease.server, pool)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any, Sequence
 
 from sqlalchemy import ColumnElement, select, true
+from sqlalchemy.orm import joinedload
 
 from nova_gpu.broker.api import connections, pools
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.db.tables import Lease, Pool, Stage
 from nova_gpu.broker.pools import expiry, handover, leases
-from nova_gpu.broker.pools.locking import LockedPool
+from nova_gpu.broker.pools.state import read_in
 from nova_gpu.model.times import timestamp
 
 _STARTING = (Stage.BOOTING, Stage.WAKING)
@@ -32,7 +33,8 @@ def show(call: Call) -> Any:
 def request(call: Call) -> Any:
     """Get a desktop of a pool, or a place in its queue. At your limit you get yours again."""
     pool = pools.find(call, call.body["pool"])
-    lease_id = leases.request(call.broker.db, call.caller, pool.id)
+    most_abandoned = call.broker.conf.gpu_broker.abandoned_per_user
+    lease_id = leases.request(call.broker.db, call.caller, pool.id, most_abandoned)
     handover.hurry(call.broker, pool, lease_id)
     return _answer(call, lease_id)
 
@@ -77,7 +79,7 @@ def connect(call: Call) -> Any:
 
 
 def _find(call: Call, or_anyones: bool = False) -> Lease:
-    with call.broker.db.transaction() as session:
+    with call.broker.db.reading() as session:
         lease = session.get(Lease, call.path["desktop"])
     if lease is None or not (
         lease.user_id == call.caller.user_id or (or_anyones and call.may("desktop:manage"))
@@ -94,15 +96,16 @@ def _answer(call: Call, lease_id: str) -> Any:
 
 def _views(call: Call, which: ColumnElement[bool]) -> Sequence[dict[str, Any]]:
     db = call.broker.db
-    with db.transaction() as session:
-        found = session.scalars(select(Lease).where(which).order_by(Lease.created_at)).all()
+    with db.reading() as session:
+        found = session.scalars(
+            select(Lease).options(joinedload(Lease.server)).where(which).order_by(Lease.created_at)
+        ).all()
         wanted = select(Pool).where(Pool.id.in_({lease.pool_id for lease in found}))
         by_id = {pool.id: pool for pool in session.scalars(wanted)}
-        # Only a place in the queue needs the whole pool.
-        waiting = {lease.pool_id or "" for lease in found if lease.queued_at is not None}
-        queues = {
-            key: LockedPool(db, session, by_id[key]).queue() for key in waiting & by_id.keys()
-        }
+        # Only a place in the queue needs the others who wait.
+        waits = any(lease.queued_at is not None for lease in found)
+        states = read_in(db, session, only_waiting=True).pools if waits else []
+        queues = {state.pool.id: state.queue() for state in states}
     for lease in found:
         if lease.queued_at is not None and lease.user_id == call.caller.user_id:
             db.note_seen(lease, db.clock())

@@ -22,7 +22,7 @@ def status(call: Call) -> Any:
     dry_run = call.broker.conf.gpu_harvest.dry_run
     mode = "paused" if call.broker.db.paused() else "dry-run" if dry_run else "on"
     latest = select(Event).where(Event.action.in_(records.ACTIONS)).order_by(Event.id.desc())
-    with call.broker.db.transaction() as session:
+    with call.broker.db.reading() as session:
         park_s = figures.get(session, figures.PARK_S)
         events = session.scalars(latest.limit(call.number("limit", 20, 1000)))
         return {
@@ -45,7 +45,7 @@ def jobs(call: Call) -> Any:
         call.require("harvest:manage")
     else:
         query = query.where(Harvested.project_id == call.caller.project_id)
-    with call.broker.db.transaction() as session:
+    with call.broker.db.reading() as session:
         return {"jobs": list(map(_view, session.scalars(query)))}
 
 
@@ -72,7 +72,7 @@ def usage(call: Call) -> Any:
     query = query.where(Usage.day.between(since, until)).group_by(*whose).order_by(*whose)
     if not call.may("service:read"):
         query = query.where(Usage.project_id == call.caller.project_id)
-    with call.broker.db.transaction() as session:
+    with call.broker.db.reading() as session:
         rows = session.execute(query).all()
     names = call.broker.keystone.project_names() if rows else {}
     return {

@@ -9,20 +9,15 @@ from sqlalchemy import select
 from nova_gpu.broker import own_servers
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.db.tables import Event, Harvested, Lease, Server, Setting
-from nova_gpu.clients.cards import list_cards
-from nova_gpu.clients.cloud import explained
 from nova_gpu.model.times import timestamp
-from nova_gpu.placement.snapshot import SnapshotReader
 
 _LARGEST_ID = 2**31 - 1
 
 
 def cards(call: Call) -> Any:
     """List every card with its slots, health and occupants."""
-    cloud = call.broker.admin
-    with explained():
-        uses = list_cards(cloud, SnapshotReader(cloud.placement).read().hosts.values())
-    with call.broker.db.transaction() as session:
+    uses = call.broker.supply.cards()
+    with call.broker.db.reading() as session:
         ours = select(Server.nova_id, Lease.user_name).outerjoin(Lease)
         users = dict(session.execute(ours).tuples().all())
         lent = set(session.scalars(select(Harvested.nova_id)))
@@ -54,7 +49,7 @@ def events(call: Call) -> Any:
     query = select(Event).where(Event.id < call.number("before", _LARGEST_ID, _LARGEST_ID))
     if "pool" in call.query:
         query = query.where(Event.pool == call.query["pool"])
-    with call.broker.db.transaction() as session:
+    with call.broker.db.reading() as session:
         rows = session.scalars(
             query.order_by(Event.id.desc()).limit(call.number("limit", 100, 1000))
         )

@@ -9,19 +9,16 @@ from sqlalchemy import select
 
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.db.tables import Pool
-from nova_gpu.broker.pools import catalog, leases
-from nova_gpu.broker.pools.locking import LockedPool
+from nova_gpu.broker.pools import catalog, leases, summaries
+from nova_gpu.broker.pools.summaries import Summary
 from nova_gpu.errors import ApiError
+from nova_gpu.planner.pool_spec import PoolSpec
 
 
 def index(call: Call) -> Any:
     """List the pools that are open to you, or all of them for an operator."""
-    with call.broker.db.transaction() as session:
-        pools = session.scalars(select(Pool).order_by(Pool.name)).all()
-        locked_pools = [
-            LockedPool(call.broker.db, session, pool) for pool in pools if _visible(call, pool)
-        ]
-    return {"pools": [_view(call, locked_pool) for locked_pool in locked_pools]}
+    found = call.pool_summaries()
+    return {"pools": [_view(call, each) for each in found if _visible(call, each.spec)]}
 
 
 def show(call: Call) -> Any:
@@ -47,47 +44,28 @@ def delete(call: Call) -> None:
 
 
 def find(call: Call, name_or_id: str) -> Pool:
-    with call.broker.db.transaction() as session:
+    with call.broker.db.reading() as session:
         pool = session.scalar(
             select(Pool).where((Pool.id == name_or_id) | (Pool.name == name_or_id))
         )
-    if pool is None or not _visible(call, pool):
+    if pool is None or not _visible(call, pool.spec):
         raise ApiError(404, "no-such-pool", f"no pool {name_or_id!r} is open to you")
     return pool
 
 
-def _entitled(call: Call, pool: Pool) -> bool:
-    return leases.is_entitled(call.caller, pool.spec)
-
-
-def _visible(call: Call, pool: Pool) -> bool:
-    return _entitled(call, pool) or call.may("pool:manage")
+def _visible(call: Call, spec: PoolSpec) -> bool:
+    return leases.is_entitled(call.caller, spec) or call.may("pool:manage")
 
 
 def _answer(call: Call, pool_id: str) -> Any:
-    with call.broker.db.transaction() as session:
-        locked_pool = LockedPool(call.broker.db, session, session.get_one(Pool, pool_id))
-    return {"pool": _view(call, locked_pool)}
+    for summary in summaries.read(call.broker.db):
+        if summary.facts["id"] == pool_id:
+            return {"pool": _view(call, summary)}
+    raise ApiError(404, "no-such-pool", "the pool has just been removed")
 
 
-def _view(call: Call, locked_pool: LockedPool) -> dict[str, Any]:
-    pool, spec, ready = locked_pool.pool, locked_pool.spec, len(locked_pool.ready_spares())
-    view = {
-        "id": pool.id,
-        **{
-            name: getattr(spec, name)
-            for name in ("name", "description", "kind", "protocol", "maximum")
-        },
-        "entitled": _entitled(call, pool),
-        "closing": pool.closing,
-        "recovered": pool.recovered,
-        "discard_ephemeral": spec.discard_ephemeral,
-        "ready": ready,
-        "starting": len(locked_pool.coming_spares()),
-        "in_use": locked_pool.counts().in_use,
-        "queued": len(locked_pool.queue()),
-        "waiting_for": pool.waiting_for,
-    }
+def _view(call: Call, summary: Summary) -> dict[str, Any]:
+    view = {**summary.facts, "entitled": leases.is_entitled(call.caller, summary.spec)}
     if call.may("pool:manage"):
-        view["settings"] = dataclasses.asdict(spec)
+        view["settings"] = dataclasses.asdict(summary.spec)
     return view

@@ -44,11 +44,18 @@ class Database:
         else:
             # What is read after a lock is taken must be what its last holder wrote.
             self.engine = self.engine.execution_options(isolation_level="READ COMMITTED")
+        self._reader = self.engine.execution_options(only_reads=True)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Session]:
         """Rows stay readable after it. Never call the cloud inside one."""
         with self._turn, Session(self.engine, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Session]:
+        """A transaction that writes nothing. In SQLite it does not wait for one that does."""
+        with Session(self._reader, expire_on_commit=False) as session, session.begin():
             yield session
 
     def migrate(self) -> None:
@@ -77,13 +84,15 @@ class Database:
             return session.get_one(Setting, "installation").value
 
     def paused(self) -> bool:
-        with self.transaction() as session:
+        with self.reading() as session:
             return bool(session.get_one(Setting, "paused").value)
 
     def lead(self, broker: str, seconds: float) -> bool:
         """Take or keep the right to run the pools."""
         now = self.clock()
-        free = (Setting.value == broker) | (Setting.expires_at <= now)
+        # A claim that ends so far ahead is from before the clock was set back.
+        is_ahead = Setting.expires_at > now + 2 * seconds if seconds else sa.false()
+        free = (Setting.value == broker) | (Setting.expires_at <= now) | is_ahead
         claim = sa.update(Setting).where(Setting.name == "leader", free)
         with self.transaction() as session:
             done = session.connection().execute(
@@ -99,7 +108,7 @@ class Database:
                 session.execute(row.values(last_seen_at=at))
 
     def leaderless_s(self) -> float:
-        with self.transaction() as session:
+        with self.reading() as session:
             return self.clock() - session.get_one(Setting, "leader").expires_at
 
     def record(
@@ -122,9 +131,10 @@ def revisions() -> list[str]:
     return [each.revision for each in scripts.walk_revisions()][::-1]
 
 
-def begin_immediate(*arguments: Any) -> tuple[str, Any]:
-    statement, parameters = arguments[2:4]
-    return "BEGIN IMMEDIATE" if statement == "BEGIN" else statement, parameters
+def begin_immediate(connection: sa.Connection, *arguments: Any) -> tuple[str, Any]:
+    statement, parameters = arguments[1:3]
+    locks = statement == "BEGIN" and not connection.get_execution_options().get("only_reads")
+    return "BEGIN IMMEDIATE" if locks else statement, parameters
 
 
 def _alembic(connection: sa.Connection) -> config.Config:

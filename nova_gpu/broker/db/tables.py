@@ -27,6 +27,11 @@ class Base(DeclarativeBase):
     )
     type_annotation_map = {str: String(64), float: Double}  # noqa: RUF012
 
+    def __setattr__(self, name: str, value: object) -> None:
+        """Setting what a row already has does not mark it as modified."""
+        if name not in self.__dict__ or self.__dict__[name] != value:
+            super().__setattr__(name, value)
+
 
 class Setting(Base):
     """Also the lock of the broker that runs the pools, which holds it until `expires_at`."""

@@ -66,6 +66,9 @@ class Gateway:
         if len(self.watch.live) >= broker.conf.gpu_broker.max_connections:
             raise DisplayError("gateway", "it has as many connections as it may; try again later")
         grant = await asyncio.to_thread(tickets.redeem, broker, query.get("ticket", ""))
+        users = [each.caller.user_id for each in self.watch.live if each.caller]
+        if users.count(grant.caller.user_id) >= broker.conf.gpu_broker.connections_per_user:
+            raise DisplayError("gateway", "you have as many connections as you may; close one")
         live = Live(grant.lease_id, grant.caller, grant.caller.visit, broker.db.clock())
         self.watch.live.add(live)
         try:
@@ -84,7 +87,7 @@ class Gateway:
             self.watch.live.discard(live)
 
     def _route(self, grant: tickets.Grant) -> tuple[Server, tuple[str, int], guacd.DisplayTarget]:
-        with self._broker.db.transaction() as session:
+        with self._broker.db.reading() as session:
             lease = session.get(Lease, grant.lease_id)
             pool = session.get(Pool, lease.pool_id) if lease and lease.pool_id else None
         server, clipboard = tickets.admit(grant.caller, lease, pool)

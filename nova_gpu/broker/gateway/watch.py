@@ -81,7 +81,7 @@ class ConnectionWatch:
 
     def _check(self, connections: Sequence[Live]) -> dict[Live, str]:
         now = self._broker.db.clock()
-        with self._broker.db.transaction() as session:
+        with self._broker.db.reading() as session:
             wanted = Lease.id.in_({live.lease_id for live in connections})
             leases = {lease.id: lease for lease in session.scalars(select(Lease).where(wanted))}
             pools = {pool.id: pool for pool in session.scalars(select(Pool))}

@@ -41,12 +41,13 @@ class Harvester:
 
     def when_due(self, paused: bool) -> None:
         db, interval_s = self._broker.db, self._broker.conf.gpu_harvest.interval
-        with db.transaction() as session:
-            rows = HarvestRecords(db, session).rows()
         began = db.clock()
-        if began - self._ended_at < max(
-            interval_s * (1 if rows else _IDLE_INTERVALS), self._rest_s
-        ):
+        waited_s = abs(began - self._ended_at)  # The clock may have been set back.
+        if waited_s < max(interval_s, self._rest_s):
+            return
+        with db.reading() as session:
+            rows = HarvestRecords(db, session).rows()
+        if not rows and waited_s < interval_s * _IDLE_INTERVALS:
             return
         try:
             self._once(rows, paused)
@@ -61,7 +62,7 @@ class Harvester:
         surveyed = self._supply.survey()
         self._inputs = inputs = PlannerInputs(broker, seen, surveyed, self._inputs)
         jobs = self._jobs(inputs, rows, batches)
-        with broker.db.transaction() as session:
+        with broker.db.reading() as session:
             kinds = {job.footprint.kind for job in jobs}
             needs, readiness = inputs.needs(session, kinds) if jobs else ([], {})
         inventory = inputs.inventory
@@ -73,7 +74,8 @@ class Harvester:
             accounts.update(records, inputs, plan.holds, conf.interval * _IDLE_INTERVALS)
             ready = {} if conf.dry_run else {k: dataclasses.asdict(v) for k, v in readiness.items()}
             figures.replace(records.session, figures.READINESS, ready)
-            current = [row for row in map(records.unchanged, rows) if row is not None]
+            present = records.rows()  # So that each is not fetched by itself.
+            current = [row for row in map(records.unchanged, rows) if present and row is not None]
             if conf.dry_run:
                 self._foretell(records, current, plan)
             if paused or conf.dry_run:

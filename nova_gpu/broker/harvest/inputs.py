@@ -10,11 +10,11 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from nova_gpu.broker.db import figures
-from nova_gpu.broker.db.tables import Batch, Event, Harvested, Pool, Server, Stage
+from nova_gpu.broker.db.tables import Batch, Event, Harvested, Server, Stage
 from nova_gpu.broker.harvest import follow
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import sizing
-from nova_gpu.broker.pools.locking import LockedPool
+from nova_gpu.broker.pools.state import PoolState, read_in
 from nova_gpu.broker.service import Broker
 from nova_gpu.capacity.fitting import FlavorNeeds
 from nova_gpu.clients import cloud_state
@@ -54,13 +54,18 @@ class PlannerInputs:
             conf.notice, conf.min_run_minutes * 60, conf.turn_minutes * 60, conf.reserve_percent
         )
         self._broker = broker
-        with broker.db.transaction() as session:
+        with broker.db.reading() as session:
             self._park_s = figures.get(session, figures.PARK_S) or MeasuredDurations.park_s
         self._patience_s = max(_PARK_PATIENCE_S, 3 * self._park_s)
+        self._needs: dict[object, FlavorNeeds | None] = {}
         self._flavors = {flavor.id: flavor for flavor in surveyed.flavors}
 
     def demand_of(self, server: NovaServer) -> FlavorNeeds | None:
-        return _demand(server.flavor, not server.image_id) if "vcpus" in server.flavor else None
+        """Return what the server takes. Most servers share their copy of a flavor with many."""
+        key = repr(server.flavor), not server.image_id
+        if key not in self._needs:
+            self._needs[key] = _demand(server.flavor, key[1]) if "vcpus" in server.flavor else None
+        return self._needs[key]
 
     def host_of(self, server: NovaServer | None) -> str | None:
         return self.inventory.by_name.get(server.node or "") if server else None
@@ -115,32 +120,38 @@ class PlannerInputs:
     ) -> tuple[list[SlotShortfall], dict[str, Readiness]]:
         """A pool gets ready sooner only if its slots are of one of the `kinds` that are lent."""
         needs, readiness = [], {}
-        for pool in session.scalars(select(Pool).where(~Pool.closing).order_by(Pool.name)).all():
-            locked_pool = LockedPool(self._broker.db, session, pool)
-            spec, timetable = locked_pool.spec, sizing.timetable_of(locked_pool.spec)
+        boot_s = figures.subjects(session, figures.BOOT_S)
+        all_logins = functools.cache(functools.partial(_logins, session))
+
+        def logins_of(pool: str, since: float, until: float) -> list[float]:
+            return all_logins(since, until).get(pool, [])
+
+        states = read_in(self._broker.db, session).pools
+        for pool_state in (each for each in states if not each.pool.closing):
+            spec, timetable = pool_state.spec, sizing.timetable_of(pool_state.spec)
             footprint = self._footprint(spec.flavor, bool(spec.boot_volume_gb))
             if footprint is None:
                 continue
-            pace, ready = self._pace(session, spec.name), Readiness()
+            pace, ready = self._pace(boot_s.get(spec.name, {}).get("")), Readiness()
             if footprint.kind in kinds:
-                logins = functools.partial(_logins, session, spec.name)
+                logins = functools.partial(logins_of, spec.name)
                 ready = lookahead.readiness(timetable, logins, pace, self.terms, self.now)
                 readiness[spec.name] = ready
             demand = functools.partial(lookahead.demand, spec, timetable, ready, self.now)
-            need = lookahead.need(spec, footprint, locked_pool.counts(), demand, pace, self.terms)
-            needs.append(self._corrected(need, locked_pool))
+            need = lookahead.need(spec, footprint, pool_state.counts(), demand, pace, self.terms)
+            needs.append(self._corrected(need, pool_state))
         return needs, readiness
 
-    def _corrected(self, need: SlotShortfall, locked_pool: LockedPool) -> SlotShortfall:
-        most = max(need.waiting + need.soon - sum(map(self._is_leaving, locked_pool.servers)), 0)
-        if locked_pool.pool.failures:
+    def _corrected(self, need: SlotShortfall, pool_state: PoolState) -> SlotShortfall:
+        most = max(need.waiting + need.soon - sum(map(self._is_leaving, pool_state.servers)), 0)
+        if pool_state.pool.failures:
             most = min(most, 1)  # One boot shows whether the trouble is over.
         waiting = min(need.waiting, most)
         later = need.waiting + need.soon + need.later - most
-        later = 0 if locked_pool.pool.failures else later
+        later = 0 if pool_state.pool.failures else later
         unplaced = sum(
             server.stage in (Stage.BOOTING, Stage.WAKING) and not self._is_placed(server)
-            for server in locked_pool.servers
+            for server in pool_state.servers
         )
         return dataclasses.replace(
             need, waiting=waiting, soon=most - waiting, later=later + unplaced
@@ -158,10 +169,10 @@ class PlannerInputs:
         demand = _demand(flavor.to_dict(), from_volume) if flavor else None
         return self.inventory.footprint(demand) if demand else None
 
-    def _pace(self, session: Session, pool: str) -> MeasuredDurations:
+    def _pace(self, boot_s: float | None) -> MeasuredDurations:
         return MeasuredDurations(
             self._park_s,
-            figures.get(session, figures.BOOT_S, pool) or MeasuredDurations.boot_s,
+            boot_s or MeasuredDurations.boot_s,
             self._broker.conf.gpu_broker.parallel_boots,
         )
 
@@ -171,10 +182,17 @@ def is_stopped(row: Harvested, server: NovaServer) -> bool:
     return row.phase == Phase.SHELVED or (server.status == "SHUTOFF" and not row.maybe_off)
 
 
-def _logins(session: Session, pool: str, since: float, until: float) -> list[float]:
-    """Each user counts once, or one who asks again and again would empty the cloud."""
-    asked = Event.pool == pool, Event.action == "request", Event.at.between(since, until)
-    return sorted(session.scalars(select(func.max(Event.at)).where(*asked).group_by(Event.actor)))
+def _logins(session: Session, since: float, until: float) -> dict[str, list[float]]:
+    """Return the times of each pool's logins, oldest first.
+
+    Each user counts once, or one who asks again and again would empty the cloud.
+    """
+    asked = Event.action == "request", Event.at.between(since, until)
+    latest = select(Event.pool, func.max(Event.at)).where(*asked).group_by(Event.pool, Event.actor)
+    found: dict[str, list[float]] = {}
+    for pool, at in sorted(session.execute(latest).tuples(), key=lambda row: row[1]):
+        found.setdefault(str(pool), []).append(at)
+    return found
 
 
 def _demand(flavor: Mapping[str, Any], from_volume: bool) -> FlavorNeeds | None:

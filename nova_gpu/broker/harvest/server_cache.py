@@ -27,7 +27,7 @@ class ServerCache:
         The `doubted` are asked for one by one.
         """
         began = self._clock()
-        whole = began - self._whole_at >= _WHOLE_LIST_S
+        whole = began - self._whole_at >= _WHOLE_LIST_S or began < self._read_at
         listed = self._nova.changed(None if whole else self._read_at - _OVERLAP_S)
         if whole:
             self._servers, self._whole_at = {}, began

@@ -7,6 +7,7 @@ import binascii
 import contextlib
 import dataclasses
 import json
+from typing import Any
 
 from sqlalchemy import func, select
 
@@ -57,7 +58,7 @@ def submit(
         )
         names = [name] if count == 1 else [f"{name}-{n}" for n in range(1, count + 1)]
         with opened(broker.db) as records:
-            _check_length(records, caller, count, conf.max_queued)
+            _check_length(records, caller, count, conf)
             records.session.add(batch)
             reason = Reason("user", f"{count} of {flavor.name}")
             records.record("submit", name, reason, caller.user_name)
@@ -99,11 +100,16 @@ def tidy(broker: Broker) -> dict[str, Batch]:
     return {key: batch for key, batch in batches.items() if key in wanted}
 
 
-def _check_length(records: HarvestRecords, caller: Caller, count: int, most: int) -> None:
+def _check_length(records: HarvestRecords, caller: Caller, count: int, conf: Any) -> None:
     queued = (Harvested.project_id == caller.project_id) & (Harvested.phase == Phase.QUEUED.value)
-    present = records.session.scalar(select(func.count()).where(queued)) or 0
-    if present + count > most:
-        raise ApiError(409, "queue-full", f"your project has {present} queued, and may have {most}")
+    limits = (
+        ("your project has", queued, conf.max_queued),
+        ("you have", queued & (Harvested.user_id == caller.user_id), conf.max_queued_per_user),
+    )
+    for who, which, most in limits:
+        present = records.session.scalar(select(func.count()).where(which)) or 0
+        if present + count > most:
+            raise ApiError(409, "queue-full", f"{who} {present} queued, and may have {most}")
 
 
 def _queue(

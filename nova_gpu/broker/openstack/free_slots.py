@@ -5,12 +5,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 import logging
-from typing import Sequence
+from typing import Callable, Sequence
 
 from nova_gpu.capacity import fitting, outlook
 from nova_gpu.capacity.fitting import Node
 from nova_gpu.clients import cloud_state
-from nova_gpu.clients.cloud import Cloud, explained
 from nova_gpu.errors import CloudError, ExtraSpecError
 from nova_gpu.model.cloud import State
 from nova_gpu.planner.pool_spec import PoolSpec
@@ -21,21 +20,24 @@ LOG = logging.getLogger(__name__)
 class FreeSlots:
     """It reads the cloud once, when it is first asked."""
 
-    def __init__(self, cloud: Cloud) -> None:
-        self._cloud = cloud
+    def __init__(self, read: Callable[[], cloud_state.CloudState]) -> None:
+        self._read = read
+        self._free: dict[tuple[str, bool], int | None] = {}
 
     @functools.cached_property
     def _survey(self) -> cloud_state.CloudState | None:
         try:
-            with explained():
-                return cloud_state.read(self._cloud)
+            return self._read()
         except CloudError as error:
             LOG.debug("The cloud's room is unknown: %s", error)
             return None
 
     def __call__(self, spec: PoolSpec) -> int | None:
         """None where no agent knows such GPUs; then only a boot can tell."""
-        return self._count(spec, self._survey.nodes if self._survey else ())
+        key = spec.flavor, bool(spec.boot_volume_gb)
+        if key not in self._free:
+            self._free[key] = self._count(spec, self._survey.nodes if self._survey else ())
+        return self._free[key]
 
     def when_empty(self, spec: PoolSpec) -> int | None:
         """How many could run with no other server, and every host and card in service."""

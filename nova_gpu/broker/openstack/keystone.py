@@ -70,9 +70,11 @@ class Keystone:
 
     def project_id(self, name_or_id: str) -> str:
         with explained():
-            with contextlib.suppress(exceptions.NotFound):
-                path = f"/projects/{quote(name_or_id, safe='')}"
-                return str(self._admin.get(path).json()["project"]["id"])
+            # In a URL, these two would name another path.
+            if name_or_id not in (".", ".."):
+                with contextlib.suppress(exceptions.NotFound):
+                    path = f"/projects/{quote(name_or_id, safe='')}"
+                    return str(self._admin.get(path).json()["project"]["id"])
             found = self._admin.get("/projects", params={"name": name_or_id}).json()["projects"]
         if len(found) != 1:
             trouble = "several projects; give the ID" if found else "no project"

@@ -181,6 +181,10 @@ class Nova:
             visible = {flavor.id for flavor in cloud.flavors()}
             keys = [key.name for key in cloud.nova.keypairs.list()] if order.key_name else []
             _nics(cloud, order)
+            neutron = self._sessions.service("network", cloud)
+            for network_id in order.networks:
+                if not neutron.get("/v2.0/networks", params={"id": network_id}).json()["networks"]:
+                    raise UsageError(f"your project has no network {network_id!r}; give its UUID")
         # A cloud's policy may hide extra specs from its users.
         flavor = self.flavor(order.flavor)
         if flavor.id not in visible:
@@ -210,7 +214,9 @@ class Nova:
             try:
                 found = [glance.get(f"/v2/images/{uuid.UUID(name_or_id)}").json()]
             except (ValueError, keystone_errors.NotFound):
-                found = glance.get("/v2/images", params={"name": name_or_id}).json()["images"]
+                # Glance would take what stands before a colon in the name for an operator.
+                named = {"name": f"eq:{name_or_id}"}
+                found = glance.get("/v2/images", params=named).json()["images"]
         if not found:
             raise UsageError(f"there is no image {name_or_id!r}")
         if len(found) > 1:

@@ -9,8 +9,9 @@ from nova_gpu.broker.openstack.free_slots import FreeSlots
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.capacity.flavor_wants import wants_of
 from nova_gpu.clients import cloud_state
+from nova_gpu.clients.cards import CardUse, list_cards
 from nova_gpu.clients.cloud import Cloud, explained
-from nova_gpu.model.cloud import CardFacts, GpuHost, State
+from nova_gpu.model.cloud import CardFacts, GpuHost, Provider, State
 from nova_gpu.placement import holds
 from nova_gpu.placement.snapshot import SnapshotReader
 from nova_gpu.planner.pool_spec import PoolSpec
@@ -19,16 +20,36 @@ from nova_gpu.planner.pool_spec import PoolSpec
 class Supply:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
+        self._reader = cloud_state.Reader(cloud)
+        self._consumers: dict[tuple[str, int, int], list[str]] = {}
 
     def survey(self) -> cloud_state.CloudState:
         with explained():
-            return cloud_state.read(self._cloud)
+            return self._reader.read()
 
     def allocations(self, server_id: str) -> Mapping[str, Any]:
         return self._cloud.placement.held_by(server_id)
 
+    def cards(self) -> list[CardUse]:
+        """List every card with its servers, asking again only about the providers that changed."""
+        placement, known = self._cloud.placement, self._consumers
+        kept: dict[tuple[str, int, int], list[str]] = {}
+
+        def consumers(provider: Provider) -> list[str]:
+            # Freeing a slot does not raise a provider's generation, but taking one does.
+            key = provider.uuid, generations.get(provider.uuid, -1), provider.used
+            kept[key] = known[key] if key in known else list(placement.consumers(provider.uuid))
+            return kept[key]
+
+        with explained():
+            generations = {each["uuid"]: each["generation"] for each in placement.providers()}
+            hosts = SnapshotReader(placement).read().hosts.values()
+            uses = list_cards(self._cloud, hosts, consumers)
+        self._consumers = kept
+        return uses
+
     def most_desktops(self, spec: PoolSpec) -> int | None:
-        return FreeSlots(self._cloud).when_empty(spec)
+        return FreeSlots(self.survey).when_empty(spec)
 
     def card_troubles(self, servers: Sequence[NovaServer]) -> dict[str, str]:
         """Say, by server ID, which of them are on a card that is out of service."""

@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 from nova_gpu.broker.db.tables import Pool, Stage
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.pools import deletion
-from nova_gpu.broker.pools.locking import lock_pool
+from nova_gpu.broker.pools.state import lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guest
 from nova_gpu.display.metadata import Display, Protocol
@@ -32,6 +32,7 @@ def create(broker: Broker, caller: Caller, settings: Mapping[str, Any]) -> str:
         raise UsageError(f"give the pool a network: one of {_served(broker)}")
     spec = PoolSpec(**_resolved(broker, settings))
     windows = _check(broker, spec)
+    _check_quota(broker, spec)
     try:
         with broker.db.transaction() as session:
             pool = _stand_in(session, spec) or Pool(name=spec.name)
@@ -66,40 +67,43 @@ def update(broker: Broker, caller: Caller, pool: Pool, settings: Mapping[str, An
     changes = {k: v for k, v in _resolved(broker, settings).items() if present[k] != v}
     for name in changes.keys() & set(FIXED):
         raise UsageError(f"a pool's {name} cannot change; create another pool")
-    windows = _check(broker, dataclasses.replace(pool.spec, **changes), changes)
-    with lock_pool(broker.db, pool.id) as locked_pool:
-        locked_pool.pool.settings = {**locked_pool.pool.settings, **changes}
-        locked_pool.pool.windows = locked_pool.pool.windows if windows is None else windows
-        if changes.get("keep_days", 0) > locked_pool.spec.keep_days:
-            new_date = locked_pool.now + changes["keep_days"] * 86400
-            for server in (lease.server for lease in locked_pool.leases if lease.server):
+    spec = dataclasses.replace(pool.spec, **changes)
+    windows = _check(broker, spec, changes)
+    if "flavor" in changes or spec.maximum > pool.spec.maximum:
+        _check_quota(broker, spec)
+    with lock_pool(broker.db, pool.id) as state:
+        state.pool.settings = {**state.pool.settings, **changes}
+        state.pool.windows = state.pool.windows if windows is None else windows
+        if changes.get("keep_days", 0) > state.spec.keep_days:
+            new_date = state.now + changes["keep_days"] * 86400
+            for server in (lease.server for lease in state.leases if lease.server):
                 if server.delete_at is not None and server.delete_at < new_date:
                     server.clear_date()
-        locked_pool.pool.failures, locked_pool.pool.retry_at = 0, 0
-        locked_pool.record("change-pool", pool.name, ", ".join(sorted(changes)), caller.user_name)
+        state.pool.failures, state.pool.retry_at = 0, 0
+        state.record("change-pool", pool.name, ", ".join(sorted(changes)), caller.user_name)
 
 
 def close(broker: Broker, caller: Caller, pool: Pool, force: bool) -> None:
     """The pool goes once its servers have."""
-    with lock_pool(broker.db, pool.id) as locked_pool:
-        users = [lease for lease in locked_pool.leases if lease.server is not None]
+    with lock_pool(broker.db, pool.id) as state:
+        users = [lease for lease in state.leases if lease.server is not None]
         if users and not force:
             raise ApiError(
                 409,
                 "pool-in-use",
                 f"{len(users)} desktop(s) of {pool.name} have a user; with force they are warned, "
-                f"put to sleep, and destroyed after {locked_pool.spec.keep_days} days of it",
+                f"put to sleep, and destroyed after {state.spec.keep_days} days of it",
             )
-        for lease in users if not locked_pool.pool.closing else ():
+        for lease in users if not state.pool.closing else ():
             lease.ends_at = None  # Their loans end now.
-        locked_pool.pool.closing = True
+        state.pool.closing = True
         for lease in users:
             if lease.server is not None and lease.server.stage == Stage.ASSIGNING:
-                deletion.discard(locked_pool, lease.server, "the pool is closing")
-        for lease in locked_pool.queue():
+                deletion.discard(state, lease.server, "the pool is closing")
+        for lease in state.queue():
             if lease.server is None:
-                locked_pool.end(lease, "pool-closed")
-        locked_pool.record("close-pool", pool.name, f"{len(users)} in use", caller.user_name)
+                state.end(lease, "pool-closed")
+        state.record("close-pool", pool.name, f"{len(users)} in use", caller.user_name)
 
 
 def user_data(broker: Broker, spec: PoolSpec, windows: bool, password: str) -> bytes:
@@ -162,8 +166,6 @@ def _check(broker: Broker, spec: PoolSpec, changes: Mapping[str, Any] | None = N
         raise UsageError(
             f"the network must exist, have port security, and be one of {_served(broker)}"
         )
-    if changed("flavor", "maximum"):
-        _check_quota(broker, spec)
     if not changed("image", "protocol", "cloud_init", "cuda"):
         return None
     windows = broker.nova.image(spec.image)[1]

@@ -8,7 +8,7 @@ from typing import Callable, Iterator, Mapping, Sequence
 
 from nova_gpu.broker.db.tables import Pool, Server, Stage
 from nova_gpu.broker.openstack.nova import NovaServer
-from nova_gpu.broker.pools.locking import lock_pool
+from nova_gpu.broker.pools.state import lock_pool
 from nova_gpu.broker.pools.steps import PROBE_TIMEOUT_S
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guacd
@@ -39,7 +39,11 @@ class Checks:
         if self.is_due(key := f"way in {pool.id}", _WAY_IN_S):
             yield key, functools.partial(self._try_way_in, pool)
         network = self._broker.networks.get(pool.spec.network)
-        if network and not halted and self.is_due(key := f"mend {pool.id}", _MEND_S):
+        if (
+            network
+            and not halted
+            and self.is_due(key := f"mend {pool.spec.project} {network.id}", _MEND_S)
+        ):
             mend = self._broker.neutron.display_group
             yield key, functools.partial(mend, pool.spec.project, network)
 
@@ -59,6 +63,11 @@ class Checks:
         self._started_at[key] = now
         return True
 
+    def forget_old(self) -> None:
+        """Drop the times of servers and pools that may be gone. No check waits longer."""
+        now = self._broker.db.clock()
+        self._started_at = {key: at for key, at in self._started_at.items() if now - at < _MEND_S}
+
     def _try_way_in(self, pool: Pool) -> None:
         broker = self._broker
         try:
@@ -76,20 +85,18 @@ class Checks:
     def _note_users(self, pool: Pool, users: Sequence[str]) -> None:
         if pool.has_users == bool(users):
             return
-        with lock_pool(self._broker.db, pool.id) as locked_pool:
-            locked_pool.pool.has_users = bool(users)
+        with lock_pool(self._broker.db, pool.id) as state:
+            state.pool.has_users = bool(users)
             if users:
                 why = f"it gives out no desktops while {', '.join(users)} can reach them in Nova"
-                locked_pool.record("notice", pool.name, f"{why}; remove their roles in its project")
+                state.record("notice", pool.name, f"{why}; remove their roles in its project")
 
     def _check_cards(self, spares: Sequence[tuple[Server, NovaServer]]) -> None:
         troubles = self._broker.supply.card_troubles([nova_server for _, nova_server in spares])
         for row, nova_server in spares:
             if nova_server.id in troubles:
-                with lock_pool(self._broker.db, str(row.pool_id)) as locked_pool:
-                    current = locked_pool.server(row.id)
-                    if current is not None and current in locked_pool.ready_spares():
-                        locked_pool.record(
-                            "notice", locked_pool.label(current), troubles[nova_server.id]
-                        )
-                        current.move_to(Stage.BROKEN, locked_pool.now)
+                with lock_pool(self._broker.db, str(row.pool_id)) as state:
+                    current = state.server(row.id)
+                    if current is not None and current in state.ready_spares():
+                        state.record("notice", state.label(current), troubles[nova_server.id])
+                        current.move_to(Stage.BROKEN, state.now)

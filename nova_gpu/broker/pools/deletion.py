@@ -8,7 +8,7 @@ from nova_gpu.broker import marks
 from nova_gpu.broker.db.tables import Deletion, Lease, Server, Stage
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import recovery
-from nova_gpu.broker.pools.locking import LockedPool
+from nova_gpu.broker.pools.state import PoolState
 from nova_gpu.broker.service import Broker
 
 LOG = logging.getLogger(__name__)
@@ -18,26 +18,24 @@ LOG = logging.getLogger(__name__)
 _FORCED = (Deletion.UNUSED, Deletion.RELEASED)
 
 
-def discard(locked_pool: LockedPool, server: Server, why: str) -> None:
+def discard(state: PoolState, server: Server, why: str) -> None:
     """Give up a server that no user has been let into. Whoever was to get it keeps their place."""
     assert server.user_id is None
-    lease = locked_pool.lease_of(server)
+    lease = state.lease_of(server)
     if lease is not None:
         lease.server = None
-    locked_pool.record("discard", locked_pool.label(server), why)
-    _order(locked_pool, server, Deletion.UNUSED)
+    state.record("discard", state.label(server), why)
+    _order(state, server, Deletion.UNUSED)
 
 
 def destroy(
-    locked_pool: LockedPool, lease: Lease, reason: Deletion, why: str, actor: str | None = None
+    state: PoolState, lease: Lease, reason: Deletion, why: str, actor: str | None = None
 ) -> None:
     """Give up a user's desktop with its disk. The caller then ends the lease."""
     assert lease.server is not None and lease.server.user_id == lease.user_id
     action = "release" if reason is Deletion.RELEASED else "destroy"
-    locked_pool.record(
-        action, locked_pool.label(lease.server), f"{why}; it was {lease.user_name}'s", actor
-    )
-    _order(locked_pool, lease.server, reason)
+    state.record(action, state.label(lease.server), f"{why}; it was {lease.user_name}'s", actor)
+    _order(state, lease.server, reason)
 
 
 def is_done(server: Server, nova_server: NovaServer) -> bool:
@@ -67,8 +65,8 @@ def delete_stray(broker: Broker, stray: NovaServer) -> None:
     _delete(broker, found, Deletion.UNUSED)
 
 
-def _order(locked_pool: LockedPool, server: Server, reason: Deletion) -> None:
-    server.move_to(Stage.DELETING, locked_pool.now)
+def _order(state: PoolState, server: Server, reason: Deletion) -> None:
+    server.move_to(Stage.DELETING, state.now)
     server.delete_reason = reason.value
 
 

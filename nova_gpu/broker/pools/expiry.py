@@ -8,7 +8,7 @@ from nova_gpu.broker import marks
 from nova_gpu.broker.db.tables import Deletion, Lease, Pool, Server, Stage
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import deletion
-from nova_gpu.broker.pools.locking import LockedPool
+from nova_gpu.broker.pools.state import PoolState
 from nova_gpu.planner import pool_rules
 from nova_gpu.planner.pool_rules import Deadline
 from nova_gpu.planner.pool_spec import FLOATING
@@ -31,7 +31,7 @@ def notice(pool: Pool, lease: Lease) -> dict[str, Any] | None:
 
 
 def run(
-    locked_pool: LockedPool,
+    state: PoolState,
     leases: Collection[Lease],
     nova_servers: Mapping[str, NovaServer],
     marked: Collection[Lease],
@@ -40,29 +40,25 @@ def run(
 
     `leases` are those whose clocks run. For the `marked`, Nova's mark agrees with our record.
     """
-    for lease in locked_pool.queue():
-        if lease in leases and locked_pool.now - lease.last_seen_at > QUEUE_PATIENCE_S:
-            locked_pool.record(
-                "unqueue", lease.user_name, "nobody is watching this place in the queue"
-            )
+    for lease in state.queue():
+        if lease in leases and state.now - lease.last_seen_at > QUEUE_PATIENCE_S:
+            state.record("unqueue", lease.user_name, "nobody is watching this place in the queue")
             lease.queued_at = None
             if lease.server is None:
-                locked_pool.end(lease, "left-queue")
+                state.end(lease, "left-queue")
     warned = []
     for lease in leases:
         server = lease.server
         if server is None:
             continue
         if _is_asleep(server, nova_servers[server.id]):
-            is_new = _keep_date(locked_pool, lease, server, lease in marked)
+            is_new = _keep_date(state, lease, server, lease in marked)
         else:
             server.clear_date()
-            is_new = _keep_deadline(locked_pool, lease, server, nova_servers[server.id])
+            is_new = _keep_deadline(state, lease, server, nova_servers[server.id])
         if is_new:
             whose = {"desktop": lease.id, "user_id": lease.user_id, "user_name": lease.user_name}
-            warned.append(
-                {**whose, "pool": locked_pool.spec.name, **(notice(locked_pool.pool, lease) or {})}
-            )
+            warned.append({**whose, "pool": state.spec.name, **(notice(state.pool, lease) or {})})
     return warned
 
 
@@ -74,24 +70,18 @@ def _deadline(pool: Pool, lease: Lease) -> Deadline | None:
     return pool_rules.deadline(pool.spec, lease.ends_at, lease.last_seen_at)
 
 
-def _keep_deadline(
-    locked_pool: LockedPool, lease: Lease, server: Server, nova_server: NovaServer
-) -> bool:
+def _keep_deadline(state: PoolState, lease: Lease, server: Server, nova_server: NovaServer) -> bool:
     """Return whether its user was warned just now."""
-    due = (
-        _deadline(locked_pool.pool, lease) if nova_server.is_running or nova_server.is_off else None
-    )
-    if due is None or locked_pool.now < due.at - locked_pool.spec.warning_minutes * 60:
+    due = _deadline(state.pool, lease) if nova_server.is_running or nova_server.is_off else None
+    if due is None or state.now < due.at - state.spec.warning_minutes * 60:
         lease.warned_at = lease.warned_of = None
     elif lease.warned_at is None or lease.warned_of != due.warning:
-        lease.warned_at, lease.warned_of = locked_pool.now, due.warning
-        locked_pool.record("warn", lease.user_name, due.warning)
+        lease.warned_at, lease.warned_of = state.now, due.warning
+        state.record("warn", lease.user_name, due.warning)
         return True
-    elif locked_pool.now >= pool_rules.earliest_action(locked_pool.spec, due, lease.warned_at):
-        locked_pool.record(
-            "shelve", locked_pool.label(server), f"{due.reason}; it is {lease.user_name}'s"
-        )
-        locked_pool.put_to_sleep(lease)
+    elif state.now >= pool_rules.earliest_action(state.spec, due, lease.warned_at):
+        state.record("shelve", state.label(server), f"{due.reason}; it is {lease.user_name}'s")
+        state.put_to_sleep(lease)
     return False
 
 
@@ -102,36 +92,36 @@ def _is_asleep(server: Server, nova_server: NovaServer) -> bool:
     return in_place or server.stage == Stage.SHELVED
 
 
-def _keep_date(locked_pool: LockedPool, lease: Lease, server: Server, is_marked: bool) -> bool:
+def _keep_date(state: PoolState, lease: Lease, server: Server, is_marked: bool) -> bool:
     """Return whether it was given its date just now.
 
     A date holds only while Nova's mark names the same sleep. So a date from a backup cannot
     delete a desktop that has been used since.
     """
-    if lease.queued_at is not None or not _is_dated(locked_pool, lease):
+    if lease.queued_at is not None or not _is_dated(state, lease):
         server.clear_date()
     elif server.sleep_id is None:
         server.sleep_id = marks.new_sleep_id()
     elif not is_marked:
         pass
     elif server.delete_at is None:
-        server.delete_at = locked_pool.now + locked_pool.spec.keep_days * 86400
-        locked_pool.record("warn", lease.user_name, f"destroy: {_why_dated(locked_pool.pool)}")
+        server.delete_at = state.now + state.spec.keep_days * 86400
+        state.record("warn", lease.user_name, f"destroy: {_why_dated(state.pool)}")
         return True
-    elif locked_pool.now >= server.delete_at:
-        reason = _why_dated(locked_pool.pool)
-        deletion.destroy(locked_pool, lease, Deletion.EXPIRED, f"it slept past its date ({reason})")
-        locked_pool.end(lease, reason)
+    elif state.now >= server.delete_at:
+        reason = _why_dated(state.pool)
+        deletion.destroy(state, lease, Deletion.EXPIRED, f"it slept past its date ({reason})")
+        state.end(lease, reason)
     return False
 
 
-def _is_dated(locked_pool: LockedPool, lease: Lease) -> bool:
-    if locked_pool.pool.closing:
+def _is_dated(state: PoolState, lease: Lease) -> bool:
+    if state.pool.closing:
         return True
-    if locked_pool.spec.kind == FLOATING:
-        return not locked_pool.pool.recovered
-    has_ended = lease.ends_at is not None and lease.ends_at <= locked_pool.now
-    return locked_pool.spec.destroy_at_end and has_ended
+    if state.spec.kind == FLOATING:
+        return not state.pool.recovered
+    has_ended = lease.ends_at is not None and lease.ends_at <= state.now
+    return state.spec.destroy_at_end and has_ended
 
 
 def _why_dated(pool: Pool) -> str:

@@ -9,9 +9,10 @@ from nova_gpu.broker import marks
 from nova_gpu.broker.db.tables import Lease, Pool, Stage
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import deletion, recovery
-from nova_gpu.broker.pools.locking import lock_pool
+from nova_gpu.broker.pools.state import lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import ApiError, CloudError, NovaGpuError
+from nova_gpu.planner.pool_spec import PoolSpec
 
 # A slow Nova must not take all of the API's threads. The loop does what they leave.
 _TURNS = threading.BoundedSemaphore(8)
@@ -19,11 +20,11 @@ _TURN_WAIT_S = 1
 _SPARES_TRIED = 3
 
 
-def description(broker: Broker, pool: Pool, lease: Lease) -> str:
+def description(broker: Broker, spec: PoolSpec, lease: Lease) -> str:
     """Return what the description of the lease's server should be."""
     server = lease.server
     assert server is not None and server.nova_id is not None
-    whose = pool.spec.kind, pool.name, lease.user_id, lease.project_id
+    whose = spec.kind, spec.name, lease.user_id, lease.project_id
     mark = marks.Mark(*whose, broker.password(server), server.sleep_id)
     return marks.describe(broker.vault, server.nova_id, mark)
 
@@ -54,28 +55,28 @@ def run(broker: Broker, pool: Pool, lease: Lease) -> None:
         return
     if recovery.is_due(broker, server, found):
         recovery.run(broker, server, found)
-        with lock_pool(broker.db, pool.id) as locked_pool:
-            locked_pool.serve_queue()
+        with lock_pool(broker.db, pool.id) as state:
+            state.serve_queue()
         return
     trouble, refusal = _trouble(broker, found), None
     if trouble is None:
         try:
-            broker.nova.describe(found.id, description(broker, pool, lease))
+            broker.nova.describe(found.id, description(broker, pool.spec, lease))
         except ApiError as error:
             refusal = f"its user cannot be written in Nova, and waits: {error}"
-    with lock_pool(broker.db, pool.id) as locked_pool:
-        current = locked_pool.server(server.id)
-        holder = locked_pool.lease_of(current) if current else None
+    with lock_pool(broker.db, pool.id) as state:
+        current = state.server(server.id)
+        holder = state.lease_of(current) if current else None
         if current is None or holder is None or current.stage != Stage.ASSIGNING:
             return
         if trouble is not None:
-            deletion.discard(locked_pool, current, trouble)
-            locked_pool.serve_queue()
+            deletion.discard(state, current, trouble)
+            state.serve_queue()
         elif refusal is None:
-            locked_pool.complete_hand_over(holder)
+            state.complete_hand_over(holder)
         elif current.asked_at is None:
-            current.asked_at = locked_pool.now
-            locked_pool.record("notice", locked_pool.label(current), refusal)
+            current.asked_at = state.now
+            state.record("notice", state.label(current), refusal)
 
 
 def _trouble(broker: Broker, spare: NovaServer) -> str | None:

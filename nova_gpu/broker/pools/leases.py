@@ -5,16 +5,17 @@ from __future__ import annotations
 import contextlib
 from typing import Iterator
 
-from sqlalchemy import delete
+from sqlalchemy import delete, func, select
 
 from nova_gpu.broker.db.database import Database
-from nova_gpu.broker.db.tables import Deletion, Lease, Pool, Server, Stage
+from nova_gpu.broker.db.tables import Deletion, Event, Lease, Pool, Server, Stage
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.pools import deletion
-from nova_gpu.broker.pools.locking import LockedPool, lock_pool
+from nova_gpu.broker.pools.state import PoolState, lock_pool
 from nova_gpu.errors import ApiError
 from nova_gpu.planner.pool_spec import PERSONAL, PoolSpec
 
+_ABANDONED_S = 600
 _CAN_START = (Stage.SHELVING, Stage.SHELVED, Stage.STOPPED, Stage.BROKEN)
 
 
@@ -36,49 +37,48 @@ def check_access(caller: Caller, lease: Lease, pool: Pool | None) -> None:
         raise ApiError(403, "not-entitled", "your present project and roles give no access to it")
 
 
-def request(db: Database, caller: Caller, pool_id: str) -> str:
+def request(db: Database, caller: Caller, pool_id: str, most_abandoned: int) -> str:
     """At the limit this gives the user's latest desktop again, so a second click does no harm."""
-    with lock_pool(db, pool_id) as locked_pool:
-        if not is_entitled(caller, locked_pool.spec):
-            raise ApiError(403, "not-entitled", f"{locked_pool.spec.name} is not open to you")
-        if locked_pool.pool.closing:
-            raise ApiError(409, "pool-closed", f"{locked_pool.spec.name} is closing")
-        own = [lease for lease in locked_pool.leases if lease.user_id == caller.user_id]
+    with lock_pool(db, pool_id) as state:
+        if not is_entitled(caller, state.spec):
+            raise ApiError(403, "not-entitled", f"{state.spec.name} is not open to you")
+        if state.pool.closing:
+            raise ApiError(409, "pool-closed", f"{state.spec.name} is closing")
+        own = [lease for lease in state.leases if lease.user_id == caller.user_id]
         for lease in [lease for lease in own if lease.ended]:
             own.remove(lease)
-            locked_pool.forget(lease)
-        if len(own) >= locked_pool.spec.per_user:
+            state.forget(lease)
+        if len(own) >= state.spec.per_user:
             lease = max(own, key=lambda each: each.created_at)
-            _start(locked_pool, lease, caller)
+            _start(state, lease, caller)
             return lease.id
-        lease = locked_pool.add_lease(caller.user_id, caller.user_name, caller.project_id)
-        locked_pool.enqueue(lease)
-        locked_pool.record("request", lease.id, "", caller.user_name)
-        locked_pool.serve_queue()
+        _check_rate(state, caller, own, most_abandoned)
+        lease = state.add_lease(caller.user_id, caller.user_name, caller.project_id)
+        state.enqueue(lease)
+        state.record("request", lease.id, "", caller.user_name)
+        state.serve_queue()
         return lease.id
 
 
 def start(db: Database, caller: Caller, stale: Lease, restart: bool = False) -> None:
-    with _current(db, stale) as (locked_pool, lease):
-        check_access(caller, lease, locked_pool.pool)
+    with _current(db, stale) as (state, lease):
+        check_access(caller, lease, state.pool)
         if restart and lease.server and lease.server.stage in (Stage.READY, Stage.STARTING):
-            lease.server.move_to(Stage.BROKEN, locked_pool.now)
-        _start(locked_pool, lease, caller)
+            lease.server.move_to(Stage.BROKEN, state.now)
+        _start(state, lease, caller)
 
 
 def extend(db: Database, caller: Caller, stale: Lease) -> None:
-    with _current(db, stale) as (locked_pool, lease):
-        check_access(caller, lease, locked_pool.pool)
+    with _current(db, stale) as (state, lease):
+        check_access(caller, lease, state.pool)
         if lease.ends_at is None or lease.ended:
             raise ApiError(409, "no-end-date", "this desktop has no end date")
-        if lease.extensions >= locked_pool.spec.extensions:
+        if lease.extensions >= state.spec.extensions:
             raise ApiError(409, "no-extension-left", "this loan cannot be extended again")
-        lease.ends_at = (
-            max(lease.ends_at, locked_pool.now) + locked_pool.spec.extension_minutes * 60
-        )
+        lease.ends_at = max(lease.ends_at, state.now) + state.spec.extension_minutes * 60
         lease.extensions += 1
         lease.warned_at = lease.warned_of = None
-        locked_pool.record("extend", lease.id, f"extension {lease.extensions}", caller.user_name)
+        state.record("extend", lease.id, f"extension {lease.extensions}", caller.user_name)
 
 
 def release(
@@ -92,28 +92,43 @@ def release(
         with db.transaction() as session:
             session.execute(delete(Lease).where(Lease.id == stale.id))
         return
-    with _current(db, stale) as (locked_pool, lease):
+    with _current(db, stale) as (state, lease):
         if not (is_operator or lease.ended):
-            check_access(caller, lease, locked_pool.pool)
+            check_access(caller, lease, state.pool)
         server, is_own = lease.server, caller.user_id == lease.user_id
         if server is None or server.stage == Stage.ASSIGNING:
             if server is not None:
-                deletion.discard(locked_pool, server, f"{lease.user_name} no longer waits for it")
+                deletion.discard(state, server, f"{lease.user_name} no longer waits for it")
             if not lease.ended:
-                locked_pool.record(
-                    "release", lease.id, f"it was {lease.user_name}'s", caller.user_name
-                )
-        elif not destroy and (locked_pool.spec.kind == PERSONAL or not _is_up(lease, server)):
+                state.record("release", lease.id, f"it was {lease.user_name}'s", caller.user_name)
+        elif not destroy and (state.spec.kind == PERSONAL or not _is_up(lease, server)):
             why = f"it sleeps, and is still {lease.user_name}'s"
-            locked_pool.record("release", locked_pool.label(server), why, caller.user_name)
-            locked_pool.put_to_sleep(lease)
+            state.record("release", state.label(server), why, caller.user_name)
+            state.put_to_sleep(lease)
             return
         else:
             reason = Deletion.RELEASED if is_own and not destroy else Deletion.DESTROYED
-            deletion.destroy(locked_pool, lease, reason, "on request", caller.user_name)
-        locked_pool.end(lease, lease.ended or "revoked")
+            deletion.destroy(state, lease, reason, "on request", caller.user_name)
+        state.end(lease, lease.ended or "revoked")
         if is_own:
-            locked_pool.forget(lease)
+            state.forget(lease)
+
+
+def _check_rate(state: PoolState, caller: Caller, own: list[Lease], most: int) -> None:
+    since = state.now - _ABANDONED_S
+    whose = (
+        Event.action == "request",
+        Event.pool == state.pool.name,
+        Event.actor == caller.user_name,
+    )
+    recent = select(func.count()).where(Event.at.between(since, state.now), *whose)
+    kept = sum(lease.created_at >= since for lease in own)
+    if (state.session.scalar(recent) or 0) - kept >= most:
+        raise ApiError(
+            429,
+            "too-many-requests",
+            f"you have given up {most} desktops of {state.pool.name} in ten minutes; ask later",
+        )
 
 
 def _is_up(lease: Lease, server: Server) -> bool:
@@ -121,23 +136,21 @@ def _is_up(lease: Lease, server: Server) -> bool:
     return is_settled and lease.queued_at is None and not server.sleeps_in_place
 
 
-def _start(locked_pool: LockedPool, lease: Lease, caller: Caller) -> None:
-    lease.last_seen_at = max(lease.last_seen_at, locked_pool.now)
+def _start(state: PoolState, lease: Lease, caller: Caller) -> None:
+    lease.last_seen_at = max(lease.last_seen_at, state.now)
     if lease.server is not None and lease.server.stage in _CAN_START and lease.queued_at is None:
-        locked_pool.enqueue(lease)
+        state.enqueue(lease)
         lease.server.probed_at = 0
         lease.server.clear_date()
-        locked_pool.record(
-            "start", locked_pool.label(lease.server), lease.server.stage, caller.user_name
-        )
+        state.record("start", state.label(lease.server), lease.server.stage, caller.user_name)
 
 
 @contextlib.contextmanager
-def _current(db: Database, stale: Lease) -> Iterator[tuple[LockedPool, Lease]]:
+def _current(db: Database, stale: Lease) -> Iterator[tuple[PoolState, Lease]]:
     if stale.pool_id is None:
         raise ApiError(409, "not-pooled", "you booted this server yourself; manage it through Nova")
-    with lock_pool(db, stale.pool_id) as locked_pool:
-        lease = next((lease for lease in locked_pool.leases if lease.id == stale.id), None)
+    with lock_pool(db, stale.pool_id) as state:
+        lease = next((lease for lease in state.leases if lease.id == stale.id), None)
         if lease is None:
             raise not_found()
-        yield locked_pool, lease
+        yield state, lease

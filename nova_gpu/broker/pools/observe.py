@@ -5,7 +5,7 @@ from __future__ import annotations
 from nova_gpu.broker.db.tables import Server, Stage
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import deletion
-from nova_gpu.broker.pools.locking import LockedPool
+from nova_gpu.broker.pools.state import PoolState
 from nova_gpu.clients.cloud import is_no_host
 from nova_gpu.planner.pool_spec import PERSONAL
 
@@ -17,122 +17,110 @@ _PERSONAL_MISSING_S = 86400
 _COMING_UP = (Stage.BOOTING, Stage.STARTING)
 
 
-def gone(locked_pool: LockedPool, server: Server) -> None:
+def gone(state: PoolState, server: Server) -> None:
     if server.stage != Stage.DELETING:
-        locked_pool.record("notice", locked_pool.label(server), "it has vanished from Nova")
-    lease = locked_pool.lease_of(server)
+        state.record("notice", state.label(server), "it has vanished from Nova")
+    lease = state.lease_of(server)
     if lease is not None and server.stage == Stage.ASSIGNING:
         lease.server = None
     elif lease is not None:
-        locked_pool.end(lease, "vanished")
-    if locked_pool.pool.waiting_for in ("no-gpu", "over-quota") and server.used:
-        locked_pool.pool.retry_at = 0
-    locked_pool.forget(server)
+        state.end(lease, "vanished")
+    if state.pool.waiting_for in ("no-gpu", "over-quota") and server.used:
+        state.pool.retry_at = 0
+    state.forget(server)
 
 
-def missing(locked_pool: LockedPool, server: Server, paused: bool) -> None:
+def missing(state: PoolState, server: Server, paused: bool) -> None:
     if server.stage == Stage.ASSIGNING:
-        deletion.discard(locked_pool, server, "Nova cannot find it")
-    is_personal = locked_pool.spec.kind == PERSONAL and locked_pool.lease_of(server) is not None
+        deletion.discard(state, server, "Nova cannot find it")
+    is_personal = state.spec.kind == PERSONAL and state.lease_of(server) is not None
     patience_s = _PERSONAL_MISSING_S if is_personal else MISSING_S
     if server.missing_since is None:
-        server.missing_since = locked_pool.now
-        locked_pool.record(
-            "notice", locked_pool.label(server), "Nova cannot find it; waiting for it"
-        )
-    elif locked_pool.now - server.missing_since >= patience_s and not paused:
-        gone(locked_pool, server)
+        server.missing_since = state.now
+        state.record("notice", state.label(server), "Nova cannot find it; waiting for it")
+    elif state.now - server.missing_since >= patience_s and not paused:
+        gone(state, server)
 
 
-def seen(
-    locked_pool: LockedPool, server: Server, nova_server: NovaServer, boot_timeout_s: float
-) -> None:
+def seen(state: PoolState, server: Server, nova_server: NovaServer, boot_timeout_s: float) -> None:
     server.nova_id, server.missing_since = nova_server.id, None
     stage = Stage(server.stage)
     if deletion.is_done(server, nova_server):
-        gone(locked_pool, server)
+        gone(state, server)
     elif stage in (Stage.DELETING, Stage.ASSIGNING) or nova_server.status == "UNKNOWN":
         pass
     elif nova_server.status == "SOFT_DELETED":
-        deletion.discard(locked_pool, server, "it was deleted in Nova")
+        deletion.discard(state, server, "it was deleted in Nova")
     elif stage is Stage.READY and not server.used and nova_server.host_trouble:
-        _broken(locked_pool, server, "boot-failed", nova_server.host_trouble)
-    elif stage in _COMING_UP and locked_pool.now - server.changed_at > boot_timeout_s:
-        _broken(
-            locked_pool, server, "boot-failed", f"its display did not answer in {boot_timeout_s} s"
-        )
+        _broken(state, server, "boot-failed", nova_server.host_trouble)
+    elif stage in _COMING_UP and state.now - server.changed_at > boot_timeout_s:
+        _broken(state, server, "boot-failed", f"its display did not answer in {boot_timeout_s} s")
     elif nova_server.task is None and not (stage is Stage.WAKING and server.asked_at is None):
-        _settled(locked_pool, server, nova_server)
+        _settled(state, server, nova_server)
 
 
-def _settled(locked_pool: LockedPool, server: Server, nova_server: NovaServer) -> None:
+def _settled(state: PoolState, server: Server, nova_server: NovaServer) -> None:
     stage = Stage(server.stage)
-    would_lose = nova_server.would_lose_a_disk(locked_pool.spec.discard_ephemeral)
+    would_lose = nova_server.would_lose_a_disk(state.spec.discard_ephemeral)
     if nova_server.status == "ERROR":
         if stage is not Stage.BROKEN:
             cause = "no-gpu" if is_no_host(nova_server.fault) else "boot-failed"
-            _broken(locked_pool, server, cause, nova_server.fault or "Nova shows it in ERROR")
+            _broken(state, server, cause, nova_server.fault or "Nova shows it in ERROR")
     elif nova_server.status == "SHELVED_OFFLOADED":
         if stage is Stage.WAKING:
             # Nova gives a failed unshelve no fault; the server is simply still shelved.
-            locked_pool.record(
-                "notice", locked_pool.label(server), "it could not be unshelved; will retry"
-            )
-            server.probed_at = locked_pool.now + WAKE_RETRY_S
-        _fall_asleep(locked_pool, server, Stage.SHELVED)
+            state.record("notice", state.label(server), "it could not be unshelved; will retry")
+            server.probed_at = state.now + WAKE_RETRY_S
+        _fall_asleep(state, server, Stage.SHELVED)
     elif nova_server.status == "SHELVED" and would_lose:
         if stage is Stage.WAKING:
-            _stop_waiting(locked_pool, server)
-        _fall_asleep(locked_pool, server, Stage.STOPPED)
+            _stop_waiting(state, server)
+        _fall_asleep(state, server, Stage.STOPPED)
     elif nova_server.status == "SHELVED":
-        _move(locked_pool, server, Stage.SHELVING)
+        _move(state, server, Stage.SHELVING)
     elif stage is Stage.SHELVING:
-        if _is_wanted(locked_pool, server):
-            _move(locked_pool, server, Stage.STARTING if nova_server.is_running else Stage.STOPPED)
+        if _is_wanted(state, server):
+            _move(state, server, Stage.STARTING if nova_server.is_running else Stage.STOPPED)
         elif nova_server.is_off and (would_lose or server.sleeps_in_place):
             why = "would wipe its ephemeral disk" if would_lose else "is refused"
-            locked_pool.record(
-                "notice", locked_pool.label(server), f"it keeps its GPU, as shelving {why}"
-            )
-            _fall_asleep(locked_pool, server, Stage.STOPPED)
+            state.record("notice", state.label(server), f"it keeps its GPU, as shelving {why}")
+            _fall_asleep(state, server, Stage.STOPPED)
     elif nova_server.is_off and stage is not Stage.STOPPED:
-        locked_pool.record(
-            "notice", locked_pool.label(server), f"Nova shows it {nova_server.status}"
-        )
-        _stop_waiting(locked_pool, server)
-        _move(locked_pool, server, Stage.STOPPED)
+        state.record("notice", state.label(server), f"Nova shows it {nova_server.status}")
+        _stop_waiting(state, server)
+        _move(state, server, Stage.STOPPED)
     elif nova_server.is_running and stage not in (Stage.READY, Stage.BROKEN):
-        _move(locked_pool, server, Stage.STARTING)
+        _move(state, server, Stage.STARTING)
 
 
-def _fall_asleep(locked_pool: LockedPool, server: Server, stage: Stage) -> None:
-    lease = locked_pool.lease_of(server)
-    if lease is not None and server.stage != stage and not locked_pool.spec.destroy_at_end:
+def _fall_asleep(state: PoolState, server: Server, stage: Stage) -> None:
+    lease = state.lease_of(server)
+    if lease is not None and server.stage != stage and not state.spec.destroy_at_end:
         lease.ends_at = None  # The next click starts a new loan.
-    _move(locked_pool, server, stage)
+    _move(state, server, stage)
     server.sleeps_in_place = stage is Stage.STOPPED
 
 
-def _is_wanted(locked_pool: LockedPool, server: Server) -> bool:
-    lease = locked_pool.lease_of(server)
+def _is_wanted(state: PoolState, server: Server) -> bool:
+    lease = state.lease_of(server)
     return lease is not None and lease.queued_at is not None
 
 
-def _move(locked_pool: LockedPool, server: Server, stage: Stage) -> None:
+def _move(state: PoolState, server: Server, stage: Stage) -> None:
     if server.stage != stage:
-        server.move_to(stage, locked_pool.now)
+        server.move_to(stage, state.now)
 
 
-def _broken(locked_pool: LockedPool, server: Server, cause: str, reason: str) -> None:
-    locked_pool.record("notice", locked_pool.label(server), reason)
+def _broken(state: PoolState, server: Server, cause: str, reason: str) -> None:
+    state.record("notice", state.label(server), reason)
     if not server.used and server.stage in _COMING_UP:
-        locked_pool.hold_off(cause)
-    _stop_waiting(locked_pool, server)
-    server.move_to(Stage.BROKEN, locked_pool.now)
+        state.hold_off(cause)
+    _stop_waiting(state, server)
+    server.move_to(Stage.BROKEN, state.now)
 
 
-def _stop_waiting(locked_pool: LockedPool, server: Server) -> None:
+def _stop_waiting(state: PoolState, server: Server) -> None:
     """Or a desktop that cannot start would be restarted for ever."""
-    lease = locked_pool.lease_of(server)
+    lease = state.lease_of(server)
     if lease is not None:
         lease.queued_at = None

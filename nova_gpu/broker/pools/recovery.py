@@ -11,7 +11,7 @@ from nova_gpu.broker import marks
 from nova_gpu.broker.db.tables import Deletion, Lease, Pool, Server, Stage, new_id
 from nova_gpu.broker.marks import Mark
 from nova_gpu.broker.openstack.nova import NovaServer
-from nova_gpu.broker.pools.locking import LockedPool, lock_pool
+from nova_gpu.broker.pools.state import PoolState, lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import PASSWORD
 from nova_gpu.display.metadata import PROTOCOL_KEY, Protocol
@@ -46,47 +46,45 @@ def run(broker: Broker, stale: Server | None, nova_server: NovaServer) -> str:
     except NovaGpuError:
         user_name = mark.user_id
     made = stale or _new_record(broker, nova_server, mark)
-    with lock_pool(broker.db, made.pool_id or _pool_for(broker, made, mark)) as locked_pool:
-        server = locked_pool.server(made.id)
+    with lock_pool(broker.db, made.pool_id or _pool_for(broker, made, mark)) as state:
+        server = state.server(made.id)
         if stale is None:
-            server, made.pool_id = made, locked_pool.pool.id
-            locked_pool.session.add(made)
-            if locked_pool.pool.recovered:
-                locked_pool.pool.settings = {
-                    **locked_pool.pool.settings,
-                    "maximum": len(locked_pool.servers) + 1,
+            server, made.pool_id = made, state.pool.id
+            state.session.add(made)
+            if state.pool.recovered:
+                state.pool.settings = {
+                    **state.pool.settings,
+                    "maximum": len(state.servers) + 1,
                 }
         if server is not None and is_due(broker, server, nova_server):
-            _give_back(locked_pool, server, nova_server, mark, user_name)
+            _give_back(state, server, nova_server, mark, user_name)
     return made.id
 
 
 def _give_back(
-    locked_pool: LockedPool, server: Server, nova_server: NovaServer, mark: Mark, user_name: str
+    state: PoolState, server: Server, nova_server: NovaServer, mark: Mark, user_name: str
 ) -> None:
-    lease = locked_pool.lease_of(server)
+    lease = state.lease_of(server)
     if lease is not None and lease.user_id == mark.user_id and nova_server.is_running:
-        locked_pool.complete_hand_over(lease)
+        state.complete_hand_over(lease)
         return
     if lease is not None:
         lease.server = None
         if server.stage != Stage.ASSIGNING:
-            locked_pool.end(lease, "vanished")
-        locked_pool.session.flush()
-    lease = _vacant_lease(locked_pool, mark) or locked_pool.add_lease(
-        mark.user_id, user_name, mark.project_id
-    )
+            state.end(lease, "vanished")
+        state.session.flush()
+    lease = _vacant_lease(state, mark) or state.add_lease(mark.user_id, user_name, mark.project_id)
     lease.server, lease.ended, lease.project_id = server, None, mark.project_id
-    lease.last_seen_at, lease.ends_at = locked_pool.now, None
+    lease.last_seen_at, lease.ends_at = state.now, None
     server.nova_id, server.user_id, server.used = nova_server.id, mark.user_id, True
     server.delete_reason = server.missing_since = None
-    server.move_to(Stage.STARTING, locked_pool.now)
-    locked_pool.record("recover", locked_pool.label(server), f"Nova shows that it is {user_name}'s")
+    server.move_to(Stage.STARTING, state.now)
+    state.record("recover", state.label(server), f"Nova shows that it is {user_name}'s")
 
 
-def _vacant_lease(locked_pool: LockedPool, mark: Mark) -> Lease | None:
+def _vacant_lease(state: PoolState, mark: Mark) -> Lease | None:
     """Return the user's place in the queue, or what is left of a desktop that had vanished."""
-    own = (lease for lease in locked_pool.leases if lease.user_id == mark.user_id)
+    own = (lease for lease in state.leases if lease.user_id == mark.user_id)
     return next((e for e in own if e.server is None and e.ended in (None, "vanished")), None)
 
 

@@ -8,7 +8,7 @@ import zoneinfo
 
 from nova_gpu.broker.db.tables import Server, Stage, new_id
 from nova_gpu.broker.pools import deletion
-from nova_gpu.broker.pools.locking import LockedPool, boot_settings_hash
+from nova_gpu.broker.pools.state import PoolState, boot_settings_hash
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import PASSWORD
 from nova_gpu.display import guest
@@ -26,50 +26,50 @@ def timetable_of(spec: PoolSpec) -> lookahead.Timetable:
     return functools.partial(timetable.demand, spec.timetable, zone, spec.spares)
 
 
-def spares_wanted(locked_pool: LockedPool) -> int:
-    if locked_pool.pool.closing or locked_pool.pool.has_users:
+def spares_wanted(state: PoolState) -> int:
+    if state.pool.closing or state.pool.has_users:
         return 0
-    spec = locked_pool.spec
-    demand = lookahead.demand(spec, timetable_of(spec), locked_pool.readiness, locked_pool.now)
-    return pool_rules.spares_wanted(spec, demand, locked_pool.counts())
+    spec = state.spec
+    demand = lookahead.demand(spec, timetable_of(spec), state.readiness, state.now)
+    return pool_rules.spares_wanted(spec, demand, state.counts())
 
 
-def shortfall(locked_pool: LockedPool) -> int:
+def shortfall(state: PoolState) -> int:
     """How many more GPUs the pool would use now."""
-    counts = locked_pool.counts()
-    return max(spares_wanted(locked_pool) - counts.spares, 0) + counts.waking
+    counts = state.counts()
+    return max(spares_wanted(state) - counts.spares, 0) + counts.waking
 
 
-def shrink(locked_pool: LockedPool) -> None:
-    current = boot_settings_hash(locked_pool.spec)
-    for server in locked_pool.spares():
+def shrink(state: PoolState) -> None:
+    current = boot_settings_hash(state.spec)
+    for server in state.spares():
         if server.stage not in _SOUND:
-            deletion.discard(locked_pool, server, f"it is {server.stage}")
+            deletion.discard(state, server, f"it is {server.stage}")
         elif server.boot_settings_hash != current:
-            deletion.discard(locked_pool, server, "the pool's image or other settings have changed")
-    wanted = spares_wanted(locked_pool)
-    spares = sorted(locked_pool.spares(), key=lambda server: -_EXPENDABLE[server.stage])
+            deletion.discard(state, server, "the pool's image or other settings have changed")
+    wanted = spares_wanted(state)
+    spares = sorted(state.spares(), key=lambda server: -_EXPENDABLE[server.stage])
     for server in spares[wanted:]:
-        deletion.discard(locked_pool, server, f"only {wanted} spare(s) are wanted")
+        deletion.discard(state, server, f"only {wanted} spare(s) are wanted")
 
 
-def grow(broker: Broker, locked_pool: LockedPool, room: int | None, halted_by: str | None) -> int:
+def grow(broker: Broker, state: PoolState, room: int | None, halted_by: str | None) -> int:
     """Return how many GPUs were taken of the `room` that the cloud has, if that is known.
 
     `halted_by` says why no spare may be booted or given up.
     """
-    pool, paused = locked_pool.pool, halted_by is not None
-    under_maximum = locked_pool.spec.maximum - locked_pool.holding()
+    pool, paused = state.pool, halted_by is not None
+    under_maximum = state.spec.maximum - state.holding()
     free = under_maximum if room is None else min(room, under_maximum)
-    woken = _wake(locked_pool, free, may_discard=not paused)
-    missing = spares_wanted(locked_pool) - len(locked_pool.spares())
-    booting = sum(server.stage == Stage.BOOTING for server in locked_pool.present())
+    woken = _wake(state, free, may_discard=not paused)
+    missing = spares_wanted(state) - len(state.spares())
+    booting = sum(server.stage == Stage.BOOTING for server in state.present())
     # After a failure, one boot shows whether the trouble is over.
     at_once = 1 if pool.failures else broker.conf.gpu_broker.parallel_boots
-    unproven = len(locked_pool.coming_spares()) if pool.failures else booting
-    held_off = paused or pool.retry_at > locked_pool.now
+    unproven = len(state.coming_spares()) if pool.failures else booting
+    held_off = paused or pool.retry_at > state.now
     count = 0 if held_off else max(min(missing, free - woken, at_once - unproven), 0)
-    wanting = missing > 0 or locked_pool.counts().waking > 0
+    wanting = missing > 0 or state.counts().waking > 0
     if pool.has_users:
         pool.waiting_for = "project-has-users"
     elif paused:
@@ -77,53 +77,51 @@ def grow(broker: Broker, locked_pool: LockedPool, room: int | None, halted_by: s
     elif wanting and room is not None and room <= woken:
         pool.waiting_for = "no-gpu"
     elif not (pool.failures and (wanting or unproven)):  # Else the last failure names the reason.
-        unserved = len(locked_pool.queue()) > len(locked_pool.spares()) + max(missing, 0)
+        unserved = len(state.queue()) > len(state.spares()) + max(missing, 0)
         pool.waiting_for = "maximum" if unserved and under_maximum <= woken + count else None
     for _ in range(count):
-        _boot(broker, locked_pool)
+        _boot(broker, state)
     return woken + count
 
 
-def _wake(locked_pool: LockedPool, free: int, may_discard: bool) -> int:
-    for lease in locked_pool.leases:
+def _wake(state: PoolState, free: int, may_discard: bool) -> int:
+    for lease in state.leases:
         stage = lease.server.stage if lease.server else None
         if lease.server and lease.queued_at is not None and stage in (Stage.STOPPED, Stage.BROKEN):
-            lease.server.move_to(Stage.WAKING, locked_pool.now)  # It still has its GPU.
+            lease.server.move_to(Stage.WAKING, state.now)  # It still has its GPU.
     woken = ahead = 0
-    coming = len(locked_pool.coming_spares())
-    for lease in locked_pool.queue():
+    coming = len(state.coming_spares())
+    for lease in state.queue():
         server = lease.server
         if server is None:
             ahead += 1
-        elif server.stage != Stage.SHELVED or server.probed_at > locked_pool.now:
+        elif server.stage != Stage.SHELVED or server.probed_at > state.now:
             continue
         elif free - woken > max(ahead - coming, 0):
-            server.move_to(Stage.WAKING, locked_pool.now)
+            server.move_to(Stage.WAKING, state.now)
             woken += 1
-        elif may_discard and not any(s.stage == Stage.DELETING for s in locked_pool.present()):
-            for spare in locked_pool.spares()[ahead : ahead + 1]:
-                deletion.discard(
-                    locked_pool, spare, f"{lease.user_name}'s own desktop needs its GPU"
-                )
+        elif may_discard and not any(s.stage == Stage.DELETING for s in state.present()):
+            for spare in state.spares()[ahead : ahead + 1]:
+                deletion.discard(state, spare, f"{lease.user_name}'s own desktop needs its GPU")
     return woken
 
 
-def _boot(broker: Broker, locked_pool: LockedPool) -> None:
-    spec = locked_pool.spec
+def _boot(broker: Broker, state: PoolState) -> None:
+    spec = state.spec
     server = Server(
         id=new_id(),
-        pool_id=locked_pool.pool.id,
+        pool_id=state.pool.id,
         project_id=spec.project,
         network_id=spec.network,
         protocol=spec.protocol,
         boot_settings_hash=boot_settings_hash(spec),
         sealed_password=broker.vault.seal(PASSWORD, guest.new_password(Protocol(spec.protocol))),
-        created_at=locked_pool.now,
+        created_at=state.now,
         used=False,
     )
-    server.move_to(Stage.BOOTING, locked_pool.now)
-    queued = locked_pool.counts().queued
-    reason = f"{queued} waiting" if queued > len(locked_pool.spares()) else "a spare is wanted"
-    locked_pool.session.add(server)
-    locked_pool.servers.append(server)
-    locked_pool.record("boot", locked_pool.label(server), reason)
+    server.move_to(Stage.BOOTING, state.now)
+    queued = state.counts().queued
+    reason = f"{queued} waiting" if queued > len(state.spares()) else "a spare is wanted"
+    state.session.add(server)
+    state.servers.append(server)
+    state.record("boot", state.label(server), reason)

@@ -14,7 +14,7 @@ from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import catalog, deletion, handover
-from nova_gpu.broker.pools.locking import lock_pool
+from nova_gpu.broker.pools.state import lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guacd
 from nova_gpu.display.metadata import Display, Protocol
@@ -61,7 +61,10 @@ def probe_is_due(server: Server, now: float) -> bool:
 
 
 class Steps:
-    def __init__(self, broker: Broker, pool: Pool) -> None:
+    """One pool's steps. `is_due` keeps the time of work that is not worth a write."""
+
+    def __init__(self, broker: Broker, pool: Pool, is_due: Callable[[str, float], bool]) -> None:
+        self._is_due = is_due
         self._broker = broker
         self._pool = pool
 
@@ -99,19 +102,20 @@ class Steps:
         elif stage == Stage.READY and not server.used:
             # A host that is silent towards Nova may be dead, or only cut off from its queue.
             every_s = REPEAT_S if nova_server.is_out_of_reach else SPARE_PROBE_S
-            step = self._probe if now - server.probed_at >= every_s else None
+            is_due = now - server.probed_at >= every_s and self._is_due(server.id, every_s)
+            step = self._probe if is_due else None
         return functools.partial(step, server) if step else None
 
     def _note_asking(self, server: Server) -> bool:
         """Before the call, so that a crash in it is taken for a call that may have arrived."""
-        with lock_pool(self._broker.db, self._pool.id) as locked_pool:
-            current = locked_pool.server(server.id)
+        with lock_pool(self._broker.db, self._pool.id) as state:
+            current = state.server(server.id)
             if current is None or (current.stage, current.asked_at) != (
                 server.stage,
                 server.asked_at,
             ):
                 return False
-            current.asked_at = locked_pool.now
+            current.asked_at = state.now
             return True
 
     def _create(self, server: Server) -> None:
@@ -132,17 +136,15 @@ class Steps:
             )
         except NovaGpuError as error:
             refusal = error
-        with lock_pool(broker.db, self._pool.id) as locked_pool:
-            current = locked_pool.server(server.id)
+        with lock_pool(broker.db, self._pool.id) as state:
+            current = state.server(server.id)
             if current is None or current.nova_id is not None:
                 return  # What we made, if anything, is a stray now, and is deleted as one.
             current.nova_id = nova_id
             if refusal is not None:
-                locked_pool.record("notice", locked_pool.label(current), str(refusal))
-                locked_pool.hold_off(
-                    "over-quota" if refusal.code == "over-quota" else "boot-failed"
-                )
-                locked_pool.forget(current)
+                state.record("notice", state.label(current), str(refusal))
+                state.hold_off("over-quota" if refusal.code == "over-quota" else "boot-failed")
+                state.forget(current)
 
     def _delete(self, server: Server) -> None:
         if self._note_asking(server):
@@ -174,15 +176,13 @@ class Steps:
         self._broker.nova.act(str(server.nova_id), "reset_state", "active")
         # Nova may have switched the guest off, and shows that only minutes later.
         is_silent = display_failure(self._broker, server) is not None
-        with lock_pool(self._broker.db, self._pool.id) as locked_pool:
-            locked_pool.record(
-                "reset", locked_pool.label(server), f"Nova left it in the task {task}"
-            )
-            current = locked_pool.server(server.id)
-            lease = locked_pool.lease_of(current) if current else None
+        with lock_pool(self._broker.db, self._pool.id) as state:
+            state.record("reset", state.label(server), f"Nova left it in the task {task}")
+            current = state.server(server.id)
+            lease = state.lease_of(current) if current else None
             if current is not None and lease is not None:
-                current.move_to(Stage.BROKEN if is_silent else Stage.STARTING, locked_pool.now)
-                lease.last_seen_at = locked_pool.now
+                current.move_to(Stage.BROKEN if is_silent else Stage.STARTING, state.now)
+                lease.last_seen_at = state.now
 
     def _wake(self, call: tuple[str, ...], server: Server) -> None:
         self._ask(call[0], server, *call[1:])
@@ -198,48 +198,44 @@ class Steps:
         try:
             yield
         except ApiError as error:
-            with lock_pool(self._broker.db, self._pool.id) as locked_pool:
-                locked_pool.record(
-                    "notice", locked_pool.label(server), f"cannot {action} it: {error}"
-                )
-                current = locked_pool.server(server.id)
+            with lock_pool(self._broker.db, self._pool.id) as state:
+                state.record("notice", state.label(server), f"cannot {action} it: {error}")
+                current = state.server(server.id)
                 if current is None or current.stage not in (Stage.SHELVING, Stage.WAKING):
                     return
                 # Nova never shelves a server with a vTPM, for one.
                 if action == "shelve" and not _PASSING.search(str(error)):
                     current.sleeps_in_place, current.asked_at = True, None
                 elif action in ("shelve", "stop", "pause", "confirm_resize"):
-                    current.move_to(Stage.STARTING, locked_pool.now)
+                    current.move_to(Stage.STARTING, state.now)
 
     def _probe(self, server: Server) -> None:
         failure = display_failure(self._broker, server)
-        with lock_pool(self._broker.db, self._pool.id) as locked_pool:
-            current = locked_pool.server(server.id)
+        if failure is None and server.stage == Stage.READY:
+            return
+        with lock_pool(self._broker.db, self._pool.id) as state:
+            current = state.server(server.id)
             if current is None or (current.stage, current.used) != (server.stage, server.used):
                 return
-            current.probed_at = locked_pool.now
+            current.probed_at = state.now
             if failure is None and current.stage != Stage.READY:
-                lease = locked_pool.lease_of(current)
+                lease = state.lease_of(current)
                 if lease is not None and current.stage == Stage.BROKEN and lease.queued_at:
                     return  # Its user has asked for a restart meanwhile.
-                current.move_to(Stage.READY, locked_pool.now)
+                current.move_to(Stage.READY, state.now)
                 if lease is None:
-                    locked_pool.pool.failures, locked_pool.pool.retry_at = 0, 0
-                    took_s = locked_pool.now - current.created_at
-                    figures.measure(
-                        locked_pool.session, figures.BOOT_S, locked_pool.spec.name, took_s
-                    )
+                    state.pool.failures, state.pool.retry_at = 0, 0
+                    took_s = state.now - current.created_at
+                    figures.measure(state.session, figures.BOOT_S, state.spec.name, took_s)
                 else:
-                    locked_pool.start_loan(lease)
-                if locked_pool.counts().queued:
-                    locked_pool.serve_queue()
+                    state.start_loan(lease)
+                if state.counts().queued:
+                    state.serve_queue()
                     self._broker.nudge.set()
             elif failure is not None and failure.hop == "guacd":
                 # That says nothing of the guest, which must not be thrown away for it.
-                current.changed_at = locked_pool.now - 10 * REPEAT_S
+                current.changed_at = state.now - 10 * REPEAT_S
                 LOG.warning("Cannot try the display of %s: %s", current.nova_id, failure)
             elif failure is not None and current.stage == Stage.READY:
-                locked_pool.record(
-                    "notice", locked_pool.label(current), f"its display is silent: {failure}"
-                )
-                current.move_to(Stage.BROKEN, locked_pool.now)
+                state.record("notice", state.label(current), f"its display is silent: {failure}")
+                current.move_to(Stage.BROKEN, state.now)

@@ -38,7 +38,7 @@ class SignIn:
         sealed = request.cookies.get(self._cookie_name(request))
         text = self._broker.vault.open(_SESSION, sealed) if sealed else None
         visit, _, token = (text or "").partition(" ")
-        with self._broker.db.transaction() as session:
+        with self._broker.db.reading() as session:
             signed_out = session.get(SignOut, visit) is not None
         return ("", "") if signed_out else (visit, token)
 

@@ -1,19 +1,20 @@
-"""One pool's servers and leases, under its lock."""
+"""A pool with its servers and leases: locked, to change it, or read beside all others."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import json
-from typing import Iterator
+from collections import defaultdict
+from typing import Iterator, Mapping, NamedTuple
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import inspect, select
+from sqlalchemy.orm import Session, lazyload
+from sqlalchemy.orm.attributes import set_committed_value
 
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.database import Database
-from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage, new_id
+from nova_gpu.broker.db.tables import Lease, Pool, Server, Setting, Stage, new_id
 from nova_gpu.errors import ApiError
 from nova_gpu.planner import pool_rules
 from nova_gpu.planner.lookahead import Readiness
@@ -31,6 +32,7 @@ _BUILT_FROM = (
     "cuda",
     "cuda_libraries",
 )
+NOT_IN_USE = (Stage.SHELVING, Stage.SHELVED, Stage.DELETING)
 # The loan of a desktop whose time is over, in which its user can fetch their files.
 _LAST_LOAN_MINUTES = 60
 
@@ -40,21 +42,52 @@ def boot_settings_hash(spec: PoolSpec) -> str:
     return hashlib.sha256(facts.encode()).hexdigest()
 
 
-class LockedPool:
-    def __init__(self, db: Database, session: Session, pool: Pool) -> None:
-        self.session = session
+class NotLocked(Exception):
+    """A pool that was only read cannot be written."""
+
+
+class PoolState:
+    """A pool with its servers and leases, as they were at `now`. With a session it is locked."""
+
+    def __init__(
+        self,
+        db: Database,
+        pool: Pool,
+        servers: list[Server],
+        leases: list[Lease],
+        now: float,
+        session: Session | None = None,
+    ) -> None:
         self.pool = pool
         self.spec = pool.spec
-        self.now = db.clock()
+        self.servers = servers
+        self.leases = leases
+        self.now = now
+        self.readiness_figures: Mapping[str, float] | None = None
         self._db = db
-        servers = select(Server).where(Server.pool_id == pool.id).order_by(Server.created_at)
-        self.servers = list(session.scalars(servers))
-        self.leases = list(session.scalars(select(Lease).where(Lease.pool_id == pool.id)))
+        self._session = session
 
-    @functools.cached_property
+    @property
+    def session(self) -> Session:
+        if self._session is None:
+            raise NotLocked
+        return self._session
+
+    @property
+    def is_locked(self) -> bool:
+        return self._session is not None
+
+    @property
     def readiness(self) -> Readiness:
-        found = figures.details(self.session, figures.READINESS, self.spec.name)
+        found = self.readiness_figures
+        if found is None:
+            found = figures.details(self.session, figures.READINESS, self.spec.name)
+            self.readiness_figures = found
         return Readiness(int(found.get("spares", 0)), found.get("lead_s", 0))
+
+    def is_modified(self) -> bool:
+        rows = (self.pool, *self.servers, *self.leases)
+        return any(inspect(row, raiseerr=True).modified for row in rows)
 
     def record(self, action: str, subject: str, reason: str, actor: str | None = None) -> None:
         self._db.record(self.session, self.pool.name, action, subject, reason, actor)
@@ -100,9 +133,8 @@ class LockedPool:
 
     def counts(self) -> PoolCounts:
         queue = self.queue()
-        absent = (Stage.SHELVING, Stage.SHELVED, Stage.DELETING)
         return PoolCounts(
-            in_use=sum(server.used and server.stage not in absent for server in self.present()),
+            in_use=sum(server.used and server.stage not in NOT_IN_USE for server in self.present()),
             spares=len(self.spares()),
             queued=sum(lease.server is None for lease in queue),
             waking=sum(lease.server is not None for lease in queue),
@@ -130,8 +162,9 @@ class LockedPool:
 
     def serve_queue(self) -> None:
         """Assign spares to those who wait. Each is then handed over, or discarded."""
-        waiting = (lease for lease in self.queue() if lease.server is None)
-        for lease, server in zip(waiting, () if self.pool.has_users else self.ready_spares()):
+        waiting = [lease for lease in self.queue() if lease.server is None]
+        spares = self.ready_spares() if waiting and not self.pool.has_users else ()
+        for lease, server in zip(waiting, spares):
             lease.server, server.used = server, True
             server.move_to(Stage.ASSIGNING, self.now)
 
@@ -184,9 +217,61 @@ class LockedPool:
 
 
 @contextlib.contextmanager
-def lock_pool(db: Database, pool_id: str) -> Iterator[LockedPool]:
+def lock_pool(db: Database, pool_id: str) -> Iterator[PoolState]:
     with db.transaction() as session:
         pool = session.get(Pool, pool_id, with_for_update=True)
         if pool is None:
             raise ApiError(404, "no-such-pool", "there is no such pool")
-        yield LockedPool(db, session, pool)
+        servers = select(Server).where(Server.pool_id == pool.id).order_by(Server.created_at)
+        leases = select(Lease).where(Lease.pool_id == pool.id).options(lazyload(Lease.server))
+        found = list(session.scalars(servers)), list(session.scalars(leases))
+        _link(*found)
+        yield PoolState(db, pool, *found, db.clock(), session)
+
+
+class Stored(NamedTuple):
+    """Every pool by name, and every server, also those of no pool."""
+
+    pools: list[PoolState]
+    servers: list[Server]
+    paused: bool
+
+
+def read_all(db: Database) -> Stored:
+    with db.reading() as session:
+        return read_in(db, session)
+
+
+def read_in(db: Database, session: Session, only_waiting: bool = False) -> Stored:
+    """Read all pools in a few queries, with no lock.
+
+    With `only_waiting`, each has just its spares, and the leases that wait with their servers.
+    """
+    leases = select(Lease).options(lazyload(Lease.server))
+    servers = select(Server).order_by(Server.created_at)
+    if only_waiting:
+        leases = leases.where(Lease.queued_at.is_not(None))
+        waited_for = select(Lease.server_id).where(Lease.queued_at.is_not(None))
+        servers = servers.where(~Server.used | Server.id.in_(waited_for))
+    pools = session.scalars(select(Pool).order_by(Pool.name)).all()
+    all_leases, all_servers = list(session.scalars(leases)), list(session.scalars(servers))
+    _link(all_servers, all_leases)
+    servers_of, leases_of = defaultdict(list), defaultdict(list)
+    for server in all_servers:
+        servers_of[server.pool_id].append(server)
+    for lease in all_leases:
+        leases_of[lease.pool_id].append(lease)
+    now = db.clock()
+    states = [PoolState(db, pool, servers_of[pool.id], leases_of[pool.id], now) for pool in pools]
+    if only_waiting:
+        return Stored(states, all_servers, False)
+    readiness = figures.subjects(session, figures.READINESS)
+    for state in states:
+        state.readiness_figures = readiness.get(state.pool.name, {})
+    return Stored(states, all_servers, bool(session.get_one(Setting, "paused").value))
+
+
+def _link(servers: list[Server], leases: list[Lease]) -> None:
+    by_id = {server.id: server for server in servers}
+    for lease in leases:
+        set_committed_value(lease, "server", by_id.get(lease.server_id or ""))

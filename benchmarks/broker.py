@@ -1,0 +1,191 @@
+"""What the broker costs while nothing happens, and how far one sick pool holds up another.
+
+The loop, harvesting and the API are the real ones, on SQLite. Nova is the tests' one in memory.
+"""
+
+import argparse
+import contextlib
+import json
+import logging
+import statistics
+import tempfile
+import threading
+import time
+from pathlib import Path
+from unittest import mock
+
+import sqlalchemy as sa
+
+from nova_gpu.broker import webhook
+from nova_gpu.broker.db.tables import Event
+from nova_gpu.broker.pools import checks, steps
+from nova_gpu.errors import CloudError, DisplayError
+from tests.broker.client import identity
+from tests.broker.conftest import World
+from tests.broker.fakes import make_broker, student
+from tests.broker.lending import Lending, Nova
+
+SIZES = {"campus": 1, "tenfold": 10}
+POOLS, DESKTOPS_A_POOL, JOBS, EVENTS = 20, 15, 200, 50_000
+TIMETABLE = [
+    f"{day} 0{hour}:00-0{hour}:30 spares=2"
+    for day in ("tue", "wed", "thu", "fri", "sat")
+    for hour in range(1, 5)
+]
+PASSES, POLLS_A_SECOND = 7, 17
+# How many of the sick pool's desktops are affected, and how long each call for one hangs.
+STALLS = {"probe": (400, steps.PROBE_TIMEOUT_S), "webhook": (40, 64), "cell": (150, 2)}
+BOOT_S = 5
+
+
+@contextlib.contextmanager
+def costs(world):
+    """Yield a dict that gets the CPU time, and the statements other than BEGIN and the ping."""
+    found, seen = {}, []
+
+    def note(connection, cursor, statement, *rest):
+        if not statement.startswith(("BEGIN", "SELECT 1")):
+            seen.append(statement)
+
+    sa.event.listen(world.db.engine, "after_cursor_execute", note)
+    began = time.process_time()
+    yield found
+    found.update(s=time.process_time() - began, sql=len(seen))
+    sa.event.remove(world.db.engine, "after_cursor_execute", note)
+
+
+def fill(world, name, desktops, first_user=0, **settings):
+    world.open_pool(rounds=0, name=name, maximum=desktops + 2, spares=desktops, **settings)
+    return [(name, first_user + number) for number in range(desktops)]
+
+
+def idle(folder, scale):
+    world = Lending(make_broker(folder, parallel_boots=100))
+    world.nova.slots = world.nova.max_instances = scale * 600
+    users = [
+        user
+        for number in range(POOLS * scale)
+        for user in fill(
+            world, f"pool{number}", DESKTOPS_A_POOL, number * DESKTOPS_A_POOL, timetable=TIMETABLE
+        )
+    ]
+    # Counting its servers at every boot would make the Nova in memory the slowest part.
+    with mock.patch.object(Nova, "holding", lambda _: 0):
+        world.run(4)
+        for pool, number in users:
+            if number % DESKTOPS_A_POOL == 0:
+                world.pool_id = pool
+                world.change_pool(spares=1)
+            world.request(number, pool)
+        world.fill(JOBS * scale)
+        world.run(3)
+    with world.db.transaction() as session:
+        now, count = world.db.clock(), EVENTS * scale
+        facts = {"action": "request", "subject": "", "reason": ""}
+        rows = [
+            {"at": now - 90 * 86400 * (1 - n / count), "pool": pool, "actor": str(user), **facts}
+            for n, (pool, user) in ((n, users[n % len(users)]) for n in range(count))
+        ]
+        session.execute(sa.insert(Event), rows)
+    states = {each["state"] for number in (0, len(users) - 1) for each in world.desktops(number)}
+    if states != {"ready"} or set(world.phases()) != {"running"}:
+        raise RuntimeError("the cloud has not come to rest")
+
+    passes, polls = [], []
+    for _ in range(PASSES):
+        world.db.clock.now += 10
+        with costs(world) as cost:
+            world.go_round()
+        passes.append(cost)
+        for number in range(POLLS_A_SECOND):
+            with costs(world) as cost:
+                for path in ("/v1/desktops", "/v1/pools"):
+                    world.call.client.get(path, environ_base=identity(student(number)))
+            polls.append(cost)
+    return {
+        "idle_pass_sql": statistics.median(each["sql"] for each in passes),
+        "idle_pass_s": round(statistics.median(each["s"] for each in passes), 3),
+        "home_poll_sql": max(each["sql"] for each in polls),
+        "home_poll_ms": round(1000 * statistics.mean(each["s"] for each in polls), 1),
+    }
+
+
+def wait_beside(folder, stall):
+    """Return the seconds from a request to a ready desktop, with a pool of no spares."""
+    count, hang_s = STALLS.get(stall, (0, 0))
+    world = World(make_broker(folder, parallel_boots=500, warning_webhook="http://127.0.0.1:1/"))
+    world.nova.slots = world.nova.max_instances = 1000
+    users = fill(world, "sick", count, 10)
+    world.run(4)
+    for pool, number in users:
+        world.request(number, pool)
+    world.change_pool(spares=0)
+    world.open_pool(spares=0)
+    sick, find, over = set(world.nova.servers), world.nova.find, threading.Event()
+
+    def probe(broker, server):
+        if stall == "probe" and server.nova_id in sick and not over.wait(hang_s):
+            return DisplayError("network", "no answer")
+        return None
+
+    def find_slowly(server_id):
+        if server_id in sick and not over.wait(hang_s):
+            raise CloudError("the cell does not answer")
+        return find(server_id)
+
+    changes = {
+        "probe": "UPDATE servers SET stage = 'starting'",
+        "webhook": "UPDATE leases SET last_seen_at = last_seen_at - 3300",
+    }
+    if stall in changes:
+        with world.db.transaction() as session:
+            session.execute(sa.text(changes[stall]))
+    if stall == "cell":
+        world.nova.hidden, world.nova.find = sick, find_slowly
+    # From here on the clock runs, and the loop goes round by itself.
+    offset = world.db.clock() - time.monotonic()
+    world.db.clock = lambda: offset + time.monotonic()
+    no_answer = mock.patch.object(webhook, "send", lambda *_: over.wait(hang_s))
+    with mock.patch.object(steps, "display_failure", probe), no_answer:
+        loop = threading.Thread(target=world.loop.run, args=[over])
+        loop.start()
+        time.sleep(2)
+        began = time.monotonic()
+        world.request(1)
+        booted_at = {}
+        while world.desktop(1)["state"] != "ready":
+            for server in [each for each in list(world.nova.servers.values()) if each.task]:
+                if time.monotonic() >= booted_at.setdefault(server.id, time.monotonic() + BOOT_S):
+                    world.nova.change(server.id, status="ACTIVE", task=None)
+            time.sleep(0.2)
+        waited = time.monotonic() - began
+        over.set()
+        world.broker.nudge.set()
+        loop.join()
+    return waited
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="tools/bench broker", description=__doc__)
+    parser.add_argument("--size", choices=SIZES, action="append", help="Default: both.")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
+    results = {}
+    steps.display_failure = checks.try_guacd = lambda *_: None
+    with tempfile.TemporaryDirectory() as root:
+
+        def folder():
+            return Path(tempfile.mkdtemp(dir=root))
+
+        for name in arguments.size or SIZES:
+            results[name] = idle(folder(), SIZES[name])
+        waits = {stall: wait_beside(folder(), stall) for stall in ("alone", *STALLS)}
+    results["wait_s"] = {stall: round(seconds, 1) for stall, seconds in waits.items()}
+    results["stalled_wait_ratio"] = round(max(waits[stall] for stall in STALLS) / waits["alone"], 2)
+    lines = (f"{name:20} {value}" for name, value in results.items())
+    print(json.dumps(results) if arguments.json else "\n".join(lines))
+
+
+if __name__ == "__main__":
+    main()
