@@ -11,7 +11,7 @@ from nova_gpu.demo.sysfs import T4, Sysfs
 from tests.functional.conftest import Rig
 from tests.support import ROOT
 
-PAGE = (ROOT / "doc/install/adopting.md").read_text()
+PAGE = (ROOT / "doc/install/scheduler.md").read_text()
 SHADOW = re.search(r"(?s)```ini\n(.*?)```", PAGE)[1]
 
 

@@ -147,6 +147,6 @@ def test_top_redraws_on_a_terminal_and_gives_it_back(agent):
 
 
 def test_the_manual_names_every_metric():
-    manual = (ROOT / "doc/admin/monitoring.md").read_text()
+    manual = (ROOT / "doc/reference/metrics.md").read_text()
     own = [value for value in vars(series).values() if isinstance(value, q.Quantity)]
     assert [each.name for each in (*q.QUANTITIES, *own) if f"`{each.name}`" not in manual] == []
