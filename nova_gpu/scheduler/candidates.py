@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import enum
 import re
 from collections import Counter
-from itertools import chain
-from operator import indexOf, itemgetter
+from itertools import compress
+from operator import itemgetter, not_
 from typing import Any, Hashable, Iterator, Mapping, NamedTuple, Sequence
 
 from nova_gpu.capacity import card_match
@@ -15,7 +14,7 @@ from nova_gpu.model.resource_names import GPU_CLASSES
 from nova_gpu.packing.costs import Cost
 from nova_gpu.packing.sizes import CardAllocation
 from nova_gpu.scheduler.allocations import RequestAllocations
-from nova_gpu.scheduler.indexed import HostView
+from nova_gpu.scheduler.indexed import HostView, Outlook, Rating
 from nova_gpu.scheduler.request import GpuRequest
 from nova_gpu.scheduler.verdict import UNKNOWN_CARD
 
@@ -26,29 +25,24 @@ Pools = Sequence[Mapping[str, Any]]
 _GROUP_NUMBER = re.compile(r"-\d+$")
 
 
-class Outlook(enum.IntEnum):
-    FREE = 0
-    UNKNOWN = 1
-    PROBABLY_FULL = 2
-
-
 class Option(NamedTuple):
-    """Stands for all the candidates with its `signature`. The first three fields order it."""
+    """One way to serve a request on a host. It stands for all candidates with its `signature`.
+
+    `root_part` numbers what it takes of the node itself, in the order that Nova prefers.
+    """
 
     root_part: int
-    outlook: Outlook
-    card_cost: Cost
+    rating: Rating
     signature: Hashable
     candidate: Candidate
-    take: CardAllocation
 
 
 _ALLOCATIONS = itemgetter("allocations")
-_ORDER = itemgetter(0, 1, 2)
+_ROOT_PART_AND_RATING = itemgetter(0, 1)
 
 
 class CardPicker:
-    """Lives for one request.
+    """Picks the cards of one host for one request.
 
     The snapshot may be seconds old. Where Placement itself will refuse a claim on a full card,
     old counts therefore only demote a candidate, and never drop it.
@@ -89,7 +83,7 @@ class CardPicker:
         return [(self._view.loads[card], amount) for card, amount in by_card.items()]
 
     def fit(self) -> list[Candidate]:
-        """Placement's candidates in its own order, less those on an unfit or unknown card."""
+        """Return the candidates in Placement's order, less those on an unfit or unknown card."""
         return [
             candidate
             for candidate in self._all
@@ -98,7 +92,7 @@ class CardPicker:
         ]
 
     def refusals(self) -> dict[str, str]:
-        """Why each card that Placement offered cannot be had."""
+        """Return why each card that Placement offered cannot be had."""
         reasons = dict.fromkeys(self._full, "full")
         for uuid in self._offered():
             reason = self._why_unfit(uuid)
@@ -108,42 +102,11 @@ class CardPicker:
             reasons[self._host.name] = UNKNOWN_CARD
         return reasons
 
-    def obvious_option(self) -> Option | None:
-        """The first of `options` for one vGPU, found without a look at each of a host's VFs.
+    def options(self, pools: Pools, only_best: bool = False) -> list[Option]:
+        """Return the usable candidates that differ, in the order of their ratings.
 
-        It is None if the snapshot needs correcting, or if a later filter could refuse the card.
+        With `only_best`, which is for a request for one slot, the rest may be left out.
         """
-        view, request = self._base, self._request
-        if request.has_topology or view.overstated or self._allocations.touches(self._host):
-            return None
-        each = map(view.alike.get, chain.from_iterable(map(_ALLOCATIONS, self._all)))
-        order = view.order(request.policy, self._allocations.prices)
-        if order and len(self._all) == view.open_providers:
-            # Placement offers as many as the snapshot has free, so look no further than the best.
-            try:
-                return self._if_fit(order[0], indexOf(each, order[0]) // 2)
-            except ValueError:
-                return None
-        numbers = list(each)
-        present = set(numbers)
-        if len(numbers) != 2 * len(self._all) or len(present.difference(order)) > 1:
-            return None
-        for number in order:
-            if number in present and (option := self._if_fit(number, numbers.index(number) // 2)):
-                return option
-        return None
-
-    def _if_fit(self, number: int, index: int) -> Option | None:
-        """`index` is right only if each candidate so far has the node and one card."""
-        candidate = self._all[min(index, len(self._all) - 1)]
-        slots = self.slots_in(candidate)
-        for uuid in slots:
-            if self._base.alike[uuid] == number and len(slots) == 1 and not self._why_unfit(uuid):
-                return Option(0, Outlook.FREE, (), number, candidate, self.take_of(slots))
-        return None
-
-    def options(self, pools: Pools) -> list[Option]:
-        """The usable candidates that differ, best first."""
         in_pools = self._free_in_pools(pools) if self._request.pci else {}
         base = self._base
         if not (
@@ -152,20 +115,23 @@ class CardPicker:
             or (in_pools and any(base.free[uuid] != count for uuid, count in in_pools.items()))
         ):
             self._view, self._usable = base, self._all
+            if only_best and (best := self._first_offered()):
+                return [best]
             options = self._ranked()
             # Placement has just offered these, so one that looks full shows the snapshot is behind.
-            if not options or max(option.outlook for option in options) < Outlook.PROBABLY_FULL:
+            if all(option.rating.outlook < Outlook.PROBABLY_FULL for option in options):
                 return options
         self._correct(in_pools)
         return self._ranked()
 
     def cost(self, option: Option) -> Cost:
+        """Return the cost that compares this host, with the option's cards, to other hosts."""
         request = self._request
         scorer = self._view.scorer(self._allocations.prices)
-        return scorer.cost(request.policy, option.take, request.cpus, request.ram_mb)
+        return scorer.cost(request.policy, option.rating.take, request.cpus, request.ram_mb)
 
     def for_later_filters(self, options: Sequence[Option]) -> list[Candidate]:
-        """The best of each sort that Nova's PCI and NUMA filters could judge differently."""
+        """Return the best of each sort that Nova's PCI and NUMA filters could tell apart."""
         if not self._request.pci and not self._request.has_topology:
             return [options[0].candidate]
         sorts: dict[Hashable, Candidate] = {}
@@ -174,55 +140,75 @@ class CardPicker:
         return list(sorts.values())
 
     def equals_of(self, options: Sequence[Option]) -> Iterator[tuple[Option, Candidate]]:
-        """Every usable candidate, best first."""
+        """Return every usable candidate, best first."""
         groups: dict[Hashable, list[Candidate]] = {option.signature: [] for option in options}
-        for signature, candidate in zip(self._signatures(), self._usable):
+        for signature, _, candidate in self._signed():
             groups.get(signature, []).append(candidate)
         return ((option, each) for option in options for each in groups[option.signature])
 
     def _ranked(self) -> list[Option]:
-        view, policy = self._view, self._request.policy
-        scorer = view.scorer(self._allocations.prices)
-        firsts: dict[Hashable, Candidate] = {}
-        for signature, candidate in zip(self._signatures(), self._usable):
-            if signature not in firsts:
-                firsts[signature] = candidate
+        view, request, prices = self._view, self._request, self._allocations.prices
+        firsts: dict[Hashable, tuple[str, Candidate]] = {}
+        for signature, addresses, candidate in self._signed():
+            if signature not in firsts or addresses < firsts[signature][0]:
+                firsts[signature] = addresses, candidate
         # Nova lists pinned CPUs ahead of its fallback to shared ones; that order must hold.
-        parts = [self._root_part(c) for c in self._all] if self._request.has_topology else None
+        parts = [self._root_part(c) for c in self._all] if request.has_topology else None
         options = []
-        for signature, candidate in firsts.items():
-            slots = self.slots_in(candidate)
-            if self._request.is_choosy and self._has_unknown_card(candidate, slots):
-                continue
-            outlook = Outlook.FREE if slots else Outlook.UNKNOWN
-            for uuid, amount in slots.items():
-                if self._why_unfit(uuid):
-                    break
-                if view.free[uuid] < amount:
-                    outlook = Outlook.PROBABLY_FULL
-            else:
-                take = self.take_of(slots)
+        for signature, (_, candidate) in firsts.items():
+            rating = view.rate(request.policy, prices, self.slots_in(candidate))
+            if self._is_fit(rating, candidate):
                 part = parts.index(self._root_part(candidate)) if parts else 0
-                cost = scorer.card_cost(policy, take)
-                options.append(Option(part, outlook, cost, signature, candidate, take))
-        options.sort(key=_ORDER)
+                options.append(Option(part, rating, signature, candidate))
+        options.sort(key=_ROOT_PART_AND_RATING)
         return options
 
-    def _signatures(self) -> Iterator[Hashable]:
-        """Candidates with the same signature are interchangeable."""
-        alike, plain = self._view.alike, not self._request.has_topology
+    def _first_offered(self) -> Option | None:
+        """Return the first of `_ranked` from the ratings that the view made in the background.
+
+        This spares a look at each of a host's VFs. It is None if the snapshot may be behind.
+        """
+        view, usable = self._view, self._usable
+        is_current = len(usable) == len(view.open)
+        ratings = view.single_slots(self._request.policy, self._allocations.prices)
+        for uuid, rating in ratings.items():
+            lacking = map(view.open_alike[uuid].isdisjoint, map(_ALLOCATIONS, usable))
+            candidate = next(compress(usable, map(not_, lacking)), None)
+            if candidate is None:
+                is_current = False
+            elif not is_current and any(map(view.open.isdisjoint, map(_ALLOCATIONS, usable))):
+                return None
+            elif self._is_fit(rating, candidate):
+                return Option(0, rating, view.alike[uuid], candidate)
+        return None
+
+    def _is_fit(self, rating: Rating, candidate: Candidate) -> bool:
+        for uuid in rating.providers:
+            if self._why_unfit(uuid):
+                return False
+        is_choosy = self._request.is_choosy
+        return not (is_choosy and self._has_unknown_card(candidate, self.slots_in(candidate)))
+
+    def _signed(self) -> Iterator[tuple[Hashable, str, Candidate]]:
+        """Yield each usable candidate, after its signature and the addresses of its cards.
+
+        Candidates with the same signature are interchangeable.
+        """
+        alike, providers = self._view.alike, self._host.providers
+        plain = not self._request.has_topology
         for candidate in self._usable:
             allocations = candidate["allocations"]
             if plain and len(allocations) == 2:
                 # The node and one card, which is nearly every request.
                 one, other = allocations
-                number = alike.get(other) or alike.get(one)
-                if number:
-                    yield number
+                uuid = other if other in alike else one
+                if uuid in alike:
+                    yield alike[uuid], providers[uuid].card, candidate
                     continue
             slots = self.slots_in(candidate)
             cards = frozenset(Counter(self.take_of(slots)).items())
-            yield cards, self._outline(candidate, {uuid: alike[uuid] for uuid in slots})
+            outline = self._outline(candidate, {uuid: alike[uuid] for uuid in slots})
+            yield (cards, outline), " ".join(sorted(providers[u].card for u in slots)), candidate
 
     def _sort_of(self, option: Option) -> Hashable:
         view, by_node = self._view, self._request.has_topology
@@ -231,14 +217,14 @@ class CardPicker:
                 view.family[uuid],
                 by_node and view.loads[view.host.providers[uuid].card].numa_node,
             )
-            for uuid in self.slots_in(option.candidate)
+            for uuid in option.rating.providers
         }
         if isinstance(option.signature, int):
-            return option.outlook, tuple(names.values())
-        return option.outlook, self._outline(option.candidate, names)
+            return option.rating.outlook, tuple(names.values())
+        return option.rating.outlook, self._outline(option.candidate, names)
 
     def _outline(self, candidate: Candidate, names: Mapping[str, Hashable]) -> Hashable:
-        """The candidate, with these names in the place of its GPU providers."""
+        """Return the candidate, with these names in the place of its GPU providers."""
         others = frozenset(
             (uuid, frozenset(allocation["resources"].items()))
             for uuid, allocation in candidate["allocations"].items()
@@ -264,7 +250,7 @@ class CardPicker:
         )
 
     def _has_unknown_card(self, candidate: Candidate, slots: Mapping[str, int]) -> bool:
-        """Whether the request's `gpu:` specs cannot be checked against all that it would get."""
+        """Return whether it holds a card that the `gpu:` specs cannot be checked against."""
         if not self._request.is_choosy:
             return False
         classes = {self._host.providers[uuid].resource_class for uuid in slots}
@@ -279,7 +265,7 @@ class CardPicker:
         return {uuid: n for each in self._all for uuid, n in self.slots_in(each).items()}
 
     def _free_in_pools(self, pools: Pools) -> dict[str, int]:
-        """What Nova's PCI filter will believe. It can lag Placement, in either direction."""
+        """Return the free devices that Nova's PCI filter sees. It can lag Placement either way."""
         cards = self._host.cards
         counts = {uuid: 0 for uuid, p in self._host.providers.items() if cards[p.card].mode.is_pci}
         for pool in pools:

@@ -32,6 +32,8 @@ LOG = logging.getLogger(__name__)
 # In a burst, which no worker can foresee, others take scores of cards while it works down its list.
 TRIES = 256
 
+# The debug log gives the costs of this many of the best hosts.
+_HOSTS_LOGGED = 3
 _HYPERVISORS = {"qemu": Hypervisor.KVM, **{kind.value: kind for kind in Hypervisor}}
 _AS_LAST_KNOWN = "cards are ruled out by what was last known of them, and Nova picks among the rest"
 
@@ -196,6 +198,9 @@ class GpuFilter(filters.BaseHostFilter):
 
     def _report(self, plans: Sequence[HostPlan], passed: Sequence[tuple[HostPlan, Choice]]) -> None:
         shadow = settings.current().shadow
+        if LOG.isEnabledFor(logging.DEBUG):
+            for plan, choice in sorted(passed, key=lambda pair: pair[1].rank)[:_HOSTS_LOGGED]:
+                plan.log_costs(choice)
         if not passed:
             reasons = Counter(reason for plan in plans for reason in plan.refusals.values())
             LOG.info(

@@ -3,31 +3,51 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Hashable, Mapping
+from typing import Hashable, Mapping, NamedTuple
 
 from nova_gpu.capacity import card_match
 from nova_gpu.model.cloud import CardFacts, GpuHost, State
 from nova_gpu.model.request import Policy
 from nova_gpu.packing import supply
-from nova_gpu.packing.costs import HostScorer
+from nova_gpu.packing.costs import Cost, HostScorer
 from nova_gpu.packing.pricing import Learner, PackingWeights
 from nova_gpu.packing.sizes import CardAllocation, HostCapacity, RequestSize
 from nova_gpu.placement.snapshot import Snapshot
 from nova_gpu.scheduler.request import GpuRequest
 
 
+class Outlook(enum.IntEnum):
+    """Whether the snapshot shows room for a claim. Lower is better."""
+
+    FREE = 0
+    UNKNOWN = 1
+    PROBABLY_FULL = 2
+
+
+class Rating(NamedTuple):
+    """How good some slots of one host are. Ratings sort best first, and like cards by address."""
+
+    outlook: Outlook
+    card_cost: Cost
+    addresses: list[str]
+    providers: tuple[str, ...]
+    take: CardAllocation
+
+
 class HostView:
     """A host with given free slots on its providers.
 
     Providers with the same number in `alike` are interchangeable. Those with the same number in
-    `family` differ at most in their load and NUMA node. Both count from 1.
+    `family` differ at most in their load and NUMA node. Both count from 1. `open` has the
+    providers with a free slot, and `open_alike` groups those of one card under the first of them.
     """
 
     __slots__ = (
-        "_orders",
+        "_ratings",
         "_scorer",
         "alike",
         "family",
@@ -35,7 +55,8 @@ class HostView:
         "has_untracked_pci",
         "host",
         "loads",
-        "open_providers",
+        "open",
+        "open_alike",
         "overstated",
         "room",
     )
@@ -45,11 +66,12 @@ class HostView:
     ) -> None:
         self.host = host
         self.free = free
-        self.open_providers = sum(map(bool, free.values()))
         self.loads = supply.loads_of(host, free)
         self.room = supply.room_of(host, self.loads, cpus_taken, ram_taken_mb)
         self._scorer: HostScorer | None = None
-        self._orders: dict[Policy, tuple[PackingWeights, list[int]]] = {}
+        self._ratings: dict[Policy, tuple[PackingWeights, dict[str, Rating]]] = {}
+        self.open = frozenset(uuid for uuid, count in free.items() if count)
+        self.open_alike: dict[str, set[str]] = {}
         self.alike: dict[str, int] = {}
         self.family: dict[str, int] = {}
         numbers: dict[Hashable, int] = {}
@@ -62,10 +84,14 @@ class HostView:
             for address, card in host.cards.items()
         }
         advertised: Counter[tuple[str, str]] = Counter()
+        firsts: dict[tuple[int, str], str] = {}
         for uuid, provider in host.providers.items():
             family = number(cards[provider.card], provider.resource_class, provider.traits)
             self.family[uuid] = family
             self.alike[uuid] = number(family, self.loads[provider.card], free[uuid])
+            if free[uuid]:
+                first = firsts.setdefault((self.alike[uuid], provider.card), uuid)
+                self.open_alike.setdefault(first, set()).add(uuid)
             advertised[provider.card, provider.resource_class] += provider.capacity
         # Nova offers a slot for each VF that it was given, however few the card holds.
         self.overstated = {
@@ -82,20 +108,39 @@ class HostView:
             known = self._scorer = HostScorer(self.room, prices)
         return known
 
-    def order(self, policy: Policy, prices: PackingWeights) -> list[int]:
-        """The numbers in `alike` that have a free slot, best first for a request for one slot."""
-        known = self._orders.get(policy)
+    def rate(self, policy: Policy, prices: PackingWeights, slots: Mapping[str, int]) -> Rating:
+        """Return the rating of these slots, by provider. Nothing else orders a host's cards."""
+        known = self._ratings.get(policy)
+        if known is not None and known[0] is prices and len(slots) == 1:
+            ((uuid, amount),) = slots.items()
+            if amount == 1 and uuid in known[1]:
+                return known[1][uuid]
+        outlook = Outlook.FREE if slots else Outlook.UNKNOWN
+        by_card: dict[str, int] = {}
+        for uuid, amount in slots.items():
+            card = self.host.providers[uuid].card
+            by_card[card] = by_card.get(card, 0) + amount
+            if self.free[uuid] < amount:
+                outlook = Outlook.PROBABLY_FULL
+        take = [(self.loads[card], amount) for card, amount in by_card.items()]
+        cost = self.scorer(prices).card_cost(policy, take)
+        return Rating(outlook, cost, sorted(by_card), tuple(slots), take)
+
+    def single_slots(self, policy: Policy, prices: PackingWeights) -> dict[str, Rating]:
+        """Return and keep the rating of one slot of each key of `open_alike`, best first."""
+        known = self._ratings.get(policy)
         if known is None or known[0] is not prices:
-            cost, providers = self.scorer(prices).card_cost, self.host.providers
-            cards = {n: providers[u].card for u, n in self.alike.items() if self.free[u]}
-            numbers = sorted(cards, key=lambda n: cost(policy, [(self.loads[cards[n]], 1)]))
-            known = self._orders[policy] = prices, numbers
+            ratings = sorted(self.rate(policy, prices, {uuid: 1}) for uuid in self.open_alike)
+            known = self._ratings[policy] = prices, {each.providers[0]: each for each in ratings}
         return known[1]
 
 
 @dataclass(frozen=True)
 class IndexedSnapshot(Snapshot):
-    """`samples` has one card of each sort, with its provider's traits and its host's."""
+    """A snapshot with a view of each host.
+
+    `samples` has one card of each sort, with its provider's traits and its host's.
+    """
 
     views: Mapping[str, HostView] = field(default_factory=dict)
     samples: frozenset[tuple[CardFacts, frozenset[str], frozenset[str]]] = frozenset()
@@ -127,7 +172,10 @@ class DemandTracker:
         self._hosts: Mapping[str, GpuHost] = {}
 
     def digest(self, snapshot: Snapshot) -> IndexedSnapshot:
-        """A host that has become unreadable stays as it was last read, with a silent agent."""
+        """Return the snapshot with its views.
+
+        A host that has become unreadable stays as it was last read, with a silent agent.
+        """
         kept = {
             uuid: dataclasses.replace(host, heartbeat=0)
             for uuid, host in self._hosts.items()
@@ -137,7 +185,7 @@ class DemandTracker:
         views, samples = {}, {}
         for uuid, host in hosts.items():
             views[uuid] = HostView(host, supply.free_slots(host))
-            views[uuid].order(self._policy, self._learner.prices)
+            views[uuid].single_slots(self._policy, self._learner.prices)
             traits = {provider.card: provider.traits for provider in host.providers.values()}
             for address, card in host.cards.items():
                 own = traits.get(address, frozenset())

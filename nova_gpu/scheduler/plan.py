@@ -9,14 +9,14 @@ from typing import Any, Mapping, Sequence
 from nova_gpu.model.card import Hypervisor
 from nova_gpu.model.cloud import GpuHost
 from nova_gpu.packing import supply
-from nova_gpu.packing.costs import HostScorer
+from nova_gpu.packing.costs import Cost, HostScorer
 from nova_gpu.packing.sizes import CardAllocation
 from nova_gpu.scheduler import hostlevel
 from nova_gpu.scheduler.allocations import RequestAllocations, pooled_key
-from nova_gpu.scheduler.candidates import Candidate, CardPicker, Option, Outlook, Pools
+from nova_gpu.scheduler.candidates import Candidate, CardPicker, Option, Pools
 from nova_gpu.scheduler.choice import Choice, Rank
 from nova_gpu.scheduler.held import is_held
-from nova_gpu.scheduler.indexed import HostView
+from nova_gpu.scheduler.indexed import HostView, Outlook
 from nova_gpu.scheduler.request import GpuRequest
 from nova_gpu.scheduler.verdict import LEFT_OVER, UNKNOWN_CARD, Verdict
 
@@ -27,7 +27,10 @@ _NOTHING_TO_SAY = Verdict()
 
 
 class HostPlan:
-    """Unless the host's facts are `trusted`, they only rule cards out, as last known."""
+    """The choices that one host gives one request.
+
+    Unless the host's facts are `trusted`, they only rule cards out, as last known.
+    """
 
     def __init__(
         self,
@@ -64,7 +67,7 @@ class HostPlan:
         return known or (self._picker.refusals() if self._picker else {})
 
     def best(self) -> Choice | None:
-        """Decide afresh for the next server of the request."""
+        """Return the best choice for the request's next server, or None if it is refused."""
         self._options = ()
         if self._barred:
             return None
@@ -83,16 +86,20 @@ class HostPlan:
         if not self._trusted:
             fit = self._picker.fit()
             return Choice(self.state, fit, _UNKNOWN) if fit else None
-        if self._request.is_one_vgpu and (option := self._picker.obvious_option()):
-            return self._choice(self._picker, option, [option.candidate], alternate=False)
-        self._options = self._picker.options(pools)
-        if not self._options:
+        # One vGPU gives later filters no choice, so its other options wait until they are needed.
+        only_best = self._request.is_one_vgpu and not self._request.has_topology
+        options = self._picker.options(pools, only_best)
+        if not options:
             return None
-        candidates = self._picker.for_later_filters(self._options)
-        return self._choice(self._picker, self._options[0], candidates, alternate=False)
+        self._options = () if only_best else options
+        candidates = self._picker.for_later_filters(options)
+        return self._choice(self._picker, options[0], candidates, alternate=False)
 
     def _drop_left_over(self, host: GpuHost) -> None:
-        """Before Nova 27 the filter is shown no candidates, and so must refuse the whole host."""
+        """Drop the candidates on left-over providers.
+
+        Before Nova 27 the filter is shown no candidates, and so must refuse the whole host.
+        """
         if not self._candidates:
             self._barred = hostlevel.left_over_refusals(host, self._request)
             return
@@ -102,7 +109,7 @@ class HostPlan:
             self._barred = {provider.card: LEFT_OVER for provider in host.left_over.values()}
 
     def alternates(self, best: Choice, most: int) -> list[Choice]:
-        """Other cards for a lost claim to try, sharing no provider with an earlier try."""
+        """Return other cards for a lost claim to try, sharing no provider with an earlier try."""
         if not self._allocations.is_current:
             return self._blind_alternates(best)[:most]
         if self._picker is None or not self._trusted:
@@ -121,7 +128,10 @@ class HostPlan:
         return alternates
 
     def _blind_alternates(self, best: Choice) -> list[Choice]:
-        """A burst can be what keeps a snapshot from coming, and then needs its tries the most."""
+        """Return the other cards unranked, for when there is no recent snapshot.
+
+        A burst can be what keeps a snapshot from coming, and then needs its tries the most.
+        """
         tried: set[str] = set()
         firsts = []
         for candidate in best.allocation_candidates:
@@ -140,6 +150,18 @@ class HostPlan:
         providers = self._picker.slots_in(choice.allocation_candidates[0])
         cards = sorted({self._host.providers[uuid].card for uuid in providers})
         return f"{self.state.nodename}, card {' and '.join(cards) or 'unknown'}"
+
+    def log_costs(self, choice: Choice) -> None:
+        """Log at debug level the terms of the host's cost, and of the cost of each of its cards."""
+        cost = choice.rank[-1] if isinstance(choice.rank[-1], Cost) else "unknown"
+        LOG.debug("GpuFilter cost of %s: %s", self.describe(choice), cost)
+        if self._picker is not None and self._trusted:
+            for option in self._options or self._picker.options(()):
+                cards = " and ".join(option.rating.addresses) or "unknown"
+                LOG.debug(
+                    "GpuFilter cost within %s of card %s: %s",
+                    *(self.state.nodename, cards, option.rating.card_cost),
+                )
 
     def learn_from(self, choice: Choice) -> None:
         take: CardAllocation = self._verdict.take if self._request.remotefx is None else ()
@@ -185,8 +207,8 @@ class HostPlan:
     def _choice(
         self, picker: CardPicker, option: Option, candidates: Sequence[Candidate], alternate: bool
     ) -> Choice:
-        last_resort = alternate or option.outlook is Outlook.PROBABLY_FULL
-        rank = last_resort, option.outlook, picker.cost(option)
+        outlook = option.rating.outlook
+        rank = alternate or outlook is Outlook.PROBABLY_FULL, outlook, picker.cost(option)
         return Choice(self.state, candidates, rank, self._claimed)
 
     def _claimed(self, choice: Choice) -> None:

@@ -15,7 +15,10 @@ class Place(NamedTuple):
 
 
 class Cluster:
-    """If `retyping`, an idle card takes the profile of its first task, and keeps it until idle."""
+    """The simulated hosts, with what each has free.
+
+    If `retyping`, an idle card takes the profile of its first task, and keeps it until idle.
+    """
 
     def __init__(self, rooms: Sequence[HostCapacity], retyping: bool = False) -> None:
         self.rooms = list(rooms)
@@ -29,12 +32,17 @@ class Cluster:
         return not task.cards or len(self.eligible(room, task)) >= task.cards
 
     def eligible(self, room: HostCapacity, task: RequestSize) -> list[int]:
-        _, _, _, wanted, card_slots, kinds = task
+        """Return the positions of the cards that could serve the task."""
+        wanted, card_slots, kinds = task.slots, task.card_slots, task.kinds
         return [
             index
-            for index, (slots, free, _, kind) in enumerate(room.cards)
-            if (free >= wanted if slots == card_slots else self.retyping and free == slots)
-            and kind in kinds
+            for index, card in enumerate(room.cards)
+            if (
+                card.free >= wanted
+                if card.slots == card_slots
+                else self.retyping and card.free == card.slots
+            )
+            and card.kind in kinds
         ]
 
     def choices(self, room: HostCapacity, task: RequestSize) -> Iterator[tuple[int, ...]]:
@@ -75,12 +83,15 @@ class Cluster:
 
 
 def take_of(room: HostCapacity, cards: Sequence[int], task: RequestSize) -> CardAllocation:
-    """A card with another number of slots is an idle one, about to take the task's profile."""
+    """Return what the task takes of these cards.
+
+    A card with another number of slots is an idle one, about to take the task's profile.
+    """
     take = []
     for index in cards:
         load = room.cards[index]
         if load.slots != task.card_slots:
-            load = CardCapacity(task.card_slots, task.card_slots, load.numa_node, load.kind)
+            load = load._replace(slots=task.card_slots, free=task.card_slots)
         take.append((load, task.slots))
     return take
 

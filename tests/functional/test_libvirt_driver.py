@@ -163,8 +163,7 @@ class TestLibvirtDriver(LibvirtHostTest):
         spread = {"resources:CUSTOM_VGPU_T4_4Q": "1", "gpu:policy": "spread"}
         pack = {**spread, "gpu:policy": "pack"}
         chosen = [self.cards_of(self.boot(specs))[0][5:7] for specs in (pack, pack, spread, pack)]
-        # Between two idle cards that are alike, the order of Placement's answer decides.
-        assert chosen in (["3b", "3b", "af", "3b"], ["af", "af", "3b", "af"])
+        assert chosen == ["3b", "3b", "af", "3b"]
 
     def test_sriov_mdev_with_two_profiles(self):
         for bus in ("41", "61", "81"):

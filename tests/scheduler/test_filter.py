@@ -50,6 +50,41 @@ def test_the_policy_outweighs_novas_ram_weigher(policy, best):
     assert Scheduler(a, b).tries(request({**VGPU, "gpu:policy": policy}), states)[0] == best
 
 
+@pytest.mark.parametrize("policy", ["pack", "spread"])
+@pytest.mark.parametrize("topology", [None, ONE_NODE])
+@pytest.mark.parametrize("numa_nodes", [(0, 0, 0), (0, 1, 2)])
+@pytest.mark.parametrize("vfs", [0, 4])
+def test_of_like_cards_the_lowest_address_wins(policy, topology, numa_nodes, vfs):
+    host = gpu_host("a", *(card(vfs=vfs, numa_node=node) for node in numa_nodes))
+    state = host_state(host)
+    state.allocation_candidates.reverse()
+    spec = request({**VGPU, "gpu:policy": policy}, numa_topology=topology)
+    assert Scheduler(host).tries(spec, [state])[0] == "a/0"
+
+
+def test_of_like_pairs_of_cards_the_lowest_addresses_win():
+    host = gpu_host("a", card(), card(), card())
+    state = host_state(host, gpus=2)
+    state.allocation_candidates.reverse()
+    assert Scheduler(host).tries(request({"resources:VGPU": "2"}), [state])[0] == "a/0+a/1"
+
+
+def test_the_debug_log_gives_the_terms(caplog):
+    with caplog.at_level(logging.DEBUG, "nova_gpu"):
+        assert Scheduler(gpu_host("a", card(0), card(2))).tries()[0] == "a/1"
+    assert "cost of a, card 0000:01:00.0: numa_nodes=1 lost_capacity=" in caplog.text
+    assert "card 0000:00:00.0: numa_nodes=1 wasted_slots=38 free_on_cards=750" in caplog.text
+
+
+def test_a_new_term_decides_among_cards(monkeypatch):
+    def far_from_node_1(host, take, cpus, ram_mb):
+        return sum(card.numa_node != 1 for card, _ in take)
+
+    monkeypatch.setattr(costs.PackCardCost, "terms", (far_from_node_1, *costs.PackCardCost.terms))
+    scheduler = Scheduler(gpu_host("a", card(3), card(0, numa_node=1)))
+    assert scheduler.tries()[0] == scheduler.tries(request(numa_topology=ONE_NODE))[0] == "a/1"
+
+
 def test_a_soft_server_group_leaves_the_host_to_nova():
     a, b = gpu_host("a", card(3)), gpu_host("b", card(0))
     spec = request(instance_group=objects.InstanceGroup(policy="soft-affinity"))
