@@ -17,12 +17,13 @@ from unittest import mock
 import sqlalchemy as sa
 
 from nova_gpu.broker import webhook
-from nova_gpu.broker.db.tables import Event
-from nova_gpu.broker.pools import checks, steps
+from nova_gpu.broker.db.tables import Event, Lease, Server, Stage, new_id
+from nova_gpu.broker.pools import catalog, checks, steps
+from nova_gpu.broker.vault import PASSWORD
 from nova_gpu.errors import CloudError, DisplayError
 from tests.broker.client import identity
 from tests.broker.conftest import World
-from tests.broker.fakes import make_broker, student
+from tests.broker.fakes import NETWORK, make_broker, student
 from tests.broker.lending import Lending, Nova
 
 SIZES = {"campus": 1, "tenfold": 10}
@@ -55,35 +56,47 @@ def costs(world):
 
 
 def fill(world, name, desktops, first_user=0, **settings):
-    world.open_pool(rounds=0, name=name, maximum=desktops + 2, spares=desktops, **settings)
-    return [(name, first_user + number) for number in range(desktops)]
+    """Open a pool whose desktops are in use already, since booting thousands would take long."""
+    world.open_pool(rounds=0, name=name, maximum=desktops + 2, **settings)
+    numbers, now = range(first_user, first_user + desktops), world.db.clock()
+    password = world.broker.vault.seal(PASSWORD, "password")
+    where = {"pool_id": world.pool_id, "project_id": "class", "created_at": now}
+    made = {"network_id": NETWORK, "protocol": "vnc", "sealed_password": password, "used": True}
+    spec, installation, rows = world.pool.spec, world.db.installation, []
+    for user in map(student, numbers):
+        server = Server(id=new_id(), user_id=user.user_id, **where, **made)
+        server.nova_id = world.nova.create(spec, installation, server.id, {}, b"", (), "")
+        server.move_to(Stage.READY, now)
+        world.nova.change(server.nova_id, status="ACTIVE", task=None, node="host")
+        whose = {"user_id": user.user_id, "user_name": user.user_name}
+        rows.append(Lease(server=server, title=name, last_seen_at=now, **whose, **where))
+    with world.db.transaction() as session:
+        session.add_all(rows)
+    return [(name, number) for number in numbers]
 
 
 def idle(folder, scale):
-    world = Lending(make_broker(folder, parallel_boots=100))
+    world, users = Lending(make_broker(folder)), []
     world.nova.slots = world.nova.max_instances = scale * 600
-    users = [
-        user
-        for number in range(POOLS * scale)
-        for user in fill(
-            world, f"pool{number}", DESKTOPS_A_POOL, number * DESKTOPS_A_POOL, timetable=TIMETABLE
-        )
-    ]
+    # Checking the quota reads every pool.
+    with mock.patch.object(catalog, "_check_quota", lambda *_: None):
+        for number in range(POOLS * scale):
+            users += fill(world, f"pool{number}", DESKTOPS_A_POOL, len(users), timetable=TIMETABLE)
+    for _ in range(JOBS * scale):
+        world.nova.add(status="ACTIVE", task=None, node="host")
     # Counting its servers at every boot would make the Nova in memory the slowest part.
     with mock.patch.object(Nova, "holding", lambda _: 0):
-        world.run(4)
-        for pool, number in users:
-            if number % DESKTOPS_A_POOL == 0:
-                world.pool_id = pool
-                world.change_pool(spares=1)
-            world.request(number, pool)
-        world.fill(JOBS * scale)
-        world.run(3)
+        world.run(6)
     with world.db.transaction() as session:
         now, count = world.db.clock(), EVENTS * scale
         facts = {"action": "request", "subject": "", "reason": ""}
         rows = [
-            {"at": now - 90 * 86400 * (1 - n / count), "pool": pool, "actor": str(user), **facts}
+            {
+                "at": now - 86400 * (2 + 88 * (1 - n / count)),
+                "pool": pool,
+                "actor": str(user),
+                **facts,
+            }
             for n, (pool, user) in ((n, users[n % len(users)]) for n in range(count))
         ]
         session.execute(sa.insert(Event), rows)
@@ -113,13 +126,10 @@ def idle(folder, scale):
 def wait_beside(folder, stall):
     """Return the seconds from a request to a ready desktop, with a pool of no spares."""
     count, hang_s = STALLS.get(stall, (0, 0))
-    world = World(make_broker(folder, parallel_boots=500, warning_webhook="http://127.0.0.1:1/"))
+    world = World(make_broker(folder, warning_webhook="http://127.0.0.1:1/"))
     world.nova.slots = world.nova.max_instances = 1000
-    users = fill(world, "sick", count, 10)
-    world.run(4)
-    for pool, number in users:
-        world.request(number, pool)
-    world.change_pool(spares=0)
+    fill(world, "sick", count, 10, spares=0)
+    world.run(2)
     world.open_pool(spares=0)
     sick, find, over = set(world.nova.servers), world.nova.find, threading.Event()
 

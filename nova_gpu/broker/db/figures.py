@@ -56,9 +56,11 @@ def add(session: Session, name: str, amount: float, subject: str = "", detail: s
 def replace(session: Session, name: str, values: Mapping[str, Mapping[str, float]]) -> None:
     if subjects(session, name) != values:
         session.execute(delete(Figure).where(Figure.name == name))
-        for subject, each in values.items():
-            for detail, value in each.items():
-                put(session, name, value, subject, detail)
+        session.add_all(
+            Figure(name=name, subject=subject, detail=detail, value=value)
+            for subject, each in values.items()
+            for detail, value in each.items()
+        )
 
 
 def measure(session: Session, name: str, subject: str, took_s: float) -> None:

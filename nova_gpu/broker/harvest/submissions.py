@@ -84,6 +84,9 @@ def cancel(broker: Broker, caller: Caller, job_id: str, anyones: bool) -> None:
 
 def tidy(broker: Broker) -> dict[str, Batch]:
     """End the waits that are too long and the trusts that are spent. Return the other batches."""
+    with broker.db.reading() as session:
+        if session.scalar(select(Batch.id).limit(1)) is None:
+            return {}
     with opened(broker.db) as records:
         batches = {batch.id: batch for batch in records.session.scalars(select(Batch))}
         rows = [row for row in records.rows() if row.batch_id in batches]

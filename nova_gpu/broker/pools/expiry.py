@@ -11,7 +11,7 @@ from nova_gpu.broker.pools import deletion
 from nova_gpu.broker.pools.state import PoolState
 from nova_gpu.planner import pool_rules
 from nova_gpu.planner.pool_rules import Deadline
-from nova_gpu.planner.pool_spec import FLOATING
+from nova_gpu.planner.pool_spec import FLOATING, PoolSpec
 
 # Or each who gave up would be given a GPU, ahead of those who still wait.
 QUEUE_PATIENCE_S = 15 * 60
@@ -23,7 +23,7 @@ def notice(pool: Pool, lease: Lease) -> dict[str, Any] | None:
     """Return what the lease's user has been told will happen, and when."""
     if lease.server is not None and lease.server.delete_at is not None:
         return {"reason": _why_dated(pool), "action": "destroy", "at": lease.server.delete_at}
-    due = _deadline(pool, lease)
+    due = _deadline(pool, pool.spec, lease)
     if due is None or lease.warned_at is None or lease.warned_of != due.warning:
         return None
     at = pool_rules.earliest_action(pool.spec, due, lease.warned_at)
@@ -62,17 +62,21 @@ def run(
     return warned
 
 
-def _deadline(pool: Pool, lease: Lease) -> Deadline | None:
+def _deadline(pool: Pool, spec: PoolSpec, lease: Lease) -> Deadline | None:
     if lease.server is None or lease.server.stage in _AT_REST or lease.queued_at is not None:
         return None
     if pool.closing:
         return Deadline(lease.ends_at or 0, "pool-closed")
-    return pool_rules.deadline(pool.spec, lease.ends_at, lease.last_seen_at)
+    return pool_rules.deadline(spec, lease.ends_at, lease.last_seen_at)
 
 
 def _keep_deadline(state: PoolState, lease: Lease, server: Server, nova_server: NovaServer) -> bool:
     """Return whether its user was warned just now."""
-    due = _deadline(state.pool, lease) if nova_server.is_running or nova_server.is_off else None
+    due = (
+        _deadline(state.pool, state.spec, lease)
+        if nova_server.is_running or nova_server.is_off
+        else None
+    )
     if due is None or state.now < due.at - state.spec.warning_minutes * 60:
         lease.warned_at = lease.warned_of = None
     elif lease.warned_at is None or lease.warned_of != due.warning:
