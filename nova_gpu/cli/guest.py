@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nova_gpu.cli.base import Command
-from nova_gpu.display.metadata import Protocol
+from nova_gpu.model.protocols import NAMES, Protocol, served_by
 
 if TYPE_CHECKING:
     from nova_gpu.display.software import Software
@@ -19,9 +19,9 @@ class PrintScript(Command):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             "--display",
-            choices=[protocol.value for protocol in Protocol],
+            choices=NAMES,
             type=str.lower,
-            help="Install only this server. Default: both, or rdp for Windows.",
+            help="Install only this server. Default: all that the system can serve.",
         )
         parser.add_argument("--windows", action="store_true", help="Print PowerShell for Windows.")
         add_software_argument(parser)
@@ -29,7 +29,7 @@ class PrintScript(Command):
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         from nova_gpu.display import guest
 
-        protocols = [Protocol.RDP] if parsed_args.windows else list(Protocol)
+        protocols = served_by(parsed_args.windows)
         if parsed_args.display:
             protocols = [Protocol(parsed_args.display)]
         script = guest.golden_script(protocols, software_of(parsed_args), parsed_args.windows)

@@ -11,8 +11,9 @@ from cliff.show import ShowOne
 from nova_gpu.cli.base import CloudCommand, Lines, whole_number
 from nova_gpu.cli.guest import add_software_argument, software_of
 from nova_gpu.display import userdata
-from nova_gpu.display.metadata import DEFAULT_USER, Display, Protocol
+from nova_gpu.display.metadata import DEFAULT_USER
 from nova_gpu.errors import CloudError
+from nova_gpu.model.protocols import NAMES, Protocol, served_by
 
 
 class Launch(CloudCommand, ShowOne):
@@ -30,9 +31,11 @@ class Launch(CloudCommand, ShowOne):
         )
         parser.add_argument(
             "--display",
-            choices=[protocol.value for protocol in Protocol],
+            choices=NAMES,
             type=str.lower,
-            help="How the guest serves its desktop. Default: vnc, or rdp for Windows.",
+            help="How the guest serves its desktop. Default: "
+            f"{served_by(windows=False)[0].value}, or {served_by(windows=True)[0].value} "
+            "for Windows.",
         )
         parser.add_argument(
             "--windows",
@@ -116,15 +119,8 @@ class Launch(CloudCommand, ShowOne):
             "port": display.protocol.port,
             "user": display.user,
             "password": password,
-            "connect": desktop.address and _client_command(display, desktop.address),
+            "connect": desktop.address and display.client_command(desktop.address),
         }
         if desktop.host:
             facts.update(host=desktop.host, cards=Lines(list(desktop.cards)))
         return list(facts), list(facts.values())
-
-
-def _client_command(display: Display, address: str) -> str:
-    host = f"[{address}]" if ":" in address else address
-    if display.protocol is Protocol.VNC:
-        return f"vncviewer {host}::{display.protocol.port}"
-    return f"xfreerdp /v:{host}:{display.protocol.port} /u:{display.user}"

@@ -16,8 +16,8 @@ from nova_gpu.clients.cloud import Cloud, explained
 from nova_gpu.demo import displays, viewer
 from nova_gpu.demo.cloud import IMAGE, EmbeddedCloud
 from nova_gpu.demo.site import POOLS_PROJECT
-from nova_gpu.display.metadata import Protocol
 from nova_gpu.errors import DemoError
+from nova_gpu.model.protocols import Protocol
 from nova_gpu.placement.snapshot import SnapshotReader
 
 # The name, the flavor and the display of each desktop.

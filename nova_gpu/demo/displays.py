@@ -11,10 +11,12 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from nova_gpu.display.metadata import Protocol
+from nova_gpu.model.protocols import Protocol
 
-_FOR_VNC = ("guacd", "Xtigervnc", "tigervncpasswd", "xterm")
-_FOR_RDP = ("xrdp", "openssl")
+# Every desktop is a VNC server. These are the protocols that the demo can serve, each with the
+# programs that it needs in front of that.
+_FOR_ALL = ("guacd", "Xtigervnc", "tigervncpasswd", "xterm")
+_IN_FRONT = {Protocol.VNC: (), Protocol.RDP: ("xrdp", "openssl")}
 
 _GREETING = (
     "This stands in for the GPU desktop %s.\\nIt is a real X server on the demo's own machine, "
@@ -60,12 +62,15 @@ def find(program: str) -> str | None:
 
 
 def missing(protocol: Protocol = Protocol.VNC) -> list[str]:
-    needed = _FOR_VNC + (_FOR_RDP if protocol is Protocol.RDP else ())
+    """Return what this machine lacks to serve a desktop by the protocol."""
+    if protocol not in _IN_FRONT:
+        return [f"a stand-in for {protocol.name}"]
+    needed = (*_FOR_ALL, *_IN_FRONT[protocol])
     return [program for program in needed if find(program) is None]
 
 
 class Desktop:
-    """Listens on the guest's own loopback address. `home` is its shell's folder."""
+    """A display server on the guest's own loopback address. `home` is its shell's folder."""
 
     def __init__(self, guest: Guest, home: Path) -> None:
         home.mkdir(parents=True, exist_ok=True)

@@ -33,6 +33,7 @@ class DisplayTarget:
     port: int | None = None
 
     def parameters(self) -> dict[str, str]:
+        """Return what guacd needs to connect to the display."""
         values = {
             "hostname": self.address,
             "port": str(self.port or self.display.protocol.port),
@@ -41,13 +42,8 @@ class DisplayTarget:
             "disable-paste": str(self.clipboard not in ("both", "in")).lower(),
             "color-depth": "24",
         }
-        if self.display.protocol is Protocol.RDP:
-            values["username"] = self.display.user
-            values["security"] = "any"
-            # Each guest makes up its own certificate, which nothing could vouch for.
-            values["ignore-cert"] = "true"
-            values["resize-method"] = "display-update"
-            values["enable-font-smoothing"] = "true"
+        for name, value in self.display.protocol.record.guacd_parameters.items():
+            values[name] = value.format(user=self.display.user)
         return values
 
 

@@ -15,25 +15,27 @@ from pathlib import Path
 from typing import Sequence
 
 from nova_gpu.display import userdata
-from nova_gpu.display.metadata import DEFAULT_USER, Display, Protocol
+from nova_gpu.display.metadata import DEFAULT_USER, Display
 from nova_gpu.display.software import Software
 from nova_gpu.errors import UsageError
+from nova_gpu.model.protocols import NAMES, Protocol, served_by
 
 # Nothing that is easily misread, and nothing that moves between keyboard layouts' shift states.
 _ALPHABET = "abcdefghijkmnpqrstuvwxyzABCDEFGHJKLMNPQRSTUVWXYZ23456789"
 _SCRIPTS = Path(__file__).with_name("scripts")
 _SETTINGS_LINE = "# The settings go here.\n"
+_PROTOCOLS_LINE = "# The protocols' scripts go here.\n"
 _INCLUDE = re.compile(r"^# include (\S+)\n", re.MULTILINE)
 _WINDOWS_NAME_LENGTH = 20
 _NOTHING = Software()
 
 
 def new_password(protocol: Protocol, user: str = DEFAULT_USER) -> str:
-    """VNC's authentication ignores all but the first eight characters.
+    """Return a random password of the length that the protocol takes.
 
     Windows wants an upper-case letter, a lower-case one and a digit, and not the account's name.
     """
-    length = 8 if protocol is Protocol.VNC else 20
+    length = protocol.record.password_length
     while True:
         password = "".join(secrets.choice(_ALPHABET) for _ in range(length))
         mixed = all(any(map(kind, password)) for kind in (str.isupper, str.islower, str.isdigit))
@@ -48,7 +50,7 @@ def user_data(
     own: bytes = b"",
     windows: bool = False,
 ) -> bytes:
-    """Our set-up, joined with the user's `own` user data."""
+    """Return our set-up script, joined with the user's `own` user data."""
     if not windows:
         return userdata.merge(setup_script(display, password, software), own)
     _check_windows(display)
@@ -59,7 +61,7 @@ def user_data(
 def vendor_data(
     display: Display, password: str, software: Software = _NOTHING, windows: bool = False
 ) -> str | None:
-    """The answer of the dynamic vendordata target `cloud-init`. cloudbase-init runs none."""
+    """Return the script for the vendordata target `cloud-init`. cloudbase-init runs none."""
     if windows:
         _check_windows(display)
         return None
@@ -67,7 +69,9 @@ def vendor_data(
 
 
 def setup_script(display: Display, password: str, software: Software = _NOTHING) -> str:
-    return _shell("setup.sh", _desktop_settings(display, password, software))
+    """Return the shell script that sets up a Linux desktop."""
+    settings = _desktop_settings(display, password, software)
+    return _shell("setup.sh", settings, display.protocol.record.configure_script)
 
 
 def password_in(data: bytes) -> str | None:
@@ -82,7 +86,7 @@ def password_in(data: bytes) -> str | None:
 def golden_script(
     protocols: Sequence[Protocol], software: Software = _NOTHING, windows: bool = False
 ) -> str:
-    """Installs what `user_data` would. It knows no password, nor where the licence token is."""
+    """Return a script that installs what `user_data` would, and holds no password or licence."""
     settings = _without("licence_", _software_settings(software))
     if windows:
         for protocol in protocols:
@@ -92,8 +96,9 @@ def golden_script(
 
 
 def _check_windows(display: Display) -> None:
-    if display.protocol is not Protocol.RDP:
-        raise UsageError("Windows serves its desktop only by RDP; choose rdp")
+    if not display.protocol.record.on_windows:
+        names = " or ".join(protocol.value for protocol in served_by(windows=True))
+        raise UsageError(f"Windows serves its desktop only by {names.upper()}; choose {names}")
     if len(display.user) > _WINDOWS_NAME_LENGTH:
         raise UsageError(
             f"{display.user!r} is too long for Windows; use up to {_WINDOWS_NAME_LENGTH} characters"
@@ -114,7 +119,7 @@ def _desktop_settings(display: Display, password: str, software: Software) -> di
 
 
 def _software_settings(software: Software) -> dict[str, str]:
-    """What is unset or false is empty."""
+    """Return the software's options as text. What is unset or false is empty."""
     return {
         name: str(value or "").lower() if name.endswith("_sha256") else str(value or "")
         for name, value in dataclasses.asdict(software).items()
@@ -125,14 +130,16 @@ def _without(prefix: str, settings: dict[str, str]) -> dict[str, str]:
     return {key: value for key, value in settings.items() if not key.startswith(prefix)}
 
 
-def _shell(name: str, settings: dict[str, str]) -> str:
-    settings = _without("windows_", settings)
+def _shell(name: str, settings: dict[str, str], *more: str) -> str:
+    """Return a script with its settings, every protocol's install script, and `more` scripts."""
+    settings = {**_without("windows_", settings), "all_protocols": " ".join(NAMES)}
     lines = "".join(f"{key.upper()}={shlex.quote(value)}\n" for key, value in settings.items())
-    return _read(name).replace(_SETTINGS_LINE, lines)
+    scripts = "".join(map(_read, [*(each.record.install_script for each in Protocol), *more]))
+    return _read(name).replace(_PROTOCOLS_LINE, scripts).replace(_SETTINGS_LINE, lines)
 
 
 def _powershell(name: str, settings: dict[str, str]) -> str:
-    """As base64, since PowerShell takes several characters for quotes."""
+    """Return the script with its settings in base64, since PowerShell has many kinds of quote."""
     encoded = base64.b64encode(json.dumps(settings).encode()).decode()
     return _read(name).replace(_SETTINGS_LINE, f"$EncodedSettings = '{encoded}'\n")
 

@@ -9,12 +9,13 @@ from urllib.parse import urlencode
 
 from cryptography.hazmat.primitives import padding
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from oslo_utils import netutils
 
 from nova_gpu.display.guacd import DisplayTarget
 
 
 def seal(key: bytes, payload: bytes) -> str:
-    """As guacamole-auth-json prescribes: signed and encrypted with one key, and an IV of zeros."""
+    """Return the payload as guacamole-auth-json wants it: signed, and encrypted with a zero IV."""
     padder = padding.PKCS7(128).padder()
     padded = padder.update(hmac.digest(key, payload, "sha256") + payload) + padder.finalize()
     encryptor = Cipher(algorithms.AES(key), modes.CBC(bytes(16))).encryptor()
@@ -34,8 +35,8 @@ def guacamole_url(
 
 
 def rdp_file(target: DisplayTarget) -> str:
-    """The format has no portable place for a password."""
-    host = f"[{target.address}]" if ":" in target.address else target.address
+    """Return the text of an .rdp file. The format has no portable place for a password."""
+    host = netutils.escape_ipv6(target.address)
     lines = (
         f"full address:s:{host}:{target.display.protocol.port}",
         f"username:s:{target.display.user}",

@@ -5,11 +5,13 @@ The server's owner can edit these, so they are hints for people and never ground
 
 from __future__ import annotations
 
-import enum
 import re
 from dataclasses import dataclass
 
+from oslo_utils import netutils
+
 from nova_gpu.errors import UsageError
+from nova_gpu.model.protocols import Protocol as Protocol
 
 PROTOCOL_KEY = "nova-gpu:display"
 PORT_KEY = "nova-gpu:display-port"
@@ -18,17 +20,10 @@ USER_KEY = "nova-gpu:display-user"
 DEFAULT_USER = "desktop"
 
 
-class Protocol(str, enum.Enum):
-    VNC = "vnc"
-    RDP = "rdp"
-
-    @property
-    def port(self) -> int:
-        return 5901 if self is Protocol.VNC else 3389
-
-
 @dataclass(frozen=True)
 class Display:
+    """How a guest serves its desktop, and as which account."""
+
     protocol: Protocol
     user: str = DEFAULT_USER
 
@@ -38,6 +33,12 @@ class Display:
                 f"{self.user!r} cannot be the desktop's user; use up to 32 lower-case letters, "
                 "digits, - and _, starting with a letter, and not root"
             )
+
+    def client_command(self, address: str) -> str:
+        """Return the command that connects a native client to the desktop at this address."""
+        return self.protocol.record.client_command.format(
+            host=netutils.escape_ipv6(address), port=self.protocol.port, user=self.user
+        )
 
     def metadata(self) -> dict[str, str]:
         return {

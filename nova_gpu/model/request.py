@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Callable, Mapping
 
 from nova_gpu.errors import ExtraSpecError
+from nova_gpu.model import protocols
 from nova_gpu.model.card import Hypervisor
 from nova_gpu.model.model_names import VENDORS
 
@@ -66,7 +67,9 @@ SPECS = {
         f"{', '.join(_HYPERVISORS)}; several may be joined by commas",
     ),
     "gpu:display": Spec(
-        "Set the server up as a desktop, through the broker's vendordata.", "vnc|rdp", "vnc or rdp"
+        "Set the server up as a desktop, through the broker's vendordata.",
+        "|".join(protocols.NAMES),
+        " or ".join(protocols.NAMES),
     ),
     PRIORITY_SPEC: Spec(
         "With harvest, the broker may shelve the server whenever a desktop needs its slot.",

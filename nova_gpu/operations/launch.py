@@ -15,9 +15,10 @@ from nova_gpu.clients.cards import cards_of
 from nova_gpu.clients.cloud import Cloud, explained, is_no_host, is_windows
 from nova_gpu.clients.networks import choose_nics
 from nova_gpu.display import guest
-from nova_gpu.display.metadata import DEFAULT_USER, Display, Protocol
+from nova_gpu.display.metadata import DEFAULT_USER, Display
 from nova_gpu.display.software import Software
 from nova_gpu.errors import CloudError, ExtraSpecError, LaunchError
+from nova_gpu.model.protocols import Protocol, served_by
 from nova_gpu.model.request import SPECS, check_spec
 
 _FIRST_POLL_S = 0.25
@@ -26,7 +27,7 @@ _SLOWEST_POLL_S = 3.0
 
 @dataclass(frozen=True)
 class LaunchOptions:
-    """Without a `protocol`, Linux gets VNC and Windows RDP. `windows` overrules the image."""
+    """What to launch. `protocol` defaults to the system's, and `windows` overrules the image."""
 
     name: str
     flavor: str
@@ -44,7 +45,7 @@ class LaunchOptions:
 
 @dataclass(frozen=True)
 class LaunchedDesktop:
-    """`host` and `cards` are empty for all but an admin."""
+    """A desktop as Nova reports it. `host` and `cards` are empty for all but an admin."""
 
     id: str
     status: str
@@ -57,7 +58,7 @@ def boot(cloud: Cloud, order: LaunchOptions) -> tuple[str, Display, str]:
     """Return the server's ID, its display and the desktop's password, without waiting."""
     flavor, image = find_flavor(cloud, order.flavor), find_image(cloud, order.image)
     windows = order.windows or is_windows(image.to_dict())
-    display = Display(order.protocol or (Protocol.RDP if windows else Protocol.VNC), order.user)
+    display = Display(order.protocol or served_by(windows)[0], order.user)
     password = guest.new_password(display.protocol, display.user)
     user_data = guest.user_data(display, password, order.software, order.user_data, windows)
     server = cloud.nova.servers.create(

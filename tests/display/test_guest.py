@@ -80,3 +80,14 @@ def test_the_command_prints_the_golden_script(tmp_path, arguments, expected):
     (tmp_path / "guest.conf").write_text("[gpu_guest]\ncuda = 12.4\n")
     command = [Path(sys.executable).with_name("nova-gpu"), "guest", "script", *arguments]
     assert re.search(expected, subprocess.check_output(command, cwd=tmp_path, text=True))
+
+
+@pytest.mark.parametrize("protocol", Protocol)
+def test_each_protocols_record_is_complete(protocol):
+    display, name = Display(protocol), protocol.value
+    password = guest.new_password(protocol)
+    assert Protocol(name) is protocol and len(password) == protocol.record.password_length
+    script = guest.setup_script(display, password)
+    assert all(f"\n{step}_{name}() {{" in script for step in ("install", "close", "configure"))
+    command = display.client_command("2001:db8::1")
+    assert "[2001:db8::1]" in command and str(protocol.port) in command

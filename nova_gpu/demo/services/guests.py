@@ -8,7 +8,7 @@ import time
 from nova_gpu.demo import displays
 from nova_gpu.demo.displays import Desktop, Guest
 from nova_gpu.demo.site import Site
-from nova_gpu.display.metadata import Protocol
+from nova_gpu.model.protocols import Protocol
 
 
 def run(site: Site, _: str) -> None:

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Configure the desktop's account, session and server.
+# Configure the desktop's account and session, and open its display.
 
 PROGRAMS=/usr/local/libexec/nova-gpu
 UNITS=/etc/systemd/system
@@ -7,9 +7,11 @@ UNITS=/etc/systemd/system
 # The image may be a snapshot of another desktop, with that one's password.
 close_display() {
     : >"$STATE/desktop"
-    rm -f "$STATE/configured" "$ROOT/run/nova-gpu/vnc" "$ROOT/run/nova-gpu/rdp"
-    hold_xrdp
-    if [ -e "$ROOT$UNITS/nova-gpu-vnc.service" ]; then systemctl stop nova-gpu-vnc.service; fi
+    rm -f "$STATE/configured"
+    for protocol in $ALL_PROTOCOLS; do
+        rm -f "$ROOT/run/nova-gpu/$protocol"
+        "close_$protocol"
+    done
 }
 
 # Nothing is put in the home folder, which the user's own cloud-init may have yet to mount.
@@ -29,49 +31,6 @@ END_OF_PROGRAM
         printf '[Desktop Entry]\nHidden=true\n' |
             write 644 "/etc/nova-gpu/xdg/autostart/$program.desktop"
     done
-}
-
-configure_vnc() {
-    SERVICE=nova-gpu-vnc.service
-    printf '%s\n' "$PASSWORD" |
-        "$(command -v tigervncpasswd || command -v vncpasswd)" -f >"$WORK/vncpasswd"
-    write 600 /etc/nova-gpu/vncpasswd <"$WORK/vncpasswd"
-    chown "$DESKTOP_USER" "$ROOT/etc/nova-gpu/vncpasswd"
-    write 755 $PROGRAMS/vnc <<'END_OF_PROGRAM'
-# include vnc.sh
-END_OF_PROGRAM
-    write 644 $UNITS/$SERVICE <<END
-[Unit]
-Description=The desktop, over VNC
-ConditionPathExists=/run/nova-gpu/vnc
-After=network.target remote-fs.target systemd-user-sessions.service
-StartLimitIntervalSec=0
-
-[Service]
-User=$DESKTOP_USER
-PAMName=login
-Environment=XDG_SESSION_TYPE=x11
-ExecStart=$PROGRAMS/vnc $PORT
-Restart=always
-RestartSec=2
-END
-}
-
-configure_rdp() {
-    SERVICE=xrdp.service
-    printf '%s:%s\n' "$DESKTOP_USER" "$PASSWORD" | chpasswd
-    sed -i -e "s|^DefaultWindowManager=.*|DefaultWindowManager=$PROGRAMS/session|" \
-        -e 's|^EnableUserWindowManager=.*|EnableUserWindowManager=false|' "$ROOT/etc/xrdp/sesman.ini"
-    if [ ! -e "$ROOT/etc/xrdp/key.pem" ]; then
-        openssl req -x509 -newkey rsa:2048 -nodes -days 3650 -subj /CN=desktop \
-            -keyout "$WORK/key.pem" -out "$WORK/cert.pem" 2>/dev/null
-        write 640 /etc/xrdp/key.pem <"$WORK/key.pem"
-        write 644 /etc/xrdp/cert.pem <"$WORK/cert.pem"
-        if getent group xrdp >/dev/null; then chown root:xrdp "$ROOT/etc/xrdp/key.pem"; fi
-    elif getent group ssl-cert >/dev/null; then
-        # Debian's package links to a key that its xrdp may not read.
-        usermod -a -G ssl-cert xrdp
-    fi
 }
 
 # The server itself cannot wait for cloud-init: a user's script that upgraded it would never end.

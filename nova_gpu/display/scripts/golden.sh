@@ -8,6 +8,7 @@ set -eu
 # include packages.sh
 # include driver.sh
 # include cuda.sh
+# The protocols' scripts go here.
 
 # A deleted secret would stay on the disk, and in cloud-init's copies of the user data.
 [ ! -e "$STATE/desktop" ] ||
@@ -17,7 +18,7 @@ for token in "$ROOT"/etc/nvidia/ClientConfigToken/*; do
 done
 
 begin
-hold_xrdp
+for protocol in $ALL_PROTOCOLS; do "close_$protocol"; done
 install_xfce
 for protocol in $PROTOCOLS; do "install_$protocol"; done
 install_driver

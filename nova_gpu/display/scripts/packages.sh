@@ -1,17 +1,5 @@
 #!/bin/sh
-# Install Xfce, its VNC or RDP server, and VirtualGL.
-
-# Installing xrdp starts it, and so does every boot. Only open.sh makes the file that lets it.
-hold_xrdp() {
-    write 644 /etc/systemd/system/xrdp.service.d/nova-gpu.conf <<'END'
-[Unit]
-ConditionPathExists=/run/nova-gpu/rdp
-END
-    if [ -d "$ROOT/run/systemd/system" ]; then
-        systemctl daemon-reload
-        if has xrdp; then systemctl stop xrdp.service; fi
-    fi
-}
+# Install Xfce and VirtualGL.
 
 install_xfce() {
     if has startxfce4 && has glxinfo && has dbus-run-session; then return; fi
@@ -21,30 +9,6 @@ install_xfce() {
     else
         install_packages xfce4-session xfwm4 xfce4-panel xfce4-settings xfdesktop xfce4-terminal \
             Thunar dbus-daemon dbus-x11 glx-utils mesa-dri-drivers dejavu-sans-fonts
-    fi
-}
-
-install_vnc() {
-    if { has Xtigervnc || has Xvnc; } && { has tigervncpasswd || has vncpasswd; } &&
-        has xinit && has xauth; then
-        return
-    fi
-    if [ "$FAMILY" = deb ]; then
-        install_packages tigervnc-standalone-server xinit xauth
-        # Before TigerVNC 1.12 this came with the server.
-        has tigervncpasswd || install_packages tigervnc-tools
-    else
-        install_packages tigervnc-server-minimal xorg-x11-xinit xorg-x11-xauth
-    fi
-}
-
-install_rdp() {
-    if has xrdp && has openssl; then return; fi
-    if [ "$FAMILY" = deb ]; then
-        install_packages xrdp xorgxrdp openssl
-    else
-        # Here xrdp draws on a private Xvnc.
-        install_packages xrdp xrdp-selinux tigervnc-server-minimal openssl
     fi
 }
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Serve an Xfce desktop by VNC or RDP. The display stays closed unless all of this succeeds.
+# Serve an Xfce desktop by $PROTOCOL. The display stays closed unless all of this succeeds.
 set -eu
 
 # The settings go here.
@@ -10,6 +10,7 @@ set -eu
 # include cuda.sh
 # include licence.sh
 # include desktop.sh
+# The protocols' scripts go here.
 
 begin
 close_display

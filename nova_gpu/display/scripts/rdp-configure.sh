@@ -1,0 +1,19 @@
+#!/bin/sh
+# Have xrdp serve the desktop, and name its SERVICE.
+
+configure_rdp() {
+    SERVICE=xrdp.service
+    printf '%s:%s\n' "$DESKTOP_USER" "$PASSWORD" | chpasswd
+    sed -i -e "s|^DefaultWindowManager=.*|DefaultWindowManager=$PROGRAMS/session|" \
+        -e 's|^EnableUserWindowManager=.*|EnableUserWindowManager=false|' "$ROOT/etc/xrdp/sesman.ini"
+    if [ ! -e "$ROOT/etc/xrdp/key.pem" ]; then
+        openssl req -x509 -newkey rsa:2048 -nodes -days 3650 -subj /CN=desktop \
+            -keyout "$WORK/key.pem" -out "$WORK/cert.pem" 2>/dev/null
+        write 640 /etc/xrdp/key.pem <"$WORK/key.pem"
+        write 644 /etc/xrdp/cert.pem <"$WORK/cert.pem"
+        if getent group xrdp >/dev/null; then chown root:xrdp "$ROOT/etc/xrdp/key.pem"; fi
+    elif getent group ssl-cert >/dev/null; then
+        # Debian's package links to a key that its xrdp may not read.
+        usermod -a -G ssl-cert xrdp
+    fi
+}
