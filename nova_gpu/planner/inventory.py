@@ -34,6 +34,7 @@ class Inventory:
         self.slots: Counter[str] = Counter()
         self._empty = {node.host.uuid: fitting.emptied(node) for node in nodes}
         self._usable: dict[str, dict[str, Sequence[str]]] = {}
+        self._keys: dict[int, tuple[FlavorNeeds, str]] = {}
         self._footprints: dict[str, Footprint | None] = {}
         for uuid, host in self.hosts.items():
             own = fitting.LIMIT_OF_CLASS.keys() & host.stock.keys()
@@ -46,7 +47,10 @@ class Inventory:
 
     def footprint(self, demand: FlavorNeeds) -> Footprint | None:
         """None unless it asks for slots that some card offers."""
-        key = repr(demand)
+        # Thousands of servers share a few of these objects, and spelling one out is slow.
+        if id(demand) not in self._keys:
+            self._keys[id(demand)] = demand, repr(demand)
+        key = self._keys[id(demand)][1]
         if key not in self._footprints:
             self._footprints[key] = self._footprint(demand, key)
         return self._footprints[key]
