@@ -10,14 +10,14 @@ from typing import Callable, Iterable
 from oslo_config import cfg
 
 from nova_gpu.errors import ConfigError
-from nova_gpu.layout import novaconf
+from nova_gpu.layout import conf_files, novaconf
 from nova_gpu.layout.novaconf import ComputeSettings
 
 LOG = logging.getLogger(__name__)
 
 
 class SettingsFiles:
-    """Parses them again with `load` whenever the files and folders that `paths` gives change."""
+    """Nova's GPU settings, read again with `load` when the files that `paths` gives change."""
 
     def __init__(
         self, paths: Callable[[], Iterable[str]], load: Callable[[], cfg.ConfigOpts]
@@ -28,7 +28,7 @@ class SettingsFiles:
         self._settings = novaconf.compute_settings(load())
 
     def current(self) -> ComputeSettings:
-        """The last settings that were valid, since nova-compute would not start with others."""
+        """Return the last valid settings, since nova-compute would not start with others."""
         contents = self._read()
         if contents != self._contents:
             self._contents = contents
@@ -41,7 +41,7 @@ class SettingsFiles:
     def _read(self) -> dict[Path, bytes]:
         contents = {}
         for path in map(Path, self._paths()):
-            with contextlib.suppress(OSError):
-                for file in path.glob("*.conf") if path.is_dir() else [path]:
+            with contextlib.suppress(ConfigError, OSError):
+                for file in conf_files.find([path]):
                     contents[file] = file.read_bytes()
         return contents

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 from typing import TYPE_CHECKING, Any, Callable, NoReturn, Sequence
 
 from cliff import columns, command
@@ -82,11 +83,12 @@ class Lines(columns.FormattableColumn):  # type: ignore[type-arg]
 
 
 def whole_number(least: int, most: int) -> Callable[[str], int]:
+    """Return an argument type for the whole numbers from `least` to `most`."""
+
     def parse(text: str) -> int:
-        if not (
-            text.isascii() and text.isdigit() and len(text) <= 20 and least <= int(text) <= most
-        ):
-            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least} to {most}")
-        return int(text)
+        with contextlib.suppress(ValueError):
+            if least <= int(text) <= most:
+                return int(text)
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least} to {most}")
 
     return parse

@@ -16,11 +16,10 @@ from nova_gpu.cli import source
 from nova_gpu.cli.base import CloudCommand
 from nova_gpu.cli.cells import wrapped
 from nova_gpu.discovery.machine import Machine, read_machines
-from nova_gpu.doctor import conf
 from nova_gpu.doctor.finding import Code, Finding, Severity, error
 from nova_gpu.errors import CloudError, UsageError
 from nova_gpu.hardware import processes, tools
-from nova_gpu.layout import novaconf
+from nova_gpu.layout import conf_files, novaconf
 
 if TYPE_CHECKING:
     from nova_gpu.doctor.examine import DoctorInputs
@@ -98,7 +97,7 @@ class Doctor(CloudCommand, Lister):
             placement = [path for path in _PLACEMENT if path.exists()]
             # An operator's own laptop is no part of the cloud.
             has_host = bool(nova) or not self._has_cloud()
-        given, own = conf.read(nova), conf.read(placement)
+        given, own = conf_files.read(nova), conf_files.read(placement)
         if (nova or placement) and not (given or own):
             raise UsageError(f"there is no *.conf file in {(nova or placement)[0]}")
         live = [f for f in (*given, *own) if set(_IN_SERVICE) & set(f.path.absolute().parents)]

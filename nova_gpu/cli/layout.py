@@ -12,9 +12,8 @@ from nova_gpu.cli.base import whole_number
 from nova_gpu.cli.escaping import printable
 from nova_gpu.cli.host import HostCommand, node_name
 from nova_gpu.discovery.machine import Machine, read_machines
-from nova_gpu.doctor import conf
 from nova_gpu.errors import ConfigError, LayoutError, UsageError
-from nova_gpu.layout import dropins, existing, novaconf, settings
+from nova_gpu.layout import conf_files, dropins, existing, novaconf, settings
 from nova_gpu.layout.existing import NovaFiles
 from nova_gpu.layout.planning import plan_host
 from nova_gpu.model.card import Host
@@ -97,8 +96,8 @@ class RenderLayout(HostCommand):
         from nova_gpu.doctor import drafts
 
         root = arguments.output_dir
-        local = conf.read(novaconf.files_in(root / "nova"))
-        given = conf.read(arguments.nova_conf or ())
+        local = conf_files.read(novaconf.files_in(root / "nova"))
+        given = conf_files.read(arguments.nova_conf or ())
         if arguments.nova_conf and not given:
             raise UsageError(f"there is no *.conf file in {arguments.nova_conf[0]}")
         drafts.check_sources([*local, *given])
@@ -188,7 +187,7 @@ class RenderLayout(HostCommand):
 def _placement_files(layout: Layout, root: Path, nova_conf: Sequence[Path]) -> dict[str, str]:
     folder = root / "placement"
     paths = [folder / "placement.conf", folder / "placement.conf.d"]
-    read = conf.read([path for path in paths if path.exists()])
+    read = conf_files.read([path for path in paths if path.exists()])
     for file in (file for file in read if file.problem):
         raise ConfigError(f"Placement cannot read {file.path}: {file.problem}")
     present = existing.placement_options([file.path for file in read])

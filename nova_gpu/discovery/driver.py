@@ -50,12 +50,8 @@ class Driver(abc.ABC):
         """Give up whatever is kept between readings, such as a login."""
 
 
-def driver_names() -> list[str]:
-    return sorted(ExtensionManager(NAMESPACE).entry_points_names())
-
-
 def load_driver(name: str | None, source: Source) -> Driver:
-    """Without a name, a URI means libvirt and anything else sysfs."""
+    """Return the named driver. Without a name, a URI means libvirt and anything else sysfs."""
     name = name or ("libvirt" if source.uri else "sysfs")
     drivers: ExtensionManager[Driver] = ExtensionManager(NAMESPACE)
     if name not in drivers:

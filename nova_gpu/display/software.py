@@ -7,11 +7,11 @@ import difflib
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from oslo_config import cfg
 
 from nova_gpu.errors import ConfigError
+from nova_gpu.model.urls import http_url
 
 GROUP = "gpu_guest"
 PUBLIC_CUDA_REPOSITORY = "https://developer.download.nvidia.com/compute/cuda/repos/{distro}/{arch}"
@@ -63,7 +63,7 @@ OPTIONS = [
 
 @dataclass(frozen=True)
 class Software:
-    """The fields are the options of `[gpu_guest]`."""
+    """The software to install in a guest. The fields are the options of `[gpu_guest]`."""
 
     driver_url: str | None = field(default=None, repr=False)
     driver_sha256: str | None = None
@@ -120,7 +120,7 @@ def from_conf(conf: cfg.ConfigOpts) -> Software:
 
 
 def from_file(path: Path) -> Software:
-    """Other sections are ignored, so the broker's own file will do."""
+    """Return the software in a file's `[gpu_guest]`. The broker's own file will do."""
     conf = cfg.ConfigOpts()
     sections: dict[str, dict[str, list[str]]] = {}
     try:
@@ -153,13 +153,8 @@ def _check_download(name: str, url: str | None, sha256: str | None) -> None:
 
 
 def _check_url(option: str, url: str) -> None:
-    """No refusal repeats the URL, which may be signed."""
-    try:
-        parts = urlsplit(url)
-        if _URL.fullmatch(url) and parts.hostname and parts.port != 0:
-            return
-    except ValueError:
-        pass
-    raise ConfigError(
-        f"{option} is not an http:// or https:// URL; percent-encode any space or quote in it"
-    )
+    """Raise for a bad URL without repeating it, since it may be signed."""
+    if not (_URL.fullmatch(url) and http_url(url)):
+        raise ConfigError(
+            f"{option} is not an http:// or https:// URL; percent-encode any space or quote in it"
+        )

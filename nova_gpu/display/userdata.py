@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import email
 import gzip
+import io
 import re
 import zlib
 from email.message import Message
@@ -15,13 +16,11 @@ from typing import Callable
 import yaml
 
 from nova_gpu.errors import UserDataError
-from nova_gpu.model.nesting import is_deeper_than
-from nova_gpu.model.text import decode as decode_text
+from nova_gpu.model.files import read_limited
 
 # Nova takes 65,535 characters of base64.
 NOVA_LIMIT_BYTES = 65535 // 4 * 3
 MAX_BYTES = 1024 * 1024
-MAX_DEPTH = 64
 
 # cloud-init tells formats apart by the first line. The first match here wins.
 _TYPES = {
@@ -36,8 +35,6 @@ _TYPES = {
     "#!": "x-shellscript",
 }
 _MIME_HEADER = re.compile(r"(content-type|mime-version|from nobody)\b", re.IGNORECASE)
-# As after an editor has put a comment or a document marker above it.
-_BURIED_HEADER = re.compile(r"(?:(?:#.*|--- *|)\n)+#cloud-config *\n")
 # cloud-init runs scripts in the order of their names, and calls unnamed ones part-001 and so on.
 _SCRIPT_NAME = "00-nova-gpu-display.sh"
 _POWERSHELL = re.compile(r"#ps1(_sysnative)?\s")
@@ -46,27 +43,27 @@ _OTHER_WINDOWS_SCRIPT = re.compile(r"#ps1_x86\s|#!|<(script|powershell)>")
 
 
 def read(path: Path) -> bytes:
-    try:
-        with path.open("rb") as stream:
-            return stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UserDataError(f"cannot read {path}: {error.strerror}") from error
+    """Return the bytes of a user data file."""
+    return read_limited(path, MAX_BYTES, UserDataError)
 
 
 def merge(script: str, own: bytes = b"") -> bytes:
-    """Our script runs first, so that the user's finds the desktop's account."""
+    """Return one document in which our script runs first, so that the user's finds the account."""
     return _pack([_part(script, "x-shellscript", _SCRIPT_NAME), *_own_parts(own, _linux_part)])
 
 
 def alone(own: bytes) -> bytes:
-    """For a server that gets no script of ours. Its first line says which system it is for."""
+    """Return the user's data with no script of ours. Its first line tells Windows from Linux."""
     windows = any(kind.match(decode(own)) for kind in (_POWERSHELL, _BATCH))
     parts = _own_parts(own, _windows_part if windows else _linux_part)
     return _pack(parts) if parts else b""
 
 
 def merge_for_windows(first: str, own: bytes, last: str) -> bytes:
-    """cloudbase-init runs the parts in order, and knows a script by its name or first line."""
+    """Return one document with the user's data between our two scripts.
+
+    cloudbase-init runs the parts in order, and knows a script by its name or first line.
+    """
     parts = _own_parts(own, _windows_part)
     if not parts:
         # With `debug` on it logs a multipart document, password and all, but not a lone script.
@@ -92,8 +89,6 @@ def _own_parts(own: bytes, as_part: Callable[[str], Message]) -> list[Message]:
     text = decode(own)
     if _MIME_HEADER.match(text):
         return _mime_parts(text)
-    if _BURIED_HEADER.match(text) and not text.startswith(tuple(_TYPES)):
-        text = f"#cloud-config\n{text}"
     return [as_part(text)] if text else []
 
 
@@ -131,22 +126,22 @@ def _pack(parts: list[Message]) -> bytes:
 
 
 def decode(data: bytes) -> str:
-    """cloud-init silently skips a file with a byte-order mark, and a shell trips on CR."""
-    if len(data) <= MAX_BYTES and data.startswith(b"\x1f\x8b"):
+    """Return user data as text, unpacked, with Unix line ends and no byte-order mark.
+
+    cloud-init silently skips a file with that mark, and a shell trips on CR.
+    """
+    if data.startswith(b"\x1f\x8b"):
         try:
-            unpacker = zlib.decompressobj(wbits=31)
-            data = unpacker.decompress(data, MAX_BYTES + 1)
-        except zlib.error as error:
-            raise UserDataError(f"the user data is a damaged gzip file: {error}") from error
-        if not unpacker.eof and len(data) <= MAX_BYTES:
-            raise UserDataError("the user data is a gzip file that was cut short")
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
+        except (EOFError, OSError, zlib.error) as error:
+            raise UserDataError(f"the user data's gzip is damaged or cut short: {error}") from error
     if len(data) > MAX_BYTES:
         raise UserDataError(f"the user data is over the limit of {MAX_BYTES // 1024} KiB")
     try:
-        text = decode_text(data, strict=True)
+        text = data.decode("utf-8-sig")
     except UnicodeError as error:
         raise UserDataError(f"the user data is not UTF-8 text; save it as such ({error})") from None
-    return re.sub("\r\n?", "\n", text).rstrip("\x1a").lstrip()
+    return re.sub("\r\n?", "\n", text).lstrip()
 
 
 def _subtype(text: str) -> str:
@@ -162,10 +157,11 @@ def _subtype(text: str) -> str:
 
 
 def _check_yaml(text: str) -> None:
-    """In the guest this would fail unseen."""
+    """Raise for a cloud-config that is not YAML, which in the guest would fail unseen."""
     try:
-        if is_deeper_than(text, MAX_DEPTH):
-            raise UserDataError(f"the cloud-config is nested more than {MAX_DEPTH} levels deep")
+        yaml.compose(text, yaml.BaseLoader)
+    except RecursionError:
+        raise UserDataError("the cloud-config is nested more than a parser can follow") from None
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<unicode string>", ', "").split())
         raise UserDataError(f"the cloud-config is not YAML: {problem}") from error

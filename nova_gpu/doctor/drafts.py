@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Mapping, Sequence
 
 from nova_gpu.discovery.machine import Machine
-from nova_gpu.doctor import conf
-from nova_gpu.doctor.conf import File
 from nova_gpu.doctor.examine import DoctorInputs, examine
 from nova_gpu.doctor.finding import Code, Finding, Severity
 from nova_gpu.errors import ConfigError
+from nova_gpu.layout import conf_files
+from nova_gpu.layout.conf_files import File
 from nova_gpu.layout.existing import in_order
 
 # With an error of these kinds a service does not start. The others are mostly of hardware that
@@ -40,7 +40,7 @@ def check(
 ) -> list[Finding]:
     """The errors and warnings with the drafts in place. ConfigError if Nova would not start."""
     by_path = {file.path: file for file in files if all(file.path.name != d.name for d in drafts)}
-    by_path.update((path, conf.parse(path, text)) for path, text in drafts.items())
+    by_path.update((path, conf_files.parse(path, text)) for path, text in drafts.items())
     hardware = dataclasses.replace(machine, domains=None) if machine else None
     after = examine(DoctorInputs([by_path[path] for path in in_order(by_path)], machine=hardware))
     fatal = list(_FATAL)

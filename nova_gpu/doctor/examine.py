@@ -22,8 +22,8 @@ from nova_gpu.doctor import (
 )
 from nova_gpu.doctor import settings as gpu_settings
 from nova_gpu.doctor.audit import Audit
-from nova_gpu.doctor.conf import Conf, File
 from nova_gpu.doctor.finding import Finding, Severity
+from nova_gpu.layout.conf_files import Conf, File
 from nova_gpu.options import AGENT_TIMEOUT_S, SCHEDULER_GROUP
 
 _AGENT_TIMEOUT = cfg.IntOpt("agent_timeout", default=AGENT_TIMEOUT_S)

@@ -6,8 +6,8 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Iterator, Sequence
 
-from nova_gpu.doctor.conf import Conf, ConfLine, File, odd_character
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some
+from nova_gpu.layout.conf_files import Conf, ConfLine, File, odd_character
 
 # These add up over the files, so that their order does not matter.
 _REPEATED = ("available_filters", "alias", "device_spec", "passthrough_whitelist")

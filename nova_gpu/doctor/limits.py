@@ -12,10 +12,10 @@ from oslo_config import cfg
 from nova_gpu.capacity.flavor_wants import wants_of
 from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor.audit import Audit
-from nova_gpu.doctor.conf import Conf, File
 from nova_gpu.doctor.devices import offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, warning
 from nova_gpu.doctor.settings import NovaSettings
+from nova_gpu.layout.conf_files import Conf, File
 from nova_gpu.layout.novaconf import MAX_RESULTS
 
 _MAX_CANDIDATES = cfg.IntOpt("max_allocation_candidates", default=-1)

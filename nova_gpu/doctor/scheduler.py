@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from nova_gpu.doctor.conf import Conf
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
 from nova_gpu.doctor.settings import NovaSettings, renamed
 from nova_gpu.layout import matching
+from nova_gpu.layout.conf_files import Conf
 from nova_gpu.layout.novaconf import (
     AVAILABLE_FILTERS,
     ENABLED_FILTERS,

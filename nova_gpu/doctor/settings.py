@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any, Callable, Iterator, Mapping
 
 from oslo_config import cfg
+from oslo_utils import strutils
 
-from nova_gpu.doctor.conf import Conf, ConfLine, odd_character
 from nova_gpu.doctor.finding import Code, Finding, error, info, warning
 from nova_gpu.errors import ConfigError
 from nova_gpu.hardware import catalog
 from nova_gpu.layout import matching, novaconf
+from nova_gpu.layout.conf_files import Conf, ConfLine, odd_character
 from nova_gpu.layout.settings import FILLER_TYPE
 from nova_gpu.model import resource_names
 
@@ -37,7 +38,6 @@ _ALIAS_KEYS = {
 }
 _MOST = {"device_spec": 2048, "alias": 256, "enabled_mdev_types": 256}
 _SPEC_KEYS = ("vendor_id", "product_id", "address")
-_NO = ("0", "f", "false", "off", "n", "no")
 _RESTART = "correct it; Nova fails on it at its next start or request"
 
 
@@ -54,7 +54,7 @@ class PciSetting:
 
     @property
     def may_be_gpu(self) -> bool:
-        """Intel also makes the NICs and accelerators that are passed through."""
+        """Return whether it could name a GPU. Intel also makes NICs and accelerators."""
         vendor_id, product_id = matching.ids_of(self.fields)
         if "physical_network" in self.fields or "devname" in self.fields:
             return False
@@ -73,7 +73,7 @@ class MdevSection:
 
 @dataclass(frozen=True)
 class NovaSettings:
-    """`pci_in_placement` is None where no file says, as in a compute host's."""
+    """The GPU settings that Nova would use. `pci_in_placement` is None where no file sets it."""
 
     specs: tuple[PciSetting, ...] = ()
     aliases: tuple[PciSetting, ...] = ()
@@ -176,7 +176,7 @@ def _check_spec(spec: Mapping[str, Any]) -> None:
 def _check_answers(entry: Mapping[str, Any]) -> None:
     for key in ("managed", "live_migratable", "one_time_use"):
         answer = entry.get(key)
-        if not (answer is None or matching.is_true(answer) or str(answer).strip().lower() in _NO):
+        if answer is not None and not strutils.is_valid_boolstr(str(answer).strip()):
             raise ConfigError(f"{key} is {str(answer)[:40]!r}, and must be yes or no")
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from oslo_utils import netutils
+
 
 @dataclass(frozen=True)
 class Endpoint:
@@ -12,5 +14,4 @@ class Endpoint:
     port: int
 
     def __str__(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{self.scheme}://{host}:{self.port}"
+        return f"{self.scheme}://{netutils.escape_ipv6(self.host)}:{self.port}"

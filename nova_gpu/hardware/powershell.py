@@ -17,11 +17,10 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from nova_gpu.errors import DiscoveryError, UsageError
 from nova_gpu.hardware.endpoint import Endpoint
-from nova_gpu.model.text import decode
+from nova_gpu.model.urls import http_url
 
 _PROGRAMS = ("powershell.exe", "pwsh")
 _PORTS = {"https": 5986, "http": 5985}
@@ -32,23 +31,20 @@ _MAX_DETAIL = 400
 
 
 def parse_uri(uri: str) -> Endpoint:
-    """No refusal repeats the URI, since a bad one may hold a password."""
+    """Return the endpoint of a WinRM URI. No refusal repeats it, as it may hold a password."""
     if "@" in uri:
         raise UsageError(
             "a WinRM URI must not hold credentials; give the user name and the password "
             "through their own options"
         )
-    with contextlib.suppress(ValueError):
-        parts = urlsplit(uri if "://" in uri else f"https://{uri}")
-        if (
-            parts.scheme in _PORTS
-            and parts.hostname
-            and _HOST.fullmatch(parts.hostname)
-            and parts.port != 0
-            and parts.path.rstrip("/").lower() in ("", "/wsman")
-            and not (parts.query or parts.fragment)
-        ):
-            return Endpoint(parts.scheme, parts.hostname, parts.port or _PORTS[parts.scheme])
+    parts = http_url(uri if "://" in uri else f"https://{uri}")
+    if (
+        parts
+        and _HOST.fullmatch(host := parts.hostname or "")
+        and parts.path.rstrip("/").lower() in ("", "/wsman")
+        and not (parts.query or parts.fragment)
+    ):
+        return Endpoint(parts.scheme, host, parts.port or _PORTS[parts.scheme])
     raise UsageError("a WinRM URI is a host name, https://host[:port] or http://host[:port]")
 
 
@@ -77,8 +73,11 @@ class Local:
             raise _timed_out(program, self.timeout_s) from None
         except OSError as error:
             raise DiscoveryError(f"{program} cannot be started: {error}") from error
-        errors = _plain(decode(result.stderr)) or f"exit status {result.returncode}"
-        return _document(program, decode(result.stdout), errors)
+        if b"\0" in result.stdout:
+            raise DiscoveryError(f"{program} answered in UTF-16; set its console to UTF-8")
+        errors = _plain(result.stderr.decode("utf-8-sig", "replace"))
+        output = result.stdout.decode("utf-8-sig", "replace")
+        return _document(program, output, errors or f"exit status {result.returncode}")
 
 
 @dataclass(frozen=True)
@@ -189,7 +188,7 @@ class Remote:
 
 
 def _document(who: str, output: str, errors: str) -> dict[str, Any]:
-    """The last line that is a JSON object. Warnings and banners share the stream with it."""
+    """Return the last line that is a JSON object. Warnings and banners share its stream."""
     for line in reversed(output.split("\n")):
         with contextlib.suppress(ValueError):
             document = json.loads(line.lstrip("\ufeff"))

@@ -8,33 +8,33 @@ from __future__ import annotations
 
 import contextlib
 import http.client
-import io
-import ipaddress
 import logging
 import re
 import socket
 import ssl
-import time
+import threading
 import xmlrpc.client
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Callable, Dict, TypeVar
-from urllib.parse import quote, urlsplit
+from typing import Any, Dict, Iterator
+from urllib.parse import quote
 
 from defusedxml.xmlrpc import DefusedExpatParser
+from oslo_utils import netutils
 
 from nova_gpu.errors import DiscoveryError, UsageError
 from nova_gpu.hardware.endpoint import Endpoint
+from nova_gpu.model.urls import http_url
 
 LOG = logging.getLogger(__name__)
 
 Record = Dict[str, Any]
-_T = TypeVar("_T")
 
 MAX_REPLY_BYTES = 128 * 2**20
 MAX_REDIRECTS = 3
 ORIGINATOR = "nova-gpu"
 
+_HEADERS = {"User-Agent": ORIGINATOR, "Content-Type": "text/xml"}
 _PORTS = {"https": 443, "http": 80}
 _HOST_NAME = re.compile(r"(?:[A-Za-z0-9_-]{1,63}\.)*[A-Za-z0-9_-]{1,63}\.?")
 _ERROR_CODE = re.compile(r"[A-Z][A-Z0-9_]{0,99}")
@@ -59,7 +59,7 @@ class _NoAnswer(DiscoveryError):
 
 
 def parse_uri(uri: str) -> Endpoint:
-    """No error quotes the URI, since a mistyped one may hold a password."""
+    """Return the endpoint of a member's URI. No error quotes it, as it may hold a password."""
     if "@" in uri:
         raise UsageError(
             "the XenAPI URI must not hold credentials; give the user name and password separately"
@@ -73,18 +73,13 @@ def parse_uri(uri: str) -> Endpoint:
 
 
 def _authority(text: str) -> tuple[str, int | None] | None:
+    """Return the host and port of `host[:port]`, or None. xapi puts no brackets around IPv6."""
     if not re.fullmatch(r"[\w.:\[\]-]+", text, re.ASCII):
         return None
-    # xapi gives an IPv6 address without brackets.
-    with contextlib.suppress(ValueError):
-        return str(ipaddress.ip_address(text)), None
-    with contextlib.suppress(ValueError):
-        parts = urlsplit(f"//{text}")
-        host = parts.hostname or ""
-        if not _HOST_NAME.fullmatch(host):
-            host = str(ipaddress.IPv6Address(host))
-        if parts.port != 0:
-            return host, parts.port
+    parts = http_url(f"https://{netutils.escape_ipv6(text)}")
+    host = (parts and parts.hostname) or ""
+    if parts and (_HOST_NAME.fullmatch(host) or netutils.is_valid_ipv6(host)):
+        return host, parts.port
     return None
 
 
@@ -99,7 +94,7 @@ def _binding() -> Any:
 
 
 class Connection:
-    """Logs in at the first call, and again whenever the pool has forgotten the login."""
+    """A connection to a pool. It logs in at the first call, and when the pool forgets the login."""
 
     def __init__(
         self,
@@ -114,8 +109,9 @@ class Connection:
         self._given = self._coordinator = parse_uri(uri)
         self._username = username
         self._password = password
-        tls = _tls_context(ca_file, insecure) if self._given.scheme == "https" else None
-        self._transport = _Transport(self._given, tls, timeout_s)
+        self._timeout_s = timeout_s
+        self._tls = _tls_context(ca_file, insecure) if self._given.scheme == "https" else None
+        self._transport = _Transport(self._given, self._tls, timeout_s)
         self._session: Any = None
 
     def call(self, method: str, *arguments: str) -> Any:
@@ -143,7 +139,7 @@ class Connection:
         raise silent[target]
 
     def records(self, kind: str, where: str | None = None) -> dict[str, Record]:
-        """Every record of a class, by reference. One that is no structure comes back empty."""
+        """Return every record of a class, by reference. One that is no structure is empty."""
         if where is None:
             table = self.call(f"{kind}.get_all_records")
         else:
@@ -163,7 +159,7 @@ class Connection:
             if authority is None:
                 raise DiscoveryError(f"XenAPI at {target}: a member has no usable address")
             target = replace(target, host=authority[0])
-        transport = self._transport.twin(target)
+        transport = _Transport(target, self._tls, self._timeout_s)
         with contextlib.closing(transport):
             return transport.get(f"{path}?session_id={quote(self._session.handle)}&{query}")
 
@@ -187,7 +183,7 @@ class Connection:
         if self._session is None:
             # A login is good for the whole pool, so one session serves whichever member we call.
             self._session = xenapi.Session(f"{self._given}/", transport=self._transport)
-        self._transport.begin(target)
+        self._transport.aim_at(target)
         try:
             if self._session.handle is None:
                 self._session.login_with_password(self._username, self._password, "1.0", ORIGINATOR)
@@ -234,77 +230,63 @@ def _tls_context(ca_file: Path | None, insecure: bool) -> ssl.SSLContext:
 
 
 class _Transport:
-    """XML-RPC with limits. The standard transport has none on time, size or XML entities."""
+    """An XML-RPC transport with limits on the time, size and XML entities of an answer.
+
+    xmlrpc.client's own has none of these, and requests would log the session in a URL.
+    """
 
     def __init__(self, target: Endpoint, tls: ssl.SSLContext | None, timeout_s: float) -> None:
         self._target = target
         self._tls = tls
         self._timeout_s = timeout_s
-        self._deadline = 0.0
-        self._socket: socket.socket | None = None
+        self._http: http.client.HTTPConnection | None = None
 
-    def begin(self, target: Endpoint) -> None:
-        """Start the clock for one call, with the login that it may need."""
+    def aim_at(self, target: Endpoint) -> None:
         if target != self._target:
             self.close()
         self._target = target
-        self._deadline = time.monotonic() + self._timeout_s
-
-    def twin(self, target: Endpoint) -> _Transport:
-        other = _Transport(target, self._tls, self._timeout_s)
-        other.begin(target)
-        return other
 
     def request(self, host: str, handler: str, body: bytes, verbose: bool = False) -> tuple[Any]:
-        return (self._ask("POST /", body, _parse),)
+        result = _parse(self._ask("POST", "/", body))
+        if result is None:
+            raise _NoAnswer(
+                f"XenAPI at {self._target}: the answer is not XenAPI's XML-RPC; check that the "
+                "URI is a pool member's"
+            )
+        return (result,)
 
     def get(self, path: str) -> bytes:
-        return self._ask(f"GET {path}", b"", _body)
-
-    def _ask(self, line: str, body: bytes, read: Callable[[http.client.HTTPResponse], _T]) -> _T:
-        try:
-            return self._exchange(line, body, read)
-        except (OSError, http.client.HTTPException, _BadReply) as error:
-            self.close()
-            raise _NoAnswer(f"XenAPI at {self._target}: {self._describe(error)}") from None
-        except BaseException:
-            # An interrupted call must not leave its answer for the next one.
-            self.close()
-            raise
+        return self._ask("GET", path, None)
 
     def close(self) -> None:
-        if self._socket is not None:
-            self._socket.close()
-            self._socket = None
+        if self._http is not None:
+            self._http.close()
+            self._http = None
 
-    def _exchange(
-        self, line: str, body: bytes, read: Callable[[http.client.HTTPResponse], _T]
-    ) -> _T:
-        sock = self._socket or self._connect()
-        head = (
-            f"{line} HTTP/1.1\r\nHost: {urlsplit(str(self._target)).netloc}\r\n"
-            f"User-Agent: {ORIGINATOR}\r\nContent-Type: text/xml\r\n"
-            f"Content-Length: {len(body)}\r\n\r\n"
-        )
-        sock.settimeout(_time_left(self._deadline))
-        sock.sendall(head.encode() + body)
-        reader: Any = _Reader(sock, self._deadline)
-        with http.client.HTTPResponse(reader) as response:
-            response.begin()
-            if response.status != 200:
-                raise _BadReply(f"the answer is HTTP status {response.status}; check the URI")
-            result = read(response)
-            if response.will_close:
-                self.close()
-        return result
+    def _ask(self, method: str, path: str, body: bytes | None) -> bytes:
+        try:
+            connection = self._connected()
+            with _cut_off_after(self._timeout_s, connection.sock):
+                connection.request(method, path, body, _HEADERS)
+                with connection.getresponse() as response:
+                    return _body(response)
+        except BaseException as error:
+            # An interrupted call must not leave its answer for the next one.
+            self.close()
+            if isinstance(error, (OSError, http.client.HTTPException, _BadReply)):
+                raise _NoAnswer(f"XenAPI at {self._target}: {self._describe(error)}") from None
+            raise
 
-    def _connect(self) -> socket.socket:
-        address = (self._target.host, self._target.port)
-        self._socket = socket.create_connection(address, _time_left(self._deadline))
-        if self._tls is not None:
-            self._socket.settimeout(_time_left(self._deadline))
-            self._socket = self._tls.wrap_socket(self._socket, server_hostname=self._target.host)
-        return self._socket
+    def _connected(self) -> http.client.HTTPConnection:
+        if self._http is None or self._http.sock is None:
+            address = self._target.host, self._target.port
+            self._http = (
+                http.client.HTTPSConnection(*address, timeout=self._timeout_s, context=self._tls)
+                if self._tls
+                else http.client.HTTPConnection(*address, timeout=self._timeout_s)
+            )
+            self._http.connect()
+        return self._http
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, _BadReply):
@@ -331,59 +313,53 @@ class _BadReply(Exception):
     pass
 
 
-class _Reader(io.RawIOBase):
-    """A socket for HTTPResponse to read. A socket's own time-out starts afresh at every byte."""
+@contextlib.contextmanager
+def _cut_off_after(timeout_s: float, sock: socket.socket) -> Iterator[None]:
+    """Limit the time of a whole exchange. A socket's own time-out starts afresh at every byte."""
+    expired = threading.Event()
 
-    def __init__(self, sock: socket.socket, deadline: float) -> None:
-        self._socket = sock
-        self._deadline = deadline
-        self._received = 0
+    def cut_off() -> None:
+        expired.set()
+        with contextlib.suppress(OSError):
+            # A TLS socket's own method would take its state from under the reader.
+            socket.socket.shutdown(sock, socket.SHUT_RDWR)
 
-    def makefile(self, mode: str) -> io.BufferedReader:
-        return io.BufferedReader(self)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._socket.settimeout(_time_left(self._deadline))
-        count = self._socket.recv_into(buffer)
-        self._received += count
-        if self._received > MAX_REPLY_BYTES:
-            raise _BadReply(f"the answer is longer than the limit of {MAX_REPLY_BYTES} bytes")
-        return count
-
-
-def _time_left(deadline: float) -> float:
-    left_s = deadline - time.monotonic()
-    if left_s <= 0:
-        raise socket.timeout
-    return left_s
+    timer = threading.Timer(timeout_s, cut_off)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        if expired.is_set():
+            raise socket.timeout
 
 
 def _body(response: http.client.HTTPResponse) -> bytes:
-    """In pieces, so that no more is allocated than arrives."""
-    return b"".join(iter(lambda: response.read(2**16), b""))
+    if response.status != 200:
+        raise _BadReply(f"the answer is HTTP status {response.status}; check the URI")
+    body = bytearray()
+    while chunk := response.read(2**16):
+        body += chunk
+        if len(body) > MAX_REPLY_BYTES:
+            raise _BadReply(f"the answer is longer than the limit of {MAX_REPLY_BYTES} bytes")
+    if response.length:
+        raise http.client.IncompleteRead(b"")
+    return bytes(body)
 
 
-def _parse(response: http.client.HTTPResponse) -> Record:
+def _parse(body: bytes) -> Record | None:
+    """Return the result in an XML-RPC answer, or None if it is not XenAPI's."""
     target = xmlrpc.client.Unmarshaller()
     parser = DefusedExpatParser(target, forbid_dtd=True)
     try:
-        while chunk := response.read(2**16):
-            parser.feed(chunk)
-        if response.length:
-            raise http.client.IncompleteRead(b"")
+        parser.feed(body)
         parser.close()
         (result,) = target.close()
-    except (OSError, http.client.HTTPException, _BadReply):
-        raise
     except Exception:
         # The unmarshaller raises whatever its conversions do, from IndexError to decimal's errors.
-        result = None
-    if not isinstance(result, dict) or not _is_result(result):
-        raise _BadReply("the answer is not XenAPI's XML-RPC; check that the URI is a pool member's")
-    return result
+        return None
+    return result if isinstance(result, dict) and _is_result(result) else None
 
 
 def _is_result(result: Record) -> bool:

@@ -4,59 +4,54 @@ from __future__ import annotations
 
 import difflib
 import re
+import unicodedata
 from pathlib import Path
 from typing import Collection
 
 import yaml
+from oslo_config import types
 
 from nova_gpu.errors import LayoutError
 from nova_gpu.model.card import Mode
+from nova_gpu.model.files import read_limited
 from nova_gpu.model.layout import Layout, Rule, Use
 from nova_gpu.model.model_names import slug
-from nova_gpu.model.nesting import is_deeper_than
 from nova_gpu.model.pci_address import pci_address
-from nova_gpu.model.text import decode, plain_lines
 
 DEFAULT_PATH = Path("/etc/nova-gpu/layout.yaml")
 MAX_BYTES = 256 * 1024
-MAX_DEPTH = 8
 
 _TOP_KEYS = ("cards", "pci_in_placement", "max_candidates")
 _RULE_KEYS = ("host", "model", "address", "mode", "profile", "slots", "resource_class")
-_USES = {
-    **{mode.value: Use.VGPU for mode in Mode},
-    **{use.value: use for use in Use},
-    # A tool that rewrites YAML 1.1 turns `off` into `false`.
-    "false": Use.OFF,
-}
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_USES = {**{use.value: use for use in Use}, Mode.REMOTEFX.value: Use.VGPU}
+# What a word processor or a web page leaves in pasted text. YAML takes it for part of a value.
+_PASTED = re.compile("[\xa0\u200b\ufeff\u2018\u2019\u201c\u201d]")
 
 
 def load_layout(path: Path) -> Layout:
+    """Return the layout in a UTF-8 file."""
     try:
-        with path.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise LayoutError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MAX_BYTES:
-        raise LayoutError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB for a layout")
-    try:
-        text = decode(data, strict=True)
+        text = read_limited(path, MAX_BYTES, LayoutError).decode("utf-8-sig")
     except UnicodeError:
         raise LayoutError(f"{path} is not UTF-8 text; save it as such") from None
-    return parse_layout("\n".join(plain_lines(text)), str(path))
+    return parse_layout(text, str(path))
 
 
 def parse_layout(text: str, name: str = "layout") -> Layout:
+    """Return the layout in this text. Errors call it by `name`."""
     reader = _Reader(name)
+    for line, written in enumerate(text.splitlines(), 1):
+        if pasted := _PASTED.search(written.partition("#")[0]):
+            what = unicodedata.name(pasted[0]).lower()
+            raise LayoutError(f"{name} line {line}: it holds a {what}; type the line again")
     try:
-        if is_deeper_than(text, MAX_DEPTH):
-            raise LayoutError(f"{name} is nested more than {MAX_DEPTH} levels deep")
         # Nodes keep every value as text. Loaded as YAML 1.1, `08:00.0` would be a number.
         root = yaml.compose(text, yaml.BaseLoader)
+    except RecursionError:
+        raise LayoutError(f"{name} is nested more than a YAML parser can follow") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        hint = "; use spaces, not tabs" if "'\\t'" in str(error.problem) else ""
         raise LayoutError(f"{name} line {line}: not YAML: {error.problem}{hint}") from error
     except yaml.YAMLError as error:
         raise LayoutError(f"{name} is not text: {str(error).splitlines()[0]}") from error
@@ -109,7 +104,7 @@ class _Reader:
         )
 
     def _host(self, node: yaml.Node) -> str:
-        """A list or a range would match no host, and leave the cards to other rules."""
+        """Return one name or pattern. A list or a range would silently match no host."""
         text = self._text(node)
         if not re.fullmatch(r"[\w.*?!\[\]-]+", text):
             raise self._error(
@@ -149,17 +144,19 @@ class _Reader:
         if node is None:
             return None
         text = self._text(node)
-        if not re.fullmatch("[1-9][0-9]{0,6}", text):
-            raise self._error(node, f"{text!r} is not a whole number from 1 to 9999999")
-        return int(text)
+        try:
+            return types.Integer(min=1, max=9999999)(text)
+        except ValueError:
+            raise self._error(node, f"{text!r} is not a whole number from 1 to 9999999") from None
 
     def _boolean(self, node: yaml.Node | None) -> bool | None:
         if node is None:
             return None
         text = self._text(node)
-        if text.lower() not in _BOOLEANS:
-            raise self._error(node, f"{text!r} is not true or false")
-        return _BOOLEANS[text.lower()]
+        try:
+            return types.Boolean()(text)
+        except ValueError:
+            raise self._error(node, f"{text!r} is not true or false") from None
 
     def _text(self, node: yaml.Node) -> str:
         if not isinstance(node, yaml.ScalarNode) or not node.value.strip():

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any, Iterable, Mapping
 
+from oslo_utils import strutils
+
 from nova_gpu.errors import ConfigError
 from nova_gpu.model import resource_names
 
@@ -62,7 +64,8 @@ def is_managed(spec: Entry) -> bool:
 
 
 def is_true(tag: object) -> bool:
-    return str(tag).strip().lower() in ("1", "t", "true", "on", "y", "yes")
+    """Return whether Nova takes this tag of a device spec for true."""
+    return strutils.bool_from_string(str(tag))
 
 
 def exact_address(spec: Entry) -> str | None:

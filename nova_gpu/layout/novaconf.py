@@ -11,6 +11,7 @@ from typing import Any, Mapping, Sequence
 from oslo_config import cfg
 
 from nova_gpu.errors import ConfigError
+from nova_gpu.layout import conf_files
 from nova_gpu.model import resource_names
 from nova_gpu.model.release import NovaTarget
 
@@ -32,7 +33,7 @@ MDEV_TYPES = cfg.ListOpt("enabled_mdev_types", default=[], deprecated_name="enab
 
 @dataclass(frozen=True)
 class SchedulerSettings:
-    """The defaults are Nova's."""
+    """The options of nova-scheduler that concern GPUs, with Nova's defaults."""
 
     available_filters: tuple[str, ...] = ("nova.scheduler.filters.all_filters",)
     enabled_filters: tuple[str, ...] = (
@@ -69,7 +70,7 @@ MAX_RESULTS = cfg.IntOpt("max_placement_results", default=SchedulerSettings().ma
 
 @dataclass(frozen=True)
 class MdevType:
-    """With no addresses, the type goes to every parent that no other type names."""
+    """An enabled mdev type. With no addresses, it goes to each parent that no other type names."""
 
     id: str
     addresses: tuple[str, ...] = ()
@@ -84,7 +85,7 @@ class ComputeSettings:
     remotefx: bool = False
 
     def as_read_by(self, target: NovaTarget) -> ComputeSettings:
-        """Older releases give the first type to every card, whatever its section says."""
+        """Return what that release would use. Old ones give the first type to every card."""
         types = self.mdev_types
         if target.reads_mdev_sections and (len(types) > 1 or target.reads_a_lone_mdev_type):
             return self
@@ -92,7 +93,7 @@ class ComputeSettings:
 
 
 def installed_release() -> int | None:
-    """The major version of the Nova in this environment, if there is one."""
+    """Return the major version of the Nova in this environment, if there is one."""
     try:
         return int(metadata.version("nova").partition(".")[0])
     except (metadata.PackageNotFoundError, ValueError):
@@ -100,15 +101,19 @@ def installed_release() -> int | None:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Those that nova-compute reads when it is told of none, in its order."""
+    """Return the files that nova-compute reads when it is told of none, in its order."""
     found = [folder / "nova.conf", folder / "nova-compute.conf", folder / "nova.conf.d"]
     return [path for path in found if path.exists()]
 
 
 def load(paths: Sequence[Path]) -> cfg.ConfigOpts:
-    """Read these files and folders, and nothing from the default places."""
+    """Return the configuration in these files and folders, and none from the default places."""
+    files = conf_files.read(paths)
+    for file in files:
+        if file.problem:
+            raise ConfigError(f"cannot read {file.path}: {file.problem}")
     conf = cfg.ConfigOpts()
-    arguments = [f"--config-{'dir' if path.is_dir() else 'file'}={path}" for path in paths]
+    arguments = [f"--config-file={file.path}" for file in files]
     try:
         conf(arguments, default_config_files=[], default_config_dirs=[], use_env=False)
     except (cfg.Error, UnicodeError, OSError) as error:
@@ -137,7 +142,7 @@ def compute_settings(conf: cfg.ConfigOpts) -> ComputeSettings:
 
 
 def device_addresses(type_id: str) -> cfg.Opt:
-    """The option of `[mdev_TYPE]`."""
+    """Return the option of `[mdev_TYPE]` that lists its devices."""
     return cfg.ListOpt("device_addresses", default=[], deprecated_group=f"vgpu_{type_id}")
 
 

@@ -5,21 +5,23 @@ from __future__ import annotations
 from datetime import datetime, timezone
 from typing import overload
 
+from oslo_utils import timeutils
+
 
 @overload
 def timestamp(seconds: float) -> str: ...
 @overload
 def timestamp(seconds: float | None) -> str | None: ...
 def timestamp(seconds: float | None) -> str | None:
+    """Return seconds since the epoch as an ISO 8601 time."""
     if seconds is None:
         return None
     return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def seconds_of(text: str) -> float | None:
-    """None for what is not an ISO 8601 time. One without a zone is in UTC."""
+    """Return an ISO 8601 time as seconds since the epoch, or None. The default zone is UTC."""
     try:
-        moment = datetime.fromisoformat(text.strip().upper().replace("Z", "+00:00"))
-        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+        return timeutils.parse_isotime(text.strip().upper()).timestamp()
     except (ValueError, OverflowError):
         return None

@@ -15,16 +15,13 @@ _DELIMITERS = ",;\t|"
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
 # 1.500 is one and a half in some countries, and fifteen hundred in others.
 _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
-_PLAIN = re.compile(r"(?P<whole>[0-9]{1,15})([.,]0+)?")
-_EXPONENT = re.compile(r"(?P<whole>[1-9][.,](?P<decimals>[0-9]{1,14}))[eE]\+?(?P<power>[0-9]{1,2})")
-_GROUPED = re.compile(
-    r"(?P<whole>[1-9][0-9]{0,2}(?P<mark>[,.'\u2019\s])[0-9]{3}((?P=mark)[0-9]{3}){0,3})"
-    r"((?!(?P=mark))[.,]0+)?"
-)
+_WHOLE = re.compile(r"([0-9]{1,15})([.,]0+)?")
 
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a file, with its cells by the names of their columns."""
+
     path: Path
     line: int
     cells: Mapping[str, str]
@@ -44,7 +41,8 @@ class Row:
         number = _whole(value)
         if number is None or number > most:
             raise self.error(
-                f"{column} is {value!r}; expected all the digits of a whole number from 0 to {most}"
+                f"{column} is {value!r}; expected a whole number from 0 to {most}, in plain "
+                "digits with no separator or exponent"
             )
         return number
 
@@ -137,11 +135,8 @@ def _filled(row: Row) -> int:
 
 
 def _whole(text: str) -> int | None:
-    """A spreadsheet rounds 262144 to 2.62E+05, so an exponent counts only with every digit."""
-    match = _EXPONENT.fullmatch(text)
-    if not match or len(match["decimals"]) != int(match["power"]):
-        match = _PLAIN.fullmatch(text) or _GROUPED.fullmatch(text)
-    return int(re.sub("[^0-9]", "", match["whole"])) if match else None
+    match = _WHOLE.fullmatch(text)
+    return int(match[1]) if match else None
 
 
 def _names(cells: Sequence[str]) -> list[str]:

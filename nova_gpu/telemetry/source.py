@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Sequence
@@ -15,6 +14,7 @@ from nova_gpu import discovery
 from nova_gpu.errors import NovaGpuError, UsageError
 from nova_gpu.model.health import CardStatus
 from nova_gpu.model.reading import Block, Reading, Xid
+from nova_gpu.model.urls import http_url
 
 NAMESPACE = "nova_gpu.telemetry"
 KERNEL_LOG = Path("/dev/kmsg")
@@ -100,12 +100,9 @@ def usual_sources(driver: str | None, settings: Settings) -> list[str]:
 
 
 def check_url(url: str, name: str) -> None:
-    """The error does not quote the URL, which may hold a password."""
-    with contextlib.suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return
-    raise UsageError(f"{name} must be a URL that starts with http:// or https://")
+    """Raise for a URL that is not HTTP's, without quoting it, since it may hold a password."""
+    if not http_url(url):
+        raise UsageError(f"{name} must be a URL that starts with http:// or https://")
 
 
 def _names_a_host(uri: str) -> bool:

@@ -27,7 +27,7 @@ def parts(data):
     [
         CONFIG.encode(),
         CONFIG.encode("utf-8-sig"),
-        CONFIG.replace("\n", "\r\n").encode("utf-16"),
+        CONFIG.replace("\n", "\r\n").encode("utf-8-sig"),
         b"\n\n" + CONFIG.encode(),
         gzip.compress(CONFIG.encode(), mtime=0),
     ],
@@ -37,17 +37,12 @@ def test_the_users_cloud_config_follows_our_script(saved):
     assert parts(userdata.merge(OURS, saved)) == expected
 
 
-def test_a_header_under_a_comment_is_put_where_cloud_init_looks():
-    own = f"---\n# Mine\n{CONFIG}"
-    assert parts(userdata.merge(OURS, own.encode()))[1][1] == f"#cloud-config\n{own}"
-
-
 def test_the_users_own_multipart_keeps_its_parts():
     own = userdata.merge("#!/bin/bash\n", CONFIG.encode())
     assert parts(userdata.merge(OURS, own)) == [("text/x-shellscript", OURS), *parts(own)]
 
 
-@given(st.text(st.characters(blacklist_categories=["Cs"], blacklist_characters="\r\x1a")))
+@given(st.text(st.characters(blacklist_categories=["Cs"], blacklist_characters="\r")))
 def test_a_users_script_arrives_unchanged(body):
     script = f"#!/bin/sh\n{body}"
     assert parts(userdata.merge(OURS, script.encode()))[1][1] == script
@@ -64,6 +59,8 @@ def test_large_text_is_compressed_to_fit():
     ("own", "message"),
     [
         (b"packages: [vim]\n", "would ignore"),
+        (f"---\n# Mine\n{CONFIG}".encode(), "starts with '---'; start it with #cloud-config"),
+        (CONFIG.encode("utf-16"), "not UTF-8 text"),
         (b"#cloud-config\npackages: [vim\n", "not YAML.*line"),
         (b"#cloud-config\n" + b"[" * 9000, "nested more than"),
         (gzip.compress(bytes(2**24), mtime=0), "over the limit"),

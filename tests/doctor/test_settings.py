@@ -7,12 +7,12 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from oslo_config import cfg
 
 from nova_gpu.demo.sysfs import A100, T4, Sysfs, write
-from nova_gpu.doctor import conf
 from nova_gpu.doctor.finding import Code
 from nova_gpu.errors import ConfigError, UsageError
-from nova_gpu.layout import novaconf
+from nova_gpu.layout import conf_files, novaconf
 from tests.doctor.rig import Clinic, alias, mdevs, pci, spec
 from tests.support import ROOT
 
@@ -272,6 +272,17 @@ def test_broken_file_is_named_without_its_secrets(doctor):
     assert "line 2" in doctor.said and "hunter2" not in doctor.said
 
 
+def test_other_commands_find_and_refuse_the_same_files(tmp_path):
+    (tmp_path / "nova.conf.d").mkdir()
+    (tmp_path / "nova.conf.d/gpu.conf").write_text(COMPUTE)
+    twice = novaconf.load([tmp_path, tmp_path / "nova.conf.d"])
+    assert len(novaconf.compute_settings(twice).aliases) == 1
+    (tmp_path / "nova.conf").write_text("[database]\nconnection hunter2\n")
+    with pytest.raises(ConfigError, match=r"nova\.conf: line 2") as caught:
+        novaconf.load([tmp_path])
+    assert "hunter2" not in str(caught.value)
+
+
 def test_file_that_cannot_be_had(doctor, tmp_path):
     with pytest.raises(UsageError, match="conf file in"):
         doctor(tmp_path)
@@ -280,7 +291,7 @@ def test_file_that_cannot_be_had(doctor, tmp_path):
     with pytest.raises(ConfigError, match="limit of 256"):
         doctor(pci(*[GOOD] * 257))
     with pytest.raises(ConfigError, match="limit of 2 MiB"):
-        doctor(b"#" * (conf.MAX_BYTES + 1))
+        doctor(b"#" * (conf_files.MAX_BYTES + 1))
 
 
 LINES = ["[pci]", "[PCI]", "[devices]", "[DEFAULT]", "", "# note", "  more", "\tmore", "x = y"]
@@ -294,15 +305,16 @@ def test_whatever_oslo_config_reads_is_read_alike(tmp_path_factory, texts):
     folder = tmp_path_factory.mktemp("conf")
     for number, lines in enumerate(texts):
         (folder / f"{number}.conf").write_text("\n".join(["[pci]", *lines]))
+    theirs = cfg.ConfigOpts()
     try:
-        theirs = novaconf.load([folder])
-    except ConfigError:
-        assert any(file.problem for file in conf.read([folder]))
+        theirs([f"--config-dir={folder}"], default_config_files=[], default_config_dirs=[])
+    except cfg.Error:
+        assert any(file.problem for file in conf_files.read([folder]))
         return
-    assert not any(file.problem for file in conf.read([folder]))
+    assert not any(file.problem for file in conf_files.read([folder]))
     theirs.register_opt(novaconf.ALIAS, "pci")
     theirs.register_opt(novaconf.MDEV_TYPES, "devices")
-    ours = conf.Conf(conf.read([folder]))
+    ours = conf_files.Conf(conf_files.read([folder]))
     assert [ours.text(each) for each in ours.every("pci", novaconf.ALIAS)] == theirs.pci.alias
     assert ours.value("devices", novaconf.MDEV_TYPES) == theirs.devices.enabled_mdev_types
 

@@ -101,19 +101,24 @@ def test_a_script_that_fails_says_why(pwsh):
     assert "\x1b" not in str(failure.value)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_output_is_read_as_utf_8(program, encoding):
+    program(f"{ANSWER}\r\n".encode(encoding))
+    assert Local(60).run("") == {"vm": "Büro"}
+
+
 @pytest.mark.parametrize(
     ("bom", "encoding"),
     [
-        (b"", "utf-8"),
-        (codecs.BOM_UTF8, "utf-8"),
         (b"", "utf-16-le"),
         (codecs.BOM_UTF16_LE, "utf-16-le"),
         (codecs.BOM_UTF16_BE, "utf-16-be"),
     ],
 )
-def test_output_is_read_in_any_unicode_encoding(program, bom, encoding):
+def test_output_in_utf_16_is_named(program, bom, encoding):
     program(bom + f"{ANSWER}\r\n".encode(encoding))
-    assert Local(60).run("") == {"vm": "Büro"}
+    with pytest.raises(DiscoveryError, match="answered in UTF-16"):
+        Local(60).run("")
 
 
 def test_a_warning_in_the_console_code_page_does_no_harm(program):

@@ -35,10 +35,9 @@ def test_an_empty_file_is_the_default_layout(text):
     "data",
     [
         TEXT.encode("utf-8-sig"),
-        TEXT.replace("\n", "\r\n").encode("utf-16"),
-        TEXT.replace(" ", "\xa0").encode(),
-        TEXT.replace("8Q", "\u201c8Q\u201d").encode(),
-        TEXT.replace("\n", " \t\n").encode(),
+        TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
+        TEXT.replace("\n", "  \n").encode(),
+        TEXT.replace("8Q", "8Q # \u201clarge\u201d").encode(),
     ],
 )
 def test_a_file_as_people_save_it(tmp_path, data):
@@ -66,6 +65,23 @@ def test_a_file_as_people_save_it(tmp_path, data):
 def test_mistakes_are_named(text, message):
     with pytest.raises(LayoutError, match=message):
         parse_layout(text)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (TEXT.replace("\n", "\r\n").encode("utf-16"), "is not UTF-8 text"),
+        (TEXT.replace(" ", "\xa0").encode(), "line 2: it holds a no-break space"),
+        (TEXT.replace("8Q", "\u201c8Q\u201d").encode(), "line 3: it holds a left double quotation"),
+        (TEXT.replace("\n", " \t\n").encode(), "line 1: .*use spaces, not tabs"),
+        (TEXT.replace("off", "mdev").encode(), "line 5: mode 'mdev' is not one of passthrough"),
+    ],
+)
+def test_a_file_that_was_saved_or_pasted_badly_is_named(tmp_path, data, message):
+    path = tmp_path / "layout.yaml"
+    path.write_bytes(data)
+    with pytest.raises(LayoutError, match=f"layout.yaml {message}"):
+        load_layout(path)
 
 
 def test_a_code_page_is_not_guessed(tmp_path):

@@ -15,10 +15,8 @@ SAVED = {
     "title and gaps": lambda text: "Export of May,,\n\n" + text.replace("\n", "\n,,,\n"),
     "padding": lambda text: text.replace(",", " ,\u00a0"),
     "capitals": lambda text: text.upper().replace("_", " "),
-    "thousands": lambda text: text.replace("000,", "\u202f000,"),
     "decimals": lambda text: text.replace("00,", "00.0,").replace(",2,", ",2.00,"),
     "two exports": lambda text: text.replace("\n", "\n" + text.partition("\n")[0] + "\n", 1),
-    "exponents": lambda text: text.replace("262144", "2.62144E+05"),
     "quotes": lambda text: '"' + text.strip().replace(",", '","').replace("\n", '"\n"') + '"',
 }
 
@@ -56,6 +54,8 @@ def test_it_is_the_same_however_it_was_saved(files, how):
         (NODES.replace("64000", "1.500"), TASKS, "line 2: cpu_milli is '1.500', which may have"),
         (NODES, TASKS.replace("16384", '"16,384"'), "line 2: memory_mib is '16,384', which may"),
         (NODES.replace("262144", "2.62E+05"), TASKS, "line 2: memory_mib is '2.62E"),
+        (NODES.replace("262144", "2.62144E+05"), TASKS, "line 2: memory_mib .* or exponent"),
+        (NODES.replace("64000", "64\u202f000"), TASKS, "line 2: cpu_milli .* no separator"),
         (NODES + "Totals,192000,786432,14,", TASKS, "line 5: it looks like a total"),
         (NODES + "Total,9,9,9", TASKS, "line 5: it looks like a total"),
         (NODES + "sum,192000,786432,14,T4", TASKS, "line 5: it looks like a total"),

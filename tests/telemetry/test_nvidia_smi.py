@@ -128,7 +128,7 @@ def test_a_card_without_a_handle_is_sick_only_if_it_is_called_lost(nvidia_smi, w
 def test_a_name_stays_text_and_blocks_can_be_left_out(nvidia_smi):
     stats = "<fbc_stats><session_count>1</session_count></fbc_stats>"
     ecc = "<ecc_errors><volatile><dram_uncorrectable>1</dram_uncorrectable></volatile></ecc_errors>"
-    nvidia_smi(card(f'<product_name>é "x"}} \\n</product_name>{stats}{ecc}').encode("utf-16"))
+    nvidia_smi(card(f'<product_name>é "x"}} \\n</product_name>{stats}{ecc}').encode("utf-8-sig"))
     assert metrics(*SOURCE).value("capture_sessions", model='é "x"} \\n') == 1
     series = metrics(*SOURCE, "--no-graphics", "--no-ecc")
     assert not series.all("capture_sessions") + series.all("ecc_uncorrected_errors_total")

@@ -69,20 +69,10 @@ def test_a_dead_member_spares_the_others_and_the_session_stays_secret(pool):
     assert "xs2: XenAPI at https://127.0.0.2" in messages and "OpaqueRef" not in messages
 
 
-@pytest.mark.parametrize(
-    ("name", "entry", "value"),
-    [
-        ("doc.xml", "MAX:vm:ecd8d7a0-1be3-4d91-bd0e-4888c0e30ab3:cpu0", 0.0445),
-        (
-            "old-unquoted-keys.json.txt",
-            "AVERAGE:host:4cff6b2b-a236-42e0-b388-c78a413f5f46:cpu0-C1",
-            0.954,
-        ),
-    ],
-)
-def test_real_answers_have_values_but_no_card(name, entry, value):
-    values = xenserver.parse(shared(f"captures/xenapi/rrd_updates-{name}").read_bytes())
-    assert (values[entry], xenserver.readings(values, "xs1")) == (value, [])
+def test_a_real_answer_has_values_but_no_card():
+    values = xenserver.parse(shared("captures/xenapi/rrd_updates-doc.xml").read_bytes())
+    assert values["MAX:vm:ecd8d7a0-1be3-4d91-bd0e-4888c0e30ab3:cpu0"] == 0.0445
+    assert xenserver.readings(values, "xs1") == []
 
 
 @pytest.mark.parametrize("answer", [b"", b"<html/>", b"{}", b'{"meta": ' + b"[" * 10**5], ids=len)

@@ -17,7 +17,6 @@ from nova_gpu.model import reading as q
 from nova_gpu.model.health import CardStatus
 from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.reading import Reading
-from nova_gpu.model.text import decode
 from nova_gpu.telemetry.source import (
     MAX_ANSWER_BYTES,
     Sample,
@@ -81,7 +80,7 @@ def _failure(status: int, output: str) -> str:
 
 
 def _run(arguments: Sequence[str], deadline: float) -> tuple[int, str]:
-    """Its exit status, and its output followed by its complaints."""
+    """Return nvidia-smi's exit status, and its output followed by its complaints."""
     try:
         tool = subprocess.Popen(
             ["nvidia-smi", *arguments],
@@ -120,4 +119,4 @@ def _collect(tool: subprocess.Popen[bytes], deadline: float) -> str:
                     selector.unregister(key.fd)
                 if len(streams[key.fd]) > MAX_ANSWER_BYTES:
                     raise TelemetryError(f"nvidia-smi printed over {MAX_ANSWER_BYTES >> 20} MiB")
-    return "\n".join(decode(bytes(data)) for data in streams.values())
+    return "\n".join(data.decode(errors="replace") for data in streams.values())

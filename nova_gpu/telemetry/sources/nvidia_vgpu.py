@@ -7,7 +7,6 @@ import re
 from nova_gpu.model import reading as q
 from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.reading import Slice
-from nova_gpu.model.text import plain_lines
 from nova_gpu.telemetry.sources.nvidia_text import licensed, number, seconds, word
 
 _CARD = re.compile(r"GPU ([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[01][0-9A-Fa-f]\.[0-7])")
@@ -28,11 +27,11 @@ _KEYS = {
 
 
 def parse(output: str) -> dict[str, tuple[Slice, ...]]:
-    """The vGPUs by the address of their card."""
+    """Return the vGPUs by the address of their card."""
     cards: dict[str, list[dict[str, str]]] = {}
     vgpus: list[dict[str, str]] = []
     section, section_indent = "", 0
-    for line in plain_lines(output):
+    for line in output.splitlines():
         if line.startswith("GPU ") and (card := _CARD.match(line)):
             vgpus = cards.setdefault(pci_address(card[1]), [])
             continue

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import calendar
-import json
 import math
 import re
 import time
@@ -22,7 +21,6 @@ from nova_gpu.model import reading as q
 from nova_gpu.model.health import CardStatus
 from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.reading import Reading
-from nova_gpu.model.text import decode
 from nova_gpu.telemetry.source import Sample, Settings, Source, TelemetryError
 
 WINDOW_S = 30
@@ -90,25 +88,18 @@ def record(connection: Connection) -> Iterator[tuple[str, str, bool]]:
 
 
 def parse(answer: bytes) -> dict[str, float]:
-    """The finite values of the newest row, by their entries in the legend."""
-    text = decode(answer).strip()
+    """Return the finite values of the newest row, by their entries in the legend."""
     try:
-        if text.startswith("{"):
-            # Older servers leave keys without quotes.
-            found = json.loads(re.sub(r"([{,]\s*)([a-z]+)(?=\s*:)", r'\1"\2"', text))
-            legend = [str(entry) for entry in found["meta"]["legend"]]
-            rows = [(float(row["t"]), row["values"]) for row in found["data"]]
-        else:
-            root = ElementTree.fromstring(text)
-            legend = [entry.text or "" for entry in root.findall("meta/legend")[0]]
-            rows = [
-                (float(row.findtext("t", "")), [value.text for value in row.findall("v")])
-                for row in root.findall("data/row")
-            ]
+        root = ElementTree.fromstring(answer)
+        legend = [entry.text or "" for entry in root.findall("meta/legend")[0]]
+        rows = [
+            (float(row.findtext("t", "")), [value.text or "" for value in row.findall("v")])
+            for row in root.findall("data/row")
+        ]
         _, newest = max(rows, key=lambda row: row[0], default=(0, []))
         values = {entry.strip(): float(value) for entry, value in zip(legend, newest)}
-    except (ParseError, ValueError, LookupError, TypeError, RecursionError):
-        raise TelemetryError("the answer to rrd_updates is not xapi's XML or JSON") from None
+    except (ParseError, ValueError, LookupError):
+        raise TelemetryError("the answer to rrd_updates is not xapi's XML") from None
     return {entry: value for entry, value in values.items() if math.isfinite(value)}
 
 

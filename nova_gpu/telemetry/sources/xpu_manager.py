@@ -16,7 +16,6 @@ from nova_gpu.model import reading as q
 from nova_gpu.model.health import CardStatus
 from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.reading import Quantity, Reading
-from nova_gpu.model.text import decode
 from nova_gpu.telemetry import source
 from nova_gpu.telemetry.source import MAX_ANSWER_BYTES, Sample, Settings, Source, TelemetryError
 
@@ -111,7 +110,7 @@ class XpuManagerSource(Source):
         except requests.RequestException as error:
             # Its text has the URL, and an object's address that differs at every try.
             raise TelemetryError(f"cannot reach XPU Manager ({type(error).__name__})") from None
-        return Sample(parse(decode(bytes(body))))
+        return Sample(parse(body.decode("utf-8-sig", "replace")))
 
 
 def parse(text: str) -> list[Reading]:

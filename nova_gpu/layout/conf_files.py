@@ -1,6 +1,7 @@
-"""Read configuration files with oslo.config's parser, keeping where each value stands.
+"""Find and parse Nova's configuration files, keeping where each value stands.
 
-oslo.config itself merges the files beyond telling apart. Nothing is repaired, since Nova does not.
+This decides for every command which files count, in which order, and what is wrong with one that
+Nova cannot read. The parser is oslo.config's. Nothing is repaired, since Nova repairs nothing.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from typing import Any, Iterator, Sequence
 from oslo_config import cfg, iniparser
 
 from nova_gpu.errors import ConfigError
+from nova_gpu.model.files import read_limited
 
 MAX_BYTES = 2 * 1024 * 1024
 
@@ -29,6 +31,8 @@ _SAVE_AS_UTF8 = "save it as plain UTF-8 without a byte-order mark, which is all 
 
 @dataclass(frozen=True)
 class ConfLine:
+    """One `key = text` of a file, and where it stands."""
+
     path: Path
     line: int
     section: str
@@ -45,7 +49,7 @@ class ConfLine:
 
 @dataclass(frozen=True)
 class File:
-    """A file that has a `problem` stops a service at its start, and has no settings."""
+    """A parsed file. One with a `problem` stops a service at its start, and has no settings."""
 
     path: Path
     settings: tuple[ConfLine, ...] = ()
@@ -56,7 +60,7 @@ class File:
 
 
 class Conf:
-    """Files in the order of a service's command line. `invalid` gathers the values that fail."""
+    """A service's files, in the order that it reads them. `invalid` gathers the bad values."""
 
     def __init__(self, files: Sequence[File]) -> None:
         self.files = files
@@ -67,7 +71,7 @@ class Conf:
                 index.setdefault((setting.section, setting.key), []).append(setting)
 
     def every(self, section: str, option: cfg.Opt) -> list[ConfLine]:
-        """Under all its names. Within a file the present name comes last, and so wins."""
+        """Return the lines that set the option. In a file, its present name follows old ones."""
         old = [(o.group or section, o.name or option.name) for o in option.deprecated_opts]
         names = [(_section(group), key) for group, key in (*reversed(old), (section, option.name))]
         return [s for index in self._by_name for name in names for s in index.get(name, ())]
@@ -90,7 +94,7 @@ class Conf:
         return option.default if value is None else value
 
     def text(self, setting: ConfLine) -> str:
-        """With `$name` replaced by that option of its section, or of [DEFAULT]."""
+        """Return the value, with `$name` replaced by that option of its section or [DEFAULT]."""
         text = setting.text
         comment = _COMMENT.search(text, max(text.rfind("}"), 0))
         if comment and _GPU_SECTIONS.fullmatch(setting.section):
@@ -109,12 +113,17 @@ class Conf:
 
 
 def read(paths: Sequence[Path]) -> list[File]:
-    """A file that is named twice counts where it is named last."""
+    """Return the parsed files of these files and folders, in the order that they apply."""
+    return [_read(path) for path in find(paths)]
+
+
+def find(paths: Sequence[Path]) -> list[Path]:
+    """Return these files, and those in these folders. One named twice counts where it is last."""
     found: dict[Path, Path] = {}
     for path in (file for given in paths for file in _files(given)):
         found.pop(path.resolve(), None)
         found[path.resolve()] = path
-    return [_read(path) for path in found.values()]
+    return list(found.values())
 
 
 def _files(path: Path) -> Iterator[Path]:
@@ -131,13 +140,7 @@ def _files(path: Path) -> Iterator[Path]:
 
 
 def _read(path: Path) -> File:
-    try:
-        with path.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB for a configuration")
+    data = read_limited(path, MAX_BYTES, ConfigError)
     try:
         return parse(path, data.decode("utf-8"))
     except UnicodeError:
@@ -145,7 +148,7 @@ def _read(path: Path) -> File:
 
 
 def parse(path: Path, text: str) -> File:
-    """What a service would read from this text, if it were the file at that path."""
+    """Return what a service would read from this text, if it were the file at that path."""
     lines = io.StringIO(text, newline=None).readlines()
     parser = _Parser(path, lines)
     try:
@@ -166,7 +169,7 @@ def parse(path: Path, text: str) -> File:
 
 
 def odd_character(text: str) -> str | None:
-    """A sentence that names the first character that pasting may have left in the text."""
+    """Return a sentence that names the first character that pasting may have left in the text."""
     odd = re.search(r"[^ -~\t\n]", text)
     if odd is None:
         return None

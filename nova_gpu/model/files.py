@@ -1,0 +1,20 @@
+"""Read a file that a user names."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from nova_gpu.errors import NovaGpuError
+
+
+def read_limited(path: Path, limit_bytes: int, error: type[NovaGpuError]) -> bytes:
+    """Return the file's bytes. Raise `error` if it cannot be read, or is over the limit."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(limit_bytes + 1)
+    except OSError as cause:
+        raise error(f"cannot read {path}: {cause.strerror}") from cause
+    if len(data) > limit_bytes:
+        size = f"{limit_bytes >> 20} MiB" if limit_bytes >> 20 else f"{limit_bytes >> 10} KiB"
+        raise error(f"{path} is over the limit of {size}")
+    return data
