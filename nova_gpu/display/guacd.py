@@ -146,7 +146,8 @@ class GuacdConnection:
             text = await self.read()
             received += text
             for opcode, *arguments in decode(text):
-                if opcode == "error":
+                # Where the guest refuses at once, guacd's error can be lost before it says goodbye.
+                if opcode in ("error", "disconnect"):
                     raise _failure(target, arguments)
                 if _draws_on_screen(opcode, arguments):
                     return received

@@ -259,6 +259,7 @@ def test_one_user_who_asks_again_and_again_is_one_login(world):
     world.nova.slots = 8
     world.fill()
     world.open_pool(rounds=0, maximum=8)
+    world.broker.conf.set_override("abandoned_per_user", 30, "gpu_broker")
     for _ in range(30):
         world.request(1)
         world.release(1)

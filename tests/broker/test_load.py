@@ -198,6 +198,22 @@ def test_a_guacd_that_hangs_is_not_taken_for_the_network():
     assert raised.value.hop == "guacd"
 
 
+def test_a_guacd_that_says_goodbye_without_its_error_blames_the_guest():
+    async def answer(reader, writer):
+        writer.write(guacd.encode("args", "hostname").encode())
+        await reader.readuntil(b"connect")
+        writer.write((guacd.encode("ready", "id") + guacd.encode("disconnect")).encode())
+        await reader.read()
+
+    async def try_it():
+        async with await asyncio.start_server(answer, "127.0.0.1", 0) as listener:
+            target = guacd.DisplayTarget(Display(Protocol.VNC), "127.0.0.1", "password")
+            await guacd.connect(listener.sockets[0].getsockname(), target, guacd.Screen(), 5)
+
+    with pytest.raises(DisplayError, match="^guest: "):
+        asyncio.run(try_it())
+
+
 def test_a_maximum_can_be_lowered_after_the_quota_has_shrunk(world):
     world.open_pool()
     world.nova.max_instances = 1

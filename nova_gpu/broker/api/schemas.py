@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
+from nova_gpu.model.protocols import Protocol
 from nova_gpu.planner.jobs import TERMS, Phase
 
 Schema = Mapping[str, Any]
@@ -64,7 +65,7 @@ POOL_FIELDS: Mapping[str, Schema] = {
     "boot_volume_gb": _count("Boot from a new volume of this size; 0 for the flavor's disk."),
     "network": _text("The UUID of one of the broker's networks. Default: its only one."),
     "security_groups": array(NAME, maxItems=10, description="Beside the broker's own."),
-    "protocol": _choice("How the guest serves its desktop.", "vnc", "rdp"),
+    "protocol": _choice("How the guest serves its desktop.", *(each.value for each in Protocol)),
     "cloud_init": _text("More user data, such as for home mounts.", 200_000, 0),
     "cuda": _text("A CUDA version for this pool, in place of [gpu_guest]'s.", 16, 0),
     "cuda_libraries": {**_FLAG, "description": "Install that version's libraries too."},

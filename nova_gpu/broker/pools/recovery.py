@@ -97,13 +97,13 @@ def _new_record(broker: Broker, nova_server: NovaServer, mark: Mark) -> Server:
         raise CloudError(f"{nova_server.name} has no port on any of [gpu_broker] networks")
     with broker.db.transaction() as session:
         is_free = nova_server.row_id and session.get(Server, nova_server.row_id) is None
-    is_rdp = nova_server.metadata.get(PROTOCOL_KEY) == Protocol.RDP
+    named = (each for each in Protocol if each.value == nova_server.metadata.get(PROTOCOL_KEY))
     server = Server(
         id=nova_server.row_id if is_free else new_id(),
         nova_id=nova_server.id,
         project_id=nova_server.project_id,
         network_id=network_id or next(iter(broker.networks)),
-        protocol=(Protocol.RDP if is_rdp else Protocol.VNC).value,
+        protocol=next(named, next(iter(Protocol))).value,
         sealed_password=broker.vault.seal(PASSWORD, mark.password),
         created_at=broker.db.clock(),
     )
