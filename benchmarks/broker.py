@@ -12,15 +12,21 @@ import tempfile
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import sqlalchemy as sa
 
 from nova_gpu.broker import webhook
 from nova_gpu.broker.db.tables import Event, Lease, Server, Stage, new_id
+from nova_gpu.broker.openstack.free_slots import FreeSlots
+from nova_gpu.broker.openstack.supply import Supply
 from nova_gpu.broker.pools import catalog, checks, steps
+from nova_gpu.broker.pools.loop import Loop
 from nova_gpu.broker.vault import PASSWORD
+from nova_gpu.clients.cloud import Cloud
 from nova_gpu.errors import CloudError, DisplayError
+from nova_gpu.placement import client
 from tests.broker.client import identity
 from tests.broker.conftest import World
 from tests.broker.fakes import NETWORK, make_broker, student
@@ -36,7 +42,7 @@ TIMETABLE = [
 PASSES, POLLS_A_SECOND = 7, 17
 # How many of the sick pool's desktops are affected, and how long each call for one hangs.
 STALLS = {"probe": (400, steps.PROBE_TIMEOUT_S), "webhook": (40, 64), "cell": (150, 2)}
-BOOT_S = 5
+BOOT_S, HOSTS = 5, 1000
 
 
 @contextlib.contextmanager
@@ -175,6 +181,27 @@ def wait_beside(folder, stall):
     return waited
 
 
+def placement_calls(folder):
+    """Count those of a pass in which a pool is short of GPUs, against real Placement."""
+    # Late, since Nova's heap would slow the garbage collector in the other measurements.
+    from benchmarks import scheduler_hosts, scheduler_placement
+
+    hosts = scheduler_hosts.gpu_hosts("vgpu", HOSTS)
+    nothing = SimpleNamespace(list=lambda **_: [])
+    nova = SimpleNamespace(hypervisors=nothing, services=nothing, flavors=nothing)
+    world = World(make_broker(folder))
+    with scheduler_placement.serving(folder, hosts):
+        placement = client.from_conf(scheduler_hosts.CONF, timeout_s=600)
+        supply = Supply(Cloud(nova, placement))
+        if len(supply.survey().nodes) != HOSTS:
+            raise RuntimeError("Placement does not show every host")
+        world.loop = Loop(world.broker, lambda: FreeSlots(supply.survey))
+        world.open_pool(rounds=0)
+        with mock.patch.object(placement, "_call", wraps=placement._call) as calls:
+            world.run(1)
+    return calls.call_count
+
+
 def main():
     parser = argparse.ArgumentParser(prog="tools/bench broker", description=__doc__)
     parser.add_argument("--size", choices=SIZES, action="append", help="Default: both.")
@@ -191,6 +218,9 @@ def main():
         for name in arguments.size or SIZES:
             results[name] = idle(folder(), SIZES[name])
         waits = {stall: wait_beside(folder(), stall) for stall in ("alone", *STALLS)}
+        calls = placement_calls(folder())
+    for figures in results.values():
+        figures["placement_calls_per_pass"] = calls
     results["wait_s"] = {stall: round(seconds, 1) for stall, seconds in waits.items()}
     results["stalled_wait_ratio"] = round(max(waits[stall] for stall in STALLS) / waits["alone"], 2)
     lines = (f"{name:20} {value}" for name, value in results.items())

@@ -13,7 +13,8 @@ from pathlib import Path
 from nova_gpu.clients.broker import BrokerClient
 from nova_gpu.demo import displays, viewer
 from nova_gpu.display import guacd
-from nova_gpu.display.metadata import Display, Protocol
+from nova_gpu.display.metadata import Display
+from nova_gpu.model.protocols import Protocol
 from tests import desktop_cloud
 
 ROUND_TRIPS = 120

@@ -47,7 +47,7 @@ token = admin
 def measure(folder, count, rounds, stock_settings):
     """Half of the hosts pass cards through, and half have vGPUs."""
     hosts = simulated.gpu_hosts("pci", count // 2) + simulated.gpu_hosts("vgpu", count - count // 2)
-    with _placement(folder, hosts):
+    with serving(folder, hosts):
         admin = _nova(folder, hosts)
         ours = manager.SchedulerManager()
         with stock_settings():
@@ -123,7 +123,8 @@ def _refresh(count):
 
 
 @contextlib.contextmanager
-def _placement(folder, hosts):
+def serving(folder, hosts):
+    """Run Placement with these hosts in it."""
     path = folder / "placement.conf"
     path.write_text(settings.placement_files(Layout())[settings.PLACEMENT_FILE])
     conf = cfg.ConfigOpts()

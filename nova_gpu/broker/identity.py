@@ -16,7 +16,6 @@ class Caller:
     user_id: str
     user_name: str
     project_id: str
-    project_name: str = ""
     roles: Sequence[str] = ()
     token: str = field(default="", repr=False)
     visit: str = ""
@@ -31,7 +30,6 @@ class Caller:
             user_id=body["user"]["id"],
             user_name=body["user"]["name"],
             project_id=project.get("id", ""),
-            project_name=project.get("name", ""),
             roles=tuple(role["name"] for role in body.get("roles", ())),
             token=token,
             system_scope="system" in body,

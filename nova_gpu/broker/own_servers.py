@@ -13,8 +13,9 @@ from nova_gpu.broker.pools import steps
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import PASSWORD
 from nova_gpu.display import guest
-from nova_gpu.display.metadata import PROTOCOL_KEY, Display, Protocol
+from nova_gpu.display.metadata import PROTOCOL_KEY, Display
 from nova_gpu.errors import ApiError
+from nova_gpu.model.protocols import Protocol
 
 # With these on the server, its record can be made again from Nova.
 _TAG = "nova-gpu:own-display"

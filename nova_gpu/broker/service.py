@@ -24,8 +24,9 @@ from nova_gpu.broker.vault import PASSWORD, Vault
 from nova_gpu.clients.cloud import Cloud
 from nova_gpu.display import software
 from nova_gpu.display.guacd import DisplayTarget
-from nova_gpu.display.metadata import Display, Protocol
+from nova_gpu.display.metadata import Display
 from nova_gpu.errors import ConfigError, DisplayError
+from nova_gpu.model.protocols import Protocol
 
 
 @functools.lru_cache(16384)

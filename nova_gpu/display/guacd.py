@@ -8,8 +8,9 @@ import contextlib
 from dataclasses import dataclass, field
 from typing import Iterator
 
-from nova_gpu.display.metadata import Display, Protocol
+from nova_gpu.display.metadata import Display
 from nova_gpu.errors import DisplayError
+from nova_gpu.model.protocols import Protocol
 
 # guacd's own limit is 8 KiB, but a clipboard or a name of multi-byte text can pass it.
 MAX_INSTRUCTION = 1 << 20

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from oslo_utils import netutils
 
 from nova_gpu.errors import UsageError
-from nova_gpu.model.protocols import Protocol as Protocol
+from nova_gpu.model.protocols import Protocol
 
 PROTOCOL_KEY = "nova-gpu:display"
 PORT_KEY = "nova-gpu:display-port"

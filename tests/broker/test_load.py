@@ -14,8 +14,9 @@ from nova_gpu.broker import server, webhook
 from nova_gpu.broker.db.tables import Event
 from nova_gpu.broker.pools import steps
 from nova_gpu.display import guacd
-from nova_gpu.display.metadata import Display, Protocol
+from nova_gpu.display.metadata import Display
 from nova_gpu.errors import CloudError, DisplayError
+from nova_gpu.model.protocols import Protocol
 from tests.broker import gateway_rig
 from tests.broker.fakes import ADMIN, student
 from tests.broker.lending import Lending
@@ -210,7 +211,7 @@ def test_a_guacd_that_says_goodbye_without_its_error_blames_the_guest():
             target = guacd.DisplayTarget(Display(Protocol.VNC), "127.0.0.1", "password")
             await guacd.connect(listener.sockets[0].getsockname(), target, guacd.Screen(), 5)
 
-    with pytest.raises(DisplayError, match="^guest: "):
+    with pytest.raises(DisplayError, match=r"^guest: "):
         asyncio.run(try_it())
 
 

@@ -5,7 +5,7 @@ from playwright import sync_api
 
 from nova_gpu.broker.portal import client
 from nova_gpu.demo import displays
-from nova_gpu.display.metadata import Protocol
+from nova_gpu.model.protocols import Protocol
 from tests import desktop_cloud
 from tests.support import missing
 

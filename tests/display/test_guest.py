@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from nova_gpu.display import guest
-from nova_gpu.display.metadata import Display, Protocol
+from nova_gpu.display.metadata import Display
 from nova_gpu.errors import UsageError
+from nova_gpu.model.protocols import Protocol
 from tests.support import missing
 
 VNC, RDP = Display(Protocol.VNC), Display(Protocol.RDP)

@@ -9,8 +9,9 @@ import subprocess
 import pytest
 
 from nova_gpu.display import guest
-from nova_gpu.display.metadata import Display, Protocol
+from nova_gpu.display.metadata import Display
 from nova_gpu.display.software import Software
+from nova_gpu.model.protocols import Protocol
 from tests.display import guest_rig
 from tests.display.guest_rig import RUN_FILE, FileServer
 from tests.support import missing

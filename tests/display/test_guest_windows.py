@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from nova_gpu.display import guest
-from nova_gpu.display.metadata import Display, Protocol
+from nova_gpu.display.metadata import Display
 from nova_gpu.display.software import Software
+from nova_gpu.model.protocols import Protocol
 from tests.display.guest_rig import FileServer
 from tests.fakes.hyperv import use_powershell
 

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nova_gpu.display import userdata
-from nova_gpu.display.metadata import Display, Protocol
+from nova_gpu.display.metadata import Display
 from nova_gpu.errors import UsageError, UserDataError
+from nova_gpu.model.protocols import Protocol
 
 OURS = "#!/bin/sh\ntrue\n"
 CONFIG = "#cloud-config\npackages: [caf\xe9]\n"

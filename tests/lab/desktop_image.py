@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 from nova_gpu.display import guest
-from nova_gpu.display.metadata import Protocol
+from nova_gpu.model.protocols import Protocol
 from tests.lab import image
 from tests.support import ROOT
 

@@ -6,7 +6,8 @@ import contextlib
 import pytest
 
 from nova_gpu.display import guacd, guest
-from nova_gpu.display.metadata import Display, Protocol
+from nova_gpu.display.metadata import Display
+from nova_gpu.model.protocols import Protocol
 from tests.broker import gateway_rig
 from tests.lab import desktop
 

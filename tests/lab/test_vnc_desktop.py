@@ -3,8 +3,9 @@
 import pytest
 
 from nova_gpu.display import guest
-from nova_gpu.display.metadata import Display, Protocol
+from nova_gpu.display.metadata import Display
 from nova_gpu.errors import NovaGpuError
+from nova_gpu.model.protocols import Protocol
 from tests.broker.gateway_rig import frame_through_gateway
 from tests.lab import desktop, viewer
 

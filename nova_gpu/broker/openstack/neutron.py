@@ -9,7 +9,7 @@ from typing import Any
 from nova_gpu.broker.config import Network
 from nova_gpu.broker.openstack.sessions import Sessions
 from nova_gpu.clients.cloud import explained
-from nova_gpu.display.metadata import Protocol
+from nova_gpu.model.protocols import Protocol
 
 
 class Neutron:

@@ -18,8 +18,9 @@ from nova_gpu.broker.pools import deletion
 from nova_gpu.broker.pools.state import lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guest
-from nova_gpu.display.metadata import Display, Protocol
+from nova_gpu.display.metadata import Display
 from nova_gpu.errors import ApiError, ConfigError, UsageError
+from nova_gpu.model.protocols import Protocol
 from nova_gpu.model.request import discards_ephemeral, is_harvest
 from nova_gpu.planner import timetable
 from nova_gpu.planner.pool_spec import FIXED, PoolSpec

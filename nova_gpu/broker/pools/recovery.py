@@ -14,8 +14,9 @@ from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools.state import PoolState, lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import PASSWORD
-from nova_gpu.display.metadata import PROTOCOL_KEY, Protocol
+from nova_gpu.display.metadata import PROTOCOL_KEY
 from nova_gpu.errors import CloudError, NovaGpuError
+from nova_gpu.model.protocols import Protocol
 from nova_gpu.planner.pool_spec import PoolSpec
 
 # This leaves room for a suffix in a pool's 48 characters.

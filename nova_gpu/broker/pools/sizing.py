@@ -12,7 +12,7 @@ from nova_gpu.broker.pools.state import PoolState, boot_settings_hash
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import PASSWORD
 from nova_gpu.display import guest
-from nova_gpu.display.metadata import Protocol
+from nova_gpu.model.protocols import Protocol
 from nova_gpu.planner import lookahead, pool_rules, timetable
 from nova_gpu.planner.pool_spec import PoolSpec
 

@@ -17,8 +17,9 @@ from nova_gpu.broker.pools import catalog, deletion, handover
 from nova_gpu.broker.pools.state import lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guacd
-from nova_gpu.display.metadata import Display, Protocol
+from nova_gpu.display.metadata import Display
 from nova_gpu.errors import ApiError, DisplayError, NovaGpuError
+from nova_gpu.model.protocols import Protocol
 
 LOG = logging.getLogger(__name__)
 
