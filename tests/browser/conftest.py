@@ -19,7 +19,8 @@ def cloud(tmp_path_factory):
         missing(", ".join(absent))
     dropins = {
         "nova": "[vnc]\nenabled = true\nnovncproxy_base_url = http://127.0.0.1:6080/vnc_auto.html\n",
-        "nova-gpu": "[gpu_broker]\nrecheck_interval = 1\nabandoned_per_user = 50\n[gpu_portal]\nwebsso_protocol = openid\n",
+        "nova-gpu": "[gpu_broker]\nrecheck_interval = 1\nabandoned_per_user = 50\n"
+        "[gpu_portal]\nwebsso_protocol = openid\n",
     }
     with desktop_cloud.running(tmp_path_factory.mktemp("cloud"), dropins=dropins) as running:
         running.open_pool("cad-lab", maximum=3, description="<b>Bold</b> & plain")
