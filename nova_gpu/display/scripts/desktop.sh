@@ -8,9 +8,9 @@ UNITS=/etc/systemd/system
 close_display() {
     : >"$STATE/desktop"
     rm -f "$STATE/configured"
-    for protocol in $ALL_PROTOCOLS; do
-        rm -f "$ROOT/run/nova-gpu/$protocol"
-        "close_$protocol"
+    for each in $ALL_PROTOCOLS; do
+        rm -f "$ROOT/run/nova-gpu/$each"
+        "close_$each"
     done
 }
 

@@ -2,6 +2,7 @@
 # Have xrdp serve the desktop, and name its SERVICE.
 
 configure_rdp() {
+    # shellcheck disable=SC2034 # desktop.sh reads it.
     SERVICE=xrdp.service
     printf '%s:%s\n' "$DESKTOP_USER" "$PASSWORD" | chpasswd
     sed -i -e "s|^DefaultWindowManager=.*|DefaultWindowManager=$PROGRAMS/session|" \

@@ -7,10 +7,10 @@ configure_vnc() {
         "$(command -v tigervncpasswd || command -v vncpasswd)" -f >"$WORK/vncpasswd"
     write 600 /etc/nova-gpu/vncpasswd <"$WORK/vncpasswd"
     chown "$DESKTOP_USER" "$ROOT/etc/nova-gpu/vncpasswd"
-    write 755 $PROGRAMS/vnc <<'END_OF_PROGRAM'
+    write 755 "$PROGRAMS/vnc" <<'END_OF_PROGRAM'
 # include vnc.sh
 END_OF_PROGRAM
-    write 644 $UNITS/$SERVICE <<END
+    write 644 "$UNITS/$SERVICE" <<END
 [Unit]
 Description=The desktop, over VNC
 ConditionPathExists=/run/nova-gpu/vnc
