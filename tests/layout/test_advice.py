@@ -62,7 +62,7 @@ def test_queues_are_demand_and_harvest_servers_are_not(monkeypatch):
         SimpleNamespace(id="2", name=SMALL, extra_specs=harvest),
     ]
     found = CloudState([node(1)], {}, flavors, [flavor(LARGE).demand, flavor(SMALL).demand], [])
-    monkeypatch.setattr(flavor_demand.survey, "read", lambda _: found)
+    monkeypatch.setattr(flavor_demand.cloud_state, "read", lambda _: found)
     pool = {"queued": 9, "maximum": 5, "in_use": 2, "ready": 0, "starting": 1, "closing": False}
     answer = {"pools": [{**pool, "settings": {"flavor": "1"}}]}
     monkeypatch.setattr(

@@ -19,7 +19,7 @@ def cards(call: Call) -> Any:
     uses = call.broker.supply.cards()
     with call.broker.db.reading() as session:
         ours = select(Server.nova_id, Lease.user_name).outerjoin(Lease)
-        users = dict(session.execute(ours).tuples().all())
+        users = {row.nova_id: row.user_name for row in session.execute(ours)}
         lent = set(session.scalars(select(Harvested.nova_id)))
 
     def occupant(server_id: str, name: str) -> dict[str, Any]:

@@ -190,7 +190,7 @@ def _logins(session: Session, since: float, until: float) -> dict[str, list[floa
     asked = Event.action == "request", Event.at.between(since, until)
     latest = select(Event.pool, func.max(Event.at)).where(*asked).group_by(Event.pool, Event.actor)
     found: dict[str, list[float]] = {}
-    for pool, at in sorted(session.execute(latest).tuples(), key=lambda row: row[1]):
+    for pool, at in sorted(session.execute(latest), key=lambda row: row[1]):
         found.setdefault(str(pool), []).append(at)
     return found
 

@@ -30,7 +30,7 @@ def read(db: Database) -> list[Summary]:
     in_use = in_use.where(is_in_use, Server.stage.not_in([stage.value for stage in NOT_IN_USE]))
     with db.reading() as session:
         states = read_in(db, session, only_waiting=True).pools
-        counts = dict(session.execute(in_use).tuples().all())
+        counts = {row[0]: row[1] for row in session.execute(in_use)}
     return [
         Summary(
             state.spec,
