@@ -31,11 +31,13 @@ def down():
         yield signing_in_at(f"http://127.0.0.1:{closed.getsockname()[1]}")
 
 
+@pytest.mark.libvirt
 def test_with_nobody_to_ask_nothing_is_taken_away(site, t4):
     assert f"a server may be using {CARD}" in site.render(EIGHT)
     assert site.render(EIGHT, guests=()) == ""
 
 
+@pytest.mark.libvirt
 def test_a_placement_that_is_down_stops_a_change_but_not_a_new_host(site, t4, down):
     site.put(SIXTEEN + down)
     assert "Placement did not say" in site.render(EIGHT, guests=())
@@ -62,17 +64,20 @@ def test_placement_vouches_only_for_what_it_tracks(site, sysfs, placement):
     assert site.render(OFF) == "" and site.offers() == [[]]
 
 
+@pytest.mark.libvirt
 def test_a_servers_class_does_not_change_under_it(site, sysfs, t4):
     guest = domain("a", add_mdev(sysfs, CARD, "nvidia-234"))
     layout = "cards: [{profile: 16Q, resource_class: CUSTOM_BIG}]"
     assert "would orphan server" in site.render(layout, guests=[guest])
 
 
+@pytest.mark.libvirt
 def test_a_stopped_server_whose_mdev_a_reboot_removed_still_counts(site, t4):
     guest = domain("a", uuid_of("lost"), running=False)
     assert "would orphan server" in site.render(EIGHT, guests=[guest])
 
 
+@pytest.mark.libvirt
 def test_a_guest_counts_where_its_settings_cannot_be_seen(site, sysfs):
     sysfs.mdev(CARD, T4)
     assert "would orphan server" in site.render(guests=[domain("a", CARD)])

@@ -169,6 +169,7 @@ def two_t4(site, sysfs):
         ("cards: [{mode: off}]", [[], []]),
     ],
 )
+@pytest.mark.libvirt
 def test_a_rule_changes_only_what_it_names(site, two_t4, layout, offers):
     assert site.render(layout, guests=()) == ""
     assert site.offers() == offers
@@ -189,6 +190,7 @@ def test_a_new_card_gets_the_class_that_flavors_ask_for(site, two_t4):
     assert site.offers() == [[("T4-16Q", "CUSTOM_BIG", 1)]] * 2
 
 
+@pytest.mark.libvirt
 def test_a_rule_that_nova_conf_would_defeat_is_refused(site, sysfs, two_t4):
     sysfs.passthrough(THIRD, A100)
     site.put(pci(spec(A100.ids)) + mdevs("nvidia-234", FIRST, max_instances=1))
