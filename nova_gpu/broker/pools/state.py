@@ -251,10 +251,13 @@ def read_in(db: Database, session: Session, only_waiting: bool = False) -> Store
     servers = select(Server).order_by(Server.created_at)
     if only_waiting:
         leases = leases.where(Lease.queued_at.is_not(None))
-        waited_for = select(Lease.server_id).where(Lease.queued_at.is_not(None))
-        servers = servers.where(~Server.used | Server.id.in_(waited_for))
     pools = session.scalars(select(Pool).order_by(Pool.name)).all()
-    all_leases, all_servers = list(session.scalars(leases)), list(session.scalars(servers))
+    all_leases = list(session.scalars(leases))
+    if only_waiting:
+        # By the leases as they were read, since one may stop waiting between the two queries.
+        waited_for = {lease.server_id for lease in all_leases if lease.server_id}
+        servers = servers.where(~Server.used | Server.id.in_(waited_for))
+    all_servers = list(session.scalars(servers))
     _link(all_servers, all_leases)
     servers_of, leases_of = defaultdict(list), defaultdict(list)
     for server in all_servers:
