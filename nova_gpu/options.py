@@ -155,8 +155,8 @@ SCHEDULER_OPTIONS = [
         "snapshot_interval",
         default=10,
         min=0,
-        help="Seconds between background readings of Placement. With 0, every request waits for "
-        "a reading of its own, which suits only small clouds.",
+        help="Seconds between background readings of Placement, which a scheduler's workers "
+        "share. With 0, every request waits for a new reading, which suits only small clouds.",
     ),
     cfg.IntOpt(
         "snapshot_max_age",
@@ -168,7 +168,8 @@ SCHEDULER_OPTIONS = [
         "snapshot_wait",
         default=5.0,
         min=0,
-        help="The most seconds that a request waits for a reading, when it needs a new one.",
+        help="The most seconds that a request waits for a reading, when it needs a new one. "
+        "A harvest server waits up to 30 seconds more, and is then refused.",
     ),
     cfg.IntOpt(
         "agent_timeout",

@@ -34,7 +34,7 @@ class Snapshot:
 
 
 class SnapshotReader:
-    """Keep one for repeated reads: it remembers the names of providers, which never change."""
+    """Reads snapshots. Keep one for repeated reads, since it remembers the names of providers."""
 
     def __init__(self, client: PlacementClient) -> None:
         self._client = client
@@ -77,9 +77,10 @@ class SnapshotReader:
         return dict(trees)
 
     def _learn_names(self, trees: Mapping[str, Mapping[str, Any]], marked: set[str]) -> None:
-        """Settings written by hand leave Nova's providers without the trait of their card.
+        """Fetch the names of Nova's providers where their traits do not say enough.
 
-        In a `marked` tree, only its name tells which provider is left over.
+        Settings written by hand leave a provider without the trait of its card. In a `marked`
+        tree, only its name tells which provider is left over.
         """
         unlinked = {
             uuid: root
@@ -104,7 +105,7 @@ class SnapshotReader:
         pooled_use = {name: on_node[name]["used"] for name in classes & on_node.keys()}
         cards = dict(sorted(cards.items()))
         stock = {key: Stock(usage["capacity"], usage["used"]) for key, usage in on_node.items()}
-        traits = _shared(frozenset(tree[root]["traits"]))
+        traits = interned(frozenset(tree[root]["traits"]))
         lacks = schema.NO_CPU_CONTROLLER in tree[anchor]["traits"]
         return GpuHost(
             root,
@@ -123,7 +124,7 @@ class SnapshotReader:
     def _providers(
         self, tree: Mapping[str, Any], cards: Mapping[str, CardFacts], marks: Collection[str]
     ) -> tuple[dict[str, Provider], dict[str, Provider]]:
-        """Nova's providers of the cards: those that its settings name, and those left over."""
+        """Return Nova's providers of the cards: those that its settings name, and the left over."""
         named, left_over = {}, {}
         for uuid, summary in tree.items():
             if not _is_novas_child(summary):
@@ -182,11 +183,11 @@ def _provider(uuid: str, card: CardFacts, summary: Mapping[str, Any]) -> Provide
         resource_class=resource_class,
         capacity=resources[resource_class]["capacity"],
         used=resources[resource_class]["used"],
-        traits=_shared(frozenset(t for t in summary["traits"] if not t.startswith(CARD_TRAIT))),
+        traits=interned(frozenset(t for t in summary["traits"] if not t.startswith(CARD_TRAIT))),
     )
 
 
 @functools.lru_cache(maxsize=1024)
-def _shared(traits: frozenset[str]) -> frozenset[str]:
-    """Thousands of providers have the same traits, and need only one copy."""
+def interned(traits: frozenset[str]) -> frozenset[str]:
+    """Return one copy of these traits, which thousands of providers have in common."""
     return traits

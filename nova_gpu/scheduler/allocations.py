@@ -17,7 +17,7 @@ from nova_gpu.scheduler.request import GpuRequest
 
 
 class RequestAllocations:
-    """Lives for one request, so that it can count what a multi-create takes.
+    """The claims that one request must count on top of the snapshot.
 
     `claimed` is what this process had claimed since the snapshot when the request began, and
     `taken` is what the request itself has claimed. Keys are providers' UUIDs, `pooled_key`s, and
@@ -32,13 +32,16 @@ class RequestAllocations:
         tracker: DemandTracker,
         video_memory: VideoMemory,
     ) -> None:
-        self.is_current = reading.age_s <= settings.current().snapshot_max_age
+        conf = settings.current()
+        self.is_current = reading.age_s <= conf.snapshot_max_age
         self.claimed = reading.claimed
         self.taken: dict[str, int] = {}
         self.read_at = time.time() - reading.age_s
         self.holds = reading.snapshot.holds
         self.video_memory = video_memory
         self.promises: list[Promise] = []
+        # Shadow mode never waits, and so goes by the last reading.
+        self._has_holds = reading.is_fresh or (conf.shadow and self.read_at > 0)
         self._request = request
         self._indexed = reading.snapshot
         self._record = record
@@ -49,7 +52,8 @@ class RequestAllocations:
         return self._tracker.prices(self._indexed)
 
     def knows_holds(self, node_name: str) -> bool:
-        return self.read_at > 0 and node_name not in self._indexed.unreadable
+        """Return whether the snapshot has every hold that was on the node before the request."""
+        return self._has_holds and node_name not in self._indexed.unreadable
 
     def touches(self, host: GpuHost) -> bool:
         return host.uuid in self.claimed or host.uuid in self.taken
@@ -72,7 +76,7 @@ class RequestAllocations:
         self._record(amounts)
 
     def abandon(self, servers: int) -> None:
-        """A multi-create that does not fit as a whole starts none of its servers.
+        """Take back the video memory promised to a multi-create that does not fit as a whole.
 
         With every server placed, Nova is only looking for alternates.
         """
@@ -86,5 +90,5 @@ class RequestAllocations:
 
 
 def pooled_key(host: GpuHost, resource: str) -> str:
-    """For what is counted on the node, and not on a card."""
+    """Return the key of a resource that is counted on the node, and not on a card."""
     return f"{host.uuid} {resource}"

@@ -47,10 +47,10 @@ class GpuFilter(filters.BaseHostFilter):
         options.check(settings.CONF, options.SCHEDULER_GROUP)
         self._notices = RateLimitedLog()
         self._video_memory = VideoMemory()
-        self._tracker = tracker = DemandTracker(Policy(settings.current().policy))
+        conf = settings.current()
+        self._tracker = DemandTracker(Policy(conf.policy))
         source = read or _PlacementSource().read
-        interval_s = settings.current().snapshot_interval
-        self._cache = SnapshotCache(lambda: tracker.digest(source()), interval_s)
+        self._cache = SnapshotCache(source, self._tracker.digest, conf.snapshot_interval)
 
     def host_passes(self, host_state: Any, spec_obj: Any) -> bool:
         return bool(self.filter_all([host_state], spec_obj))
@@ -67,7 +67,7 @@ class GpuFilter(filters.BaseHostFilter):
         return states if settings.current().shadow else chosen
 
     def _as_last_known(self, states: list[Any], spec: Any) -> list[Any]:
-        """The hosts and cards that are not ruled out, unranked.
+        """Return the hosts and cards that are not ruled out, unranked.
 
         A host for which even this fails is left to the requests that have no `gpu:` limits.
         """
@@ -76,7 +76,7 @@ class GpuFilter(filters.BaseHostFilter):
             states = self._eligible(states, request)
             if not request.wants_device:
                 return states
-            reading = self._cache.get(0)
+            reading = self._reading_for_harvest() if request.is_harvest else self._cache.get(0)
             allocations = self._allocations(request, reading)
         except Exception:
             return [] if _has_limits(spec) else states
@@ -94,7 +94,7 @@ class GpuFilter(filters.BaseHostFilter):
         return read_request(spec, Policy(settings.current().policy), self._notices.warn)
 
     def _eligible(self, states: list[Any], request: GpuRequest) -> list[Any]:
-        """The hosts that remain before any card is looked at."""
+        """Return the hosts that remain before any card is looked at."""
         if request.lacks_its_gpu:
             LOG.info("GpuFilter finds no host for a flavor that has gpu: specs and asks for no GPU")
             return []
@@ -116,7 +116,7 @@ class GpuFilter(filters.BaseHostFilter):
         passed = [(plan, choice) for plan in plans if (choice := plan.best()) is not None]
         self._report(plans, passed)
         if not passed:
-            plans[0].abandon(spec.num_instances if "num_instances" in spec else 1)
+            plans[0].abandon(_servers_in(spec))
         choices = [choice for _, choice in passed]
         if len(choices) < TRIES:
             for plan, best in sorted(passed, key=lambda pair: pair[1].rank):
@@ -151,17 +151,13 @@ class GpuFilter(filters.BaseHostFilter):
         return passed
 
     def _plans(self, states: Sequence[Any], spec: Any, request: GpuRequest) -> list[HostPlan]:
-        """One filter serves many requests at once, so a request's plans live on its host states."""
+        """Return each host's plan. It is kept on the host's state, which lasts for one request."""
         new = [state for state in states if not hasattr(state, "nova_gpu_plan")]
         if new:
-            # Only counts can fill a multi-create, or tell that a XenServer host is full. A hold
-            # is published before its slot is freed, so a reading after the candidates has it.
-            types = {state.hypervisor_type for state in new}
-            reading = self._reading(
-                fresh=("num_instances" in spec and spec.num_instances > 1)
-                or request.is_harvest
-                or Hypervisor.XENSERVER in map(_hypervisor, types)
-            )
+            # Only counts can fill a multi-create, or tell that a XenServer host is full.
+            types = map(_hypervisor, {state.hypervisor_type for state in new})
+            fresh = _servers_in(spec) > 1 or Hypervisor.XENSERVER in types
+            reading = self._reading_for_harvest() if request.is_harvest else self._reading(fresh)
             indexed, allocations = reading.snapshot, self._allocations(request, reading)
             oldest_beat = time.time() - settings.current().agent_timeout
             for state in new:
@@ -175,9 +171,21 @@ class GpuFilter(filters.BaseHostFilter):
             request, reading, self._cache.record_claim, self._tracker, self._video_memory
         )
 
-    def _reading(self, fresh: bool) -> CachedSnapshot:
+    def _reading_for_harvest(self) -> CachedSnapshot:
+        """Return a snapshot that is newer than the request, if one comes in time.
+
+        A hold is published before its slot is freed, so only a reading that began after Nova got
+        its candidates is sure to have it. That may be the one after a reading that is under way.
+        """
+        reading = self._reading(fresh=True, extra_wait_s=self._cache.patience_s)
+        if not reading.is_fresh and not settings.current().shadow:
+            self._notices.warn("Harvest servers are refused until Placement can be read again")
+        return reading
+
+    def _reading(self, fresh: bool, extra_wait_s: float = 0) -> CachedSnapshot:
         conf = settings.current()
-        reading = self._cache.get(0 if conf.shadow else conf.snapshot_wait, fresh=fresh)
+        wait_s = 0 if conf.shadow else conf.snapshot_wait + extra_wait_s
+        reading = self._cache.get(wait_s, fresh=fresh)
         if reading.age_s > conf.snapshot_max_age:
             cause = reading.failure or "it has not answered yet"
             self._notices.warn(f"No recent snapshot of Placement ({cause}); {_AS_LAST_KNOWN}")
@@ -214,8 +222,12 @@ class GpuFilter(filters.BaseHostFilter):
             LOG.info("GpuFilter would choose %s", plan.describe(choice))
 
 
+def _servers_in(spec: Any) -> int:
+    return int(spec.num_instances) if "num_instances" in spec else 1
+
+
 def _has_limits(spec: Any) -> bool:
-    """Whether the flavor has a `gpu:` spec that can rule a host out."""
+    """Return whether the flavor has a `gpu:` spec that can rule a host out."""
     specs = spec.flavor.extra_specs
     wanted = valid_constraints(specs, lambda _: None)
     return wanted.limits_cards or bool(wanted.hypervisors) or is_harvest(specs)
@@ -226,7 +238,7 @@ def _hypervisor(novas_name: object) -> Hypervisor | None:
 
 
 class _PlacementSource:
-    """Connects at the first reading, in the worker, so that forks never share a connection."""
+    """Reads Placement. It connects at the first reading, so workers never share a connection."""
 
     @functools.cached_property
     def _reader(self) -> SnapshotReader:

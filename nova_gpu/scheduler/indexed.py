@@ -1,4 +1,4 @@
-"""A snapshot digested in the background, so that a request has little to work out for a host."""
+"""A snapshot with each host's ratings worked out in the background, to keep requests quick."""
 
 from __future__ import annotations
 
@@ -149,7 +149,7 @@ class IndexedSnapshot(Snapshot):
         return [view.room for view in self.views.values()]
 
     def kinds_for(self, request: GpuRequest) -> frozenset[str]:
-        """The kinds of card that could serve it, however full they are now."""
+        """Return the kinds of card that could serve the request, however full they are now."""
         return frozenset(
             supply.kind_of(card)
             for card, traits, host_traits in self.samples
@@ -169,27 +169,31 @@ class DemandTracker:
         self._policy = usual_policy
         self._learner = Learner()
         self._lock = threading.Lock()
-        self._hosts: Mapping[str, GpuHost] = {}
+        self._views: Mapping[str, HostView] = {}
 
     def digest(self, snapshot: Snapshot) -> IndexedSnapshot:
-        """Return the snapshot with its views.
+        """Return the snapshot with its views, which are new only for hosts that have changed.
 
         A host that has become unreadable stays as it was last read, with a silent agent.
         """
         kept = {
-            uuid: dataclasses.replace(host, heartbeat=0)
-            for uuid, host in self._hosts.items()
-            if host.name in snapshot.unreadable
+            uuid: dataclasses.replace(view.host, heartbeat=0)
+            for uuid, view in self._views.items()
+            if view.host.name in snapshot.unreadable
         }
-        hosts = self._hosts = {**kept, **snapshot.hosts}
+        hosts = {**kept, **snapshot.hosts}
         views, samples = {}, {}
         for uuid, host in hosts.items():
-            views[uuid] = HostView(host, supply.free_slots(host))
-            views[uuid].single_slots(self._policy, self._learner.prices)
+            view = self._views.get(uuid)
+            if view is None or view.host is not host:
+                view = HostView(host, supply.free_slots(host))
+            views[uuid] = view
+            view.single_slots(self._policy, self._learner.prices)
             traits = {provider.card: provider.traits for provider in host.providers.values()}
             for address, card in host.cards.items():
                 own = traits.get(address, frozenset())
                 samples[card.model, card.offers, own, host.traits] = card, own, host.traits
+        self._views = views
         sound = frozenset(
             (dataclasses.replace(card, state=State.OK), own, of_host)
             for card, own, of_host in samples.values()

@@ -85,12 +85,17 @@ class Scheduler:
         self.failure = None
         self.holds = {}
         self.unreadable = {}
+        self.readings = 0
+        self.on_reading = lambda: None
         self.filter = GpuFilter(self._read)
 
     def _read(self):
         if self.failure:
             raise self.failure
-        return Snapshot({host.uuid: host for host in self.hosts}, self.unreadable, self.holds)
+        snapshot = Snapshot({host.uuid: host for host in self.hosts}, self.unreadable, self.holds)
+        self.readings += 1
+        self.on_reading()
+        return snapshot
 
     def rank(self, spec=None, states=None):
         """What Nova would try to claim, in order."""

@@ -4,11 +4,17 @@ import threading
 
 from nova_gpu.placement.snapshot import Snapshot
 from nova_gpu.scheduler.cache import SnapshotCache
+from nova_gpu.scheduler.indexed import DemandTracker
+from tests.scheduler.rig import card, gpu_host
+
+
+def cache_of(read, interval_s=3600):
+    return SnapshotCache(read, DemandTracker().digest, interval_s)
 
 
 def test_a_hung_placement_is_waited_for_only_once():
     release, waits = threading.Event(), []
-    cache = SnapshotCache(lambda: release.wait(60) and Snapshot(), 3600)
+    cache = cache_of(lambda: release.wait(60) and Snapshot())
     wait_for = cache._changed.wait_for
     cache._changed.wait_for = lambda *arguments: waits.append(1) or wait_for(*arguments)
     assert [cache.get(0.05).age_s for _ in range(3)] == [float("inf")] * 3
@@ -17,15 +23,25 @@ def test_a_hung_placement_is_waited_for_only_once():
 
 
 def test_a_claim_counts_until_a_reading_that_began_after_it():
-    cache = SnapshotCache(Snapshot, 3600)
+    cache = cache_of(Snapshot)
     cache.get(60)
     cache.record_claim({"provider": 1})
     assert cache.get(60).claimed == {"provider": 1}
     assert cache.get(60, fresh=True).claimed == {}
 
 
+def test_only_a_host_that_has_changed_is_rated_again():
+    hosts = {name: gpu_host(name, card()) for name in "ab"}
+    cache = cache_of(lambda: Snapshot(hosts))
+    before = cache.get(60).snapshot.views
+    hosts["b"] = gpu_host("b", card(1))
+    after = cache.get(60, fresh=True).snapshot.views
+    assert after["a"] is before["a"]
+    assert after["b"].free == {"b/0/0": 3}
+
+
 def test_a_forked_worker_reads_for_itself():
-    cache = SnapshotCache(lambda: Snapshot(unreadable={"pid": os.getpid()}), 3600)
+    cache = cache_of(lambda: Snapshot(unreadable={"pid": os.getpid()}))
     child = os.fork()
     if not child:
         os._exit(cache.get(60).snapshot.unreadable != {"pid": os.getpid()})
@@ -34,7 +50,7 @@ def test_a_forked_worker_reads_for_itself():
 
 def test_the_thread_ends_with_the_cache():
     threads = []
-    cache = SnapshotCache(lambda: threads.append(threading.current_thread()) or Snapshot(), 0.01)
+    cache = cache_of(lambda: threads.append(threading.current_thread()) or Snapshot(), 0.01)
     cache.get(60)
     del cache
     gc.collect()

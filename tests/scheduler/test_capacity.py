@@ -11,6 +11,7 @@ from nova_gpu.capacity.fitting import Node
 from nova_gpu.model.card import Hypervisor, RemoteFx
 from nova_gpu.model.cloud import Offer, State, Stock
 from nova_gpu.model.flavor import Flavor, Size
+from nova_gpu.planner.room import flavor_capacities
 from tests.scheduler.rig import VGPU, Scheduler, card, gpu_host, request
 
 TWO = {"resources1:VGPU": "1", "resources2:VGPU": "1", "group_policy": "isolate"}
@@ -23,7 +24,7 @@ def node(*cards, cpus=64, **more):
 
 def prospect(nodes, specs=VGPU, name="f", cpus=4, ram_mb=1024):
     demand = fitting.demand_of(Flavor(name, Size(cpus, ram_mb, 10), specs))
-    return outlook.flavor_capacities([demand], nodes)[0]
+    return flavor_capacities([demand], nodes)[0]
 
 
 def check(one, specs):

@@ -3,10 +3,11 @@
 import pytest
 
 from nova_gpu.agent import main
-from nova_gpu.capacity import fitting, outlook
+from nova_gpu.capacity import fitting
 from nova_gpu.demo.sysfs import A10, T4
 from nova_gpu.model.flavor import Flavor, Size
 from nova_gpu.placement.snapshot import SnapshotReader
+from nova_gpu.planner.room import flavor_capacities
 from nova_gpu.scheduler.filter import GpuFilter
 from tests.doctor.rig import mdevs, pci, spec
 from tests.scheduler.rig import VGPU, gpu_host, host_state, request
@@ -55,7 +56,7 @@ class Host:
     def can_start(self):
         (host,) = SnapshotReader(self.placement.client).read().hosts.values()
         demand = fitting.demand_of(Flavor("f", Size(1, 1, 0), VGPU))
-        return outlook.flavor_capacities([demand], [fitting.Node(host)])[0].can_start
+        return flavor_capacities([demand], [fitting.Node(host)])[0].can_start
 
 
 @pytest.fixture

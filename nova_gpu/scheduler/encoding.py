@@ -1,0 +1,67 @@
+"""A snapshot as lines of JSON, one for each host, in which form workers share it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+from nova_gpu.model.card import Hypervisor, Mode, RemoteFx
+from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, State, Stock
+from nova_gpu.placement.holds import Hold
+from nova_gpu.placement.snapshot import Snapshot, interned
+
+
+def encode(snapshot: Snapshot) -> bytes:
+    """Return the snapshot for a `Decoder`."""
+    lines = [(snapshot.unreadable, snapshot.holds), *snapshot.hosts.values()]
+    return "\n".join(map(json.JSONEncoder(default=_plain).encode, lines)).encode()
+
+
+def _plain(value: object) -> object:
+    return sorted(value) if isinstance(value, frozenset) else vars(value)
+
+
+class Decoder:
+    """Decodes one snapshot after another. A host that has not changed stays the same object."""
+
+    def __init__(self) -> None:
+        self._hosts: dict[bytes, GpuHost] = {}
+
+    def decode(self, content: bytes) -> Snapshot:
+        first, *lines = content.split(b"\n")
+        unreadable, holds = json.loads(first)
+        keyed = ((hashlib.sha256(line).digest(), line) for line in lines)
+        self._hosts = {key: self._hosts.get(key) or _host(json.loads(line)) for key, line in keyed}
+        hosts = {host.uuid: host for host in self._hosts.values()}
+        return Snapshot(hosts, unreadable, {uuid: Hold(**hold) for uuid, hold in holds.items()})
+
+
+def _host(fields: dict[str, Any]) -> GpuHost:
+    fields.update(
+        hypervisor=Hypervisor(fields["hypervisor"]),
+        cards={address: _card(card) for address, card in fields["cards"].items()},
+        providers={uuid: _provider(each) for uuid, each in fields["providers"].items()},
+        left_over={uuid: _provider(each) for uuid, each in fields["left_over"].items()},
+        stock={name: Stock(**stock) for name, stock in fields["stock"].items()},
+        traits=interned(frozenset(fields["traits"])),
+    )
+    return GpuHost(**fields)
+
+
+def _card(fields: dict[str, Any]) -> CardFacts:
+    if remotefx := fields["remotefx"]:
+        remotefx["max_monitors"] = tuple(map(tuple, remotefx["max_monitors"]))
+        fields["remotefx"] = RemoteFx(**remotefx)
+    fields.update(
+        mode=Mode(fields["mode"]),
+        state=State(fields["state"]),
+        offers=tuple(Offer(**offer) for offer in fields["offers"]),
+        faults=tuple(fields["faults"]),
+    )
+    return CardFacts(**fields)
+
+
+def _provider(fields: dict[str, Any]) -> Provider:
+    fields["traits"] = interned(frozenset(fields["traits"]))
+    return Provider(**fields)
