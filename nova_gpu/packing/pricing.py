@@ -18,7 +18,7 @@ RARITY = 0.005
 SET_WEIGHT = 0.06
 SCARCITY_WEIGHT = 0.15
 MOST_PRESSURE = 3.0
-APPETITES = 4
+BANDS = 4
 
 _MOST_SETS = 16
 _MOST_SLOTS_TABULATED = 1024
@@ -38,11 +38,10 @@ class CardSet(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class PackingWeights:
-    """The default knows nothing yet.
+    """What free capacity is worth. The default is for a cloud that has had no request yet.
 
     `leftovers` gives, by a card's slots and then by its free slots, the part of a GPU that is
-    likely to be used. The rest are by kind of card. An appetite is the CPUs and RAM that go with
-    one GPU.
+    likely to be used. The rest are by kind of card.
     """
 
     leftovers: Mapping[int, Sequence[float]] = field(default_factory=dict)
@@ -51,6 +50,7 @@ class PackingWeights:
     scarcity: Mapping[str, float] = field(default_factory=dict)
 
     def usable(self, slots: int, free: int) -> float:
+        """Return the part of a GPU that a card's free slots are likely to be used for."""
         if free <= 0:
             return 0.0
         if free == slots:
@@ -86,6 +86,7 @@ class Learner:
 
 
 def learn(mix: Mix, rooms: Sequence[HostCapacity]) -> PackingWeights:
+    """Return the weights for this mix of requests on these hosts."""
     loads = Counter(load for room in rooms for load in room.cards)
     leftovers = _leftovers(mix, loads)
     usable = PackingWeights(leftovers).usable
@@ -104,14 +105,14 @@ def learn(mix: Mix, rooms: Sequence[HostCapacity]) -> PackingWeights:
         scarcity[kind] = SCARCITY_WEIGHT * min(pressure, MOST_PRESSURE)
     return PackingWeights(
         leftovers,
-        {kind: _appetites(wanted) for kind, wanted in by_kind.items() if wanted},
-        {kind: _commonest(sets, kind) for kind in supply},
+        {kind: _cpu_ram_per_gpu(wanted) for kind, wanted in by_kind.items() if wanted},
+        {kind: _best_sets(sets, kind) for kind in supply},
         scarcity,
     )
 
 
 def _leftovers(mix: Mix, loads: Mapping[CardCapacity, int]) -> dict[int, list[float]]:
-    """Only for cards whose requests take several slots; single slots can fill any leftover."""
+    """Return a table for each size of card of which some requests take several slots."""
     sizes: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     for shape, count in mix.items():
         if shape.slots < shape.card_slots <= _MOST_SLOTS_TABULATED:
@@ -127,7 +128,10 @@ def _leftovers(mix: Mix, loads: Mapping[CardCapacity, int]) -> dict[int, list[fl
 def _leftover_table(
     slots: int, counts: Mapping[int, float], holes: Sequence[tuple[int, int]]
 ) -> list[float]:
-    """A leftover gets the request that fills it best, unless that is rare or has many rivals."""
+    """Return the part of a GPU that is likely to be used, for each number of free slots.
+
+    A leftover gets the request that fills it best, unless that is rare or has many rivals.
+    """
     total = sum(counts.values())
     chances = {}
     for size, count in counts.items():
@@ -144,19 +148,19 @@ def _leftover_table(
     return table
 
 
-def _appetites(demand: Mapping[RequestSize, float]) -> list[tuple[float, float]]:
+def _cpu_ram_per_gpu(demand: Mapping[RequestSize, float]) -> list[tuple[float, float]]:
     cpus = _band_means((shape.cpus / shape.gpus, gpus) for shape, gpus in demand.items())
     ram_mb = _band_means((shape.ram_mb / shape.gpus, gpus) for shape, gpus in demand.items())
     return list(zip(cpus, ram_mb))
 
 
 def _band_means(weighted: Iterable[tuple[float, float]]) -> list[float]:
-    """The mean of the lowest quarter by weight, of the next quarter, and so on."""
+    """Return the mean of the lowest quarter by weight, of the next quarter, and so on."""
     pairs = sorted(weighted)
-    width = sum(weight for _, weight in pairs) / APPETITES
-    means, start = [0.0] * APPETITES, 0.0
+    width = sum(weight for _, weight in pairs) / BANDS
+    means, start = [0.0] * BANDS, 0.0
     for value, weight in pairs:
-        for band in range(APPETITES):
+        for band in range(BANDS):
             overlap = min(start + weight, (band + 1) * width) - max(start, band * width)
             means[band] += value * max(overlap, 0) / width
         start += weight
@@ -164,7 +168,7 @@ def _band_means(weighted: Iterable[tuple[float, float]]) -> list[float]:
 
 
 def _sets(demand: Mix, rooms: Sequence[HostCapacity], scale: float) -> dict[RequestSize, float]:
-    """The worth of room for each shape that takes several whole cards."""
+    """Return the worth of room for each shape that takes several whole cards."""
     idle: Counter[tuple[str, int, int, int]] = Counter()
     for room in rooms:
         kinds = Counter(load.kind for load in room.cards if 0 < load.free == load.slots)
@@ -183,8 +187,8 @@ def _sets(demand: Mix, rooms: Sequence[HostCapacity], scale: float) -> dict[Requ
     return worths
 
 
-def _commonest(worths: Mapping[RequestSize, float], kind: str) -> list[CardSet]:
-    """Smallest first, so that a search can stop at the first that a host has too few cards for."""
+def _best_sets(worths: Mapping[RequestSize, float], kind: str) -> list[CardSet]:
+    """Return the sets of most worth for this kind of card, with the fewest cards first."""
     sets = [
         CardSet(shape.cards, shape.cpus or 1, shape.ram_mb or 1, worth)
         for shape, worth in worths.items()

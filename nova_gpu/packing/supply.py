@@ -16,6 +16,7 @@ _PLENTY = 10**9
 
 
 def kind_of(card: CardFacts) -> str:
+    """Return a name that is the same for cards which serve the same requests."""
     return sys.intern(" ".join([card.model, *(offer.resource_class for offer in card.offers)]))
 
 
@@ -26,8 +27,9 @@ def free_slots(host: GpuHost) -> dict[str, int]:
 def loads_of(
     host: GpuHost, free: Mapping[str, int], untracked: Mapping[str, int] | None = None
 ) -> dict[str, CardCapacity]:
-    """By address. `free` is by provider; `untracked` has the free slots of cards that have none.
+    """Return the slots of each card, by its address.
 
+    `free` is by provider, and `untracked` has the free slots of cards that have no provider.
     Nova offers a slot for each VF that it was given, so a card's own count is the limit.
     """
     advertised: dict[str, int] = {}
@@ -57,7 +59,7 @@ def loads_of(
 def room_of(
     host: GpuHost, loads: Mapping[str, CardCapacity], cpus: int = 0, ram_mb: int = 0
 ) -> HostCapacity:
-    """Less the `cpus` and `ram_mb` that have been taken since the host was read."""
+    """Return what is free on the host, less the `cpus` and `ram_mb` taken since it was read."""
     stocks = [host.stock[name] for name in CPU_CLASSES if name in host.stock]
     ram = host.stock.get(RAM_CLASS)
     return HostCapacity(

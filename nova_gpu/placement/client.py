@@ -38,11 +38,11 @@ class PlacementClient:
         return dict(self.get(f"/resource_providers/{provider}/inventories")["inventories"])
 
     def consumers(self, provider: str) -> dict[str, Any]:
-        """Their allocations on it, by their ID."""
+        """Return the allocations on a provider, by the ID of their consumer."""
         return dict(self.get(f"/resource_providers/{provider}/allocations")["allocations"])
 
     def held_by(self, consumer: str) -> dict[str, dict[str, int]]:
-        """Amounts by provider and class."""
+        """Return what a consumer holds, by provider and class."""
         found = self.get(f"/allocations/{consumer}")["allocations"]
         return {provider: held["resources"] for provider, held in found.items()}
 
@@ -80,7 +80,7 @@ def _failure(call: str, status: int, body: Any) -> CloudError:
 
 
 def register_options(conf: cfg.ConfigOpts) -> None:
-    """For a process other than Nova, which registers these itself."""
+    """Register the options of `[placement]`, in a process where Nova has not done so."""
     loading.register_session_conf_options(conf, GROUP)
     loading.register_auth_conf_options(conf, GROUP)
     loading.register_adapter_conf_options(conf, GROUP, include_deprecated=False)

@@ -16,6 +16,6 @@ def all_weighers() -> list[type]:
 
 
 def _registered(namespace: str) -> list[type]:
-    """Nova loads classes by path and knows nothing of entry points."""
+    """Return the classes at these entry points, which Nova cannot load by itself."""
     extensions: ExtensionManager[object] = ExtensionManager(namespace)
     return [extension.plugin for extension in extensions]

@@ -69,17 +69,16 @@ class CardPicker:
         return any(map(self.slots_in, self._all))
 
     def slots_in(self, candidate: Candidate) -> dict[str, int]:
+        """Return the slots that the candidate takes of each GPU provider."""
         known, slots = self._host.providers, {}
         for uuid, allocation in candidate["allocations"].items():
             if uuid in known and known[uuid].resource_class in allocation["resources"]:
                 slots[uuid] = allocation["resources"][known[uuid].resource_class]
         return slots
 
-    def take_of(self, slots: Mapping[str, int]) -> CardAllocation:
-        by_card: dict[str, int] = {}
-        for uuid, amount in slots.items():
-            card = self._host.providers[uuid].card
-            by_card[card] = by_card.get(card, 0) + amount
+    def take_of(self, candidate: Candidate) -> CardAllocation:
+        """Return the cards that the candidate takes, with the number of slots on each."""
+        by_card = self._view.by_card(self.slots_in(candidate))
         return [(self._view.loads[card], amount) for card, amount in by_card.items()]
 
     def fit(self) -> list[Candidate]:
@@ -206,7 +205,7 @@ class CardPicker:
                     yield alike[uuid], providers[uuid].card, candidate
                     continue
             slots = self.slots_in(candidate)
-            cards = frozenset(Counter(self.take_of(slots)).items())
+            cards = frozenset(Counter(self.take_of(candidate)).items())
             outline = self._outline(candidate, {uuid: alike[uuid] for uuid in slots})
             yield (cards, outline), " ".join(sorted(providers[u].card for u in slots)), candidate
 

@@ -47,7 +47,10 @@ class Choice(host_manager.HostState):
         return super().consume_from_request(spec_obj)
 
     def __eq__(self, other: object) -> bool:
-        """Nova looks for alternates among the hosts that do not equal a claimed one."""
+        """Return whether it is this choice or, once either is claimed, any on the same host.
+
+        Nova looks for alternates among the hosts that do not equal a claimed one.
+        """
         if isinstance(other, Choice) and (self.claimed or other.claimed):
             return self.origin is other.origin
         return self is other
@@ -57,6 +60,6 @@ class Choice(host_manager.HostState):
 
 
 def origins(host_states: Sequence[Any]) -> list[Any]:
-    """Nova's own states, once each. A multi-create hands back what we passed on before."""
+    """Return Nova's own states, once each. A multi-create hands back what we passed on before."""
     found = (state.origin if isinstance(state, Choice) else state for state in host_states)
     return list({id(state): state for state in found}.values())

@@ -15,6 +15,7 @@ from nova_gpu.scheduler.request import GpuRequest
 def is_held(
     host: GpuHost, request: GpuRequest, pools: Pools, allocations: RequestAllocations
 ) -> bool:
+    """Return whether the request would leave the host with less free than is held."""
     hold = allocations.holds.get(host.uuid)
     # The broker may have renewed it since the snapshot, so it lapses only in a later one.
     if hold is None or hold.until < allocations.read_at:
@@ -39,7 +40,7 @@ def is_held(
 
 
 def _free_slots(host: GpuHost, pools: Pools, allocations: RequestAllocations) -> Counter[str]:
-    """By class, on the cards that are in service."""
+    """Return the free slots of each class, on the cards that are in service."""
     in_pools = hostlevel.free_by_card(host, pools)
     free: Counter[str] = Counter()
     for (address, name), (slots, _) in fitting.card_room(fitting.Node(host)).items():

@@ -35,9 +35,10 @@ class _Reach:
 def judge(
     host: GpuHost, request: GpuRequest, pci_pools: Sequence[Pool], claimed: Mapping[str, int] | None
 ) -> Verdict:
-    """`claimed` counts, by class, the slots taken since the snapshot.
+    """Return the cards that the request would probably get on the host, or why it is refused.
 
-    It is None where the counts are too old to refuse a host for being full.
+    `claimed` counts, by class, the slots taken since the snapshot. It is None where the counts are
+    too old to refuse a host for being full.
     """
     demands = [(list(_by_alias(host, pci, pci_pools)), pci.count) for pci in request.pci]
     refusals, loads, take = {}, {}, {}
@@ -68,7 +69,7 @@ def judge(
 
 
 def left_over_refusals(host: GpuHost, request: GpuRequest) -> dict[str, str]:
-    """The cards whose left-over providers Nova could allocate from."""
+    """Return the cards whose left-over providers Nova could allocate from."""
     return {
         provider.card: LEFT_OVER
         for provider in host.left_over.values()
@@ -79,7 +80,7 @@ def left_over_refusals(host: GpuHost, request: GpuRequest) -> dict[str, str]:
 def _has_unknown_device(
     host: GpuHost, pci: Any, reaches: Sequence[_Reach], pools: Sequence[Pool]
 ) -> bool:
-    """Whether an alias for GPUs could also get a free device that is none of the cards reached."""
+    """Return whether an alias could also get a free device that is none of the cards reached."""
     return bool(reaches) and any(
         pool["count"]
         and any(_has_ids(pool, spec) for spec in pci.spec)
@@ -96,7 +97,7 @@ def _has_ids(pool: Pool, spec: Mapping[str, Any]) -> bool:
 
 
 def free_by_card(host: GpuHost, pci_pools: Sequence[Pool]) -> dict[str, int]:
-    """The free slots of each PCI card, as far as Nova's pools tell them apart."""
+    """Return the free slots of each PCI card, as far as Nova's pools tell them apart."""
     return {reach.card.address: reach.free for reach in _by_alias(host, None, pci_pools)}
 
 
@@ -130,7 +131,10 @@ def _answers(card: CardFacts, offer: Offer, pci: Any) -> bool:
 
 
 def _may_hold(pool: Pool, card: CardFacts, hypervisor: Hypervisor) -> bool:
-    """Before Nova 27 a pool has no address, and holds all the like devices of a NUMA node."""
+    """Return whether the card, or a VF of it, could be in this pool of Nova's.
+
+    Before Nova 27 a pool has no address, and holds all the like devices of a NUMA node.
+    """
     # Hyper-V attaches any free device with the right ids, whichever Nova claimed.
     if "address" in pool and hypervisor is not Hypervisor.HYPERV:
         return bool(pool["address"] == card.address)

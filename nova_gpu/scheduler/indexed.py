@@ -108,6 +108,14 @@ class HostView:
             known = self._scorer = HostScorer(self.room, prices)
         return known
 
+    def by_card(self, slots: Mapping[str, int]) -> dict[str, int]:
+        """Return these slots of providers, added up for each card."""
+        totals: dict[str, int] = {}
+        for uuid, amount in slots.items():
+            card = self.host.providers[uuid].card
+            totals[card] = totals.get(card, 0) + amount
+        return totals
+
     def rate(self, policy: Policy, prices: PackingWeights, slots: Mapping[str, int]) -> Rating:
         """Return the rating of these slots, by provider. Nothing else orders a host's cards."""
         known = self._ratings.get(policy)
@@ -116,12 +124,9 @@ class HostView:
             if amount == 1 and uuid in known[1]:
                 return known[1][uuid]
         outlook = Outlook.FREE if slots else Outlook.UNKNOWN
-        by_card: dict[str, int] = {}
-        for uuid, amount in slots.items():
-            card = self.host.providers[uuid].card
-            by_card[card] = by_card.get(card, 0) + amount
-            if self.free[uuid] < amount:
-                outlook = Outlook.PROBABLY_FULL
+        if any(self.free[uuid] < amount for uuid, amount in slots.items()):
+            outlook = Outlook.PROBABLY_FULL
+        by_card = self.by_card(slots)
         take = [(self.loads[card], amount) for card, amount in by_card.items()]
         cost = self.scorer(prices).card_cost(policy, take)
         return Rating(outlook, cost, sorted(by_card), tuple(slots), take)

@@ -24,7 +24,7 @@ class NonGpuRanker:
         self._views = views
 
     def choice(self, state: Any, view: HostView) -> Choice:
-        """A host that has the server's size to spare ranks with the hosts that have no GPU."""
+        """Return the host with its rank, which is neutral if it has the server's size to spare."""
         allocations = self._allocations
         if view.has_untracked_pci or allocations.touches(view.host):
             scorer = self._corrected(state, view)

@@ -166,7 +166,7 @@ class HostPlan:
     def learn_from(self, choice: Choice) -> None:
         take: CardAllocation = self._verdict.take if self._request.remotefx is None else ()
         if self._picker is not None:
-            take = self._picker.take_of(self._picker.slots_in(choice.allocation_candidates[0]))
+            take = self._picker.take_of(choice.allocation_candidates[0])
         self._allocations.learn(take)
 
     def _judge_unsteered(self, host: GpuHost, pools: Pools) -> Verdict:

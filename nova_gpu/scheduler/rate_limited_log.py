@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import time
-from typing import Callable
 
 LOG = logging.getLogger("nova_gpu.scheduler")
 
@@ -12,12 +11,11 @@ REPEAT_AFTER_S = 300
 
 
 class RateLimitedLog:
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
+    def __init__(self) -> None:
         self._said: dict[str, float] = {}
 
     def warn(self, message: str, *, trace: bool = False) -> None:
-        now = self._clock()
+        now = time.monotonic()
         if now - self._said.get(message, float("-inf")) >= REPEAT_AFTER_S:
             recent = {m: at for m, at in list(self._said.items()) if now - at < REPEAT_AFTER_S}
             self._said = {**recent, message: now}

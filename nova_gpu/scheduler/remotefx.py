@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Callable, Iterable, Tuple
+from typing import Iterable, Tuple
 
 from nova_gpu.capacity import card_match, remotefx
 from nova_gpu.model.cloud import GpuHost
@@ -21,14 +21,12 @@ Promise = Tuple[str, str, int]
 
 
 class VideoMemory:
-    """The agent's figure shows a server only once it runs, so remember what was promised.
+    """The video memory promised to servers that the agent does not see running yet.
 
-    A promise is kept as a ceiling on the free memory, which does not count a server twice when
-    the agent does come to see it.
+    A promise is kept as a ceiling on the free memory, so that no server counts twice.
     """
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
+    def __init__(self) -> None:
         self._ceilings: dict[tuple[str, str], tuple[float, int]] = {}
 
     def judge(self, host: GpuHost, request: GpuRequest, wanted: RemoteFxRequest) -> Verdict:
@@ -40,7 +38,7 @@ class VideoMemory:
     def judge_as_last_known(
         self, host: GpuHost, request: GpuRequest, wanted: RemoteFxRequest
     ) -> Verdict:
-        """The same, except that an old figure of free memory refuses nothing."""
+        """Return the verdict of `judge`, but refuse nothing for an old figure of free memory."""
         verdict = self.judge(host, request, wanted)
         return Verdict() if "os:vram" in verdict.refusals.values() else verdict
 
@@ -49,7 +47,7 @@ class VideoMemory:
         if not loads:
             return []
         card = _roomiest(loads)
-        self._ceilings[host.uuid, card] = self._clock(), loads[card].free - wanted.vram_mb
+        self._ceilings[host.uuid, card] = time.monotonic(), loads[card].free - wanted.vram_mb
         return [(host.uuid, card, wanted.vram_mb)]
 
     def withdraw(self, promises: Iterable[Promise]) -> None:
@@ -60,7 +58,7 @@ class VideoMemory:
     def _loads(
         self, host: GpuHost, request: GpuRequest, wanted: RemoteFxRequest
     ) -> tuple[dict[str, CardCapacity], dict[str, str]]:
-        """The cards that fit, in MiB, and why the others do not."""
+        """Return the cards that fit, in MiB, and why the others do not."""
         loads, refusals = {}, {}
         for card in host.cards.values():
             offer = card.offer(REMOTEFX_CLASS)
@@ -71,7 +69,7 @@ class VideoMemory:
                 return {}, {card.address: unfit}  # Hyper-V could pick this very card.
             free_mb = card.remotefx.available_mb
             made_at, ceiling_mb = self._ceilings.get((host.uuid, card.address), (None, 0))
-            if made_at is not None and self._clock() - made_at < PROMISE_S:
+            if made_at is not None and time.monotonic() - made_at < PROMISE_S:
                 free_mb = min(free_mb, ceiling_mb)
             unfit = remotefx.why_unfit(card.remotefx, wanted, free_mb)
             if unfit is None:

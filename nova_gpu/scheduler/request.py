@@ -21,9 +21,10 @@ from nova_gpu.model.request import (
 
 @dataclass(frozen=True)
 class GpuRequest:
-    """`resources` and `pci` may turn out to be other devices; only a host's cards can tell.
+    """The size, devices and `gpu:` specs of one request.
 
-    A request `is_choosy` if its `gpu:` specs can rule a card out.
+    `resources` and `pci` may turn out to be other devices; only a host's cards can tell. A request
+    `is_choosy` if its `gpu:` specs can rule a card out.
     """
 
     cpus: int

@@ -10,7 +10,7 @@ from nova_gpu.model.request import SPECS, check_spec
 
 
 class _Validator(base.ExtraSpecValidator):
-    """Nova's own message would show the operator a regular expression."""
+    """Checks one spec, with a plain message where Nova's would show a regular expression."""
 
     def validate(self, name: str, value: str) -> None:
         try:

@@ -24,8 +24,12 @@ class GpuWeigher(weights.BaseHostWeigher):
     minval = 0
     maxval = 1
 
+    def __init__(self) -> None:
+        # Nova asks for it once for each host, and looking up an option is slow.
+        self._multiplier = float(settings.current().weight_multiplier)
+
     def weight_multiplier(self, host_state: Any) -> float:
-        return float(settings.current().weight_multiplier)
+        return self._multiplier
 
     def _weigh_object(self, host_state: Any, spec_obj: Any) -> float:
         return 0.0  # A rank means something only beside the others.
