@@ -1,7 +1,9 @@
-"""Time Nova's real filters and weighers with and without the plugin, in one run.
+"""Time Nova's real scheduler with and without the plugin, in one run.
 
-A ratio is the plugin's CPU time over stock Nova's, as the median of alternating requests. Each of
-the plugin's requests is the first after a new snapshot, so nothing is left from an earlier one.
+The select_ figures are for whole calls, which is what a user gets, and the refresh_ figures are
+the cost of the background refresh on top of those. The rest are for the filters and weighers
+alone, where each of the plugin's requests is the first after a snapshot in which every host is new.
+A request's ratio is the plugin's CPU time over stock Nova's, as the median of alternating requests.
 """
 
 from nova_gpu.demo import loopback
@@ -14,6 +16,7 @@ monkey_patch.patch(backend="threading")
 
 import argparse
 import contextlib
+import dataclasses
 import gc
 import json
 import logging
@@ -76,7 +79,7 @@ def time_handlers(name, count, rounds):
     kind, cards = CASES[name]
     hosts = simulated.gpu_hosts(kind, count)
     nodes = [simulated.compute_node(host) for host in hosts]
-    ours = Handlers(lambda: Snapshot({host.uuid: host for host in hosts}))
+    ours = Handlers(lambda: _changed(hosts))
     with stock_settings():
         stock = Handlers()
     _teach(ours, kind, hosts[:20], nodes)
@@ -91,6 +94,12 @@ def time_handlers(name, count, rounds):
         f"{name}_stock_ms": round(1000 * statistics.median(s for s, _ in times), 1),
         f"{name}_ratio": round(statistics.median(o / s for s, o in times), 2),
     }
+
+
+def _changed(hosts):
+    """A snapshot in which each host has a new heartbeat, so that no earlier rating is kept."""
+    heartbeat = time.time() + 86400
+    return Snapshot({host.uuid: dataclasses.replace(host, heartbeat=heartbeat) for host in hosts})
 
 
 def _teach(handlers, kind, hosts, nodes):
@@ -148,14 +157,13 @@ def main():
         result.update(time_handlers(name, options.hosts, rounds))
         print(f"Filters and weighers, {name}: {result[f'{name}_ratio']}", file=sys.stderr)
     if in_placement:
-        print("Timing whole calls against Placement", file=sys.stderr, flush=True)
+        print("Timing whole calls and the refresh against Placement", file=sys.stderr, flush=True)
         with tempfile.TemporaryDirectory(prefix="nova-gpu-bench-") as folder:
-            result.update(
-                scheduler_placement.measure(
-                    Path(folder), max(in_placement, 20), min(rounds, 5), stock_settings
-                )
+            whole = scheduler_placement.measure(
+                Path(folder), max(in_placement, 20), min(rounds, 5), stock_settings
             )
-    lines = (f"{key:28} {value}" for key, value in result.items())
+        result = {**whole, **result}
+    lines = (f"{key:31} {value}" for key, value in result.items())
     print(json.dumps(result, indent=2) if options.json else "\n".join(lines))
 
 

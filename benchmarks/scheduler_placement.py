@@ -26,12 +26,14 @@ from placement.db.sqlalchemy import models
 from werkzeug.serving import make_server
 
 from benchmarks import scheduler_hosts as simulated
+from benchmarks import scheduler_workers
 from benchmarks.scheduler_hosts import CONF
 from nova_gpu.layout import settings
 from nova_gpu.model import resource_names
 from nova_gpu.model.layout import Layout
 from nova_gpu.placement import client, schema
 from nova_gpu.placement.snapshot import SnapshotReader
+from nova_gpu.scheduler import encoding
 from nova_gpu.scheduler.indexed import DemandTracker
 
 _NOVA_CONF = """
@@ -47,7 +49,7 @@ token = admin
 def measure(folder, count, rounds, stock_settings):
     """Half of the hosts pass cards through, and half have vGPUs."""
     hosts = simulated.gpu_hosts("pci", count // 2) + simulated.gpu_hosts("vgpu", count - count // 2)
-    with serving(folder, hosts):
+    with serving(folder, hosts) as nova_conf:
         admin = _nova(folder, hosts)
         ours = manager.SchedulerManager()
         with stock_settings():
@@ -56,7 +58,7 @@ def measure(folder, count, rounds, stock_settings):
             # As computes report; otherwise each request would ask the database for every host.
             for host in hosts:
                 each.update_instance_info(admin, host.name, objects.InstanceList(objects=[]))
-        result = {"placement_hosts": count, **_refresh(count)}
+        result = {"placement_hosts": count, **_refresh(count), **_workers(nova_conf, count)}
         requests = {"pci": ("pci", 1), "vgpu": ("vgpu", 1), "cpu_only": ("vgpu", 0)}
         for name, arguments in requests.items():
             times = [
@@ -65,7 +67,7 @@ def measure(folder, count, rounds, stock_settings):
             ][1:]
             result[f"select_{name}_stock_ms"] = round(1000 * statistics.median(s for s, _ in times))
             result[f"select_{name}_ratio"] = round(statistics.median(o / s for s, o in times), 2)
-    return {**result, "select_ratio": max(result[f"select_{name}_ratio"] for name in requests)}
+    return {"select_ratio": max(result[f"select_{name}_ratio"] for name in requests), **result}
 
 
 def _select(scheduler, admin, spec):
@@ -100,31 +102,53 @@ class _Recorder:
 
 
 def _refresh(count):
+    """What one refresh costs Placement, the worker that reads, and then each worker."""
     real = client.from_conf(CONF, timeout_s=600)
     own, both = time.thread_time(), time.process_time()
-    digested = DemandTracker().digest(SnapshotReader(real).read())
+    content = encoding.encode(SnapshotReader(real).read())
     own, both = time.thread_time() - own, time.process_time() - both
+    decoder, tracker, taking = encoding.Decoder(), DemandTracker(), []
+    for _ in ("every host is new", "no host has changed"):
+        began = time.thread_time()
+        digested = tracker.digest(decoder.decode(content))
+        taking.append(time.thread_time() - began)
     if len(digested.views) != count:
         raise RuntimeError(f"the snapshot has {len(digested.views)} hosts of {count}")
     reader = SnapshotReader(_Recorder(real))
     reader.read()
     gc.collect()
     tracemalloc.start()
-    digested = DemandTracker().digest(reader.read())
+    decoder = encoding.Decoder()
+    digested = DemandTracker().digest(decoder.decode(encoding.encode(reader.read())))
     gc.collect()
     kept, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return {
-        "refresh_scheduler_cpu_s": round(own, 2),
         "refresh_placement_cpu_s": round(both - own, 2),
+        "refresh_reader_cpu_s": round(own, 2),
+        "refresh_worker_cpu_s": round(taking[0], 2),
+        "refresh_worker_unchanged_cpu_s": round(taking[1], 2),
+        "refresh_shared_mb": round(len(content) / 2**20, 1),
         "refresh_kept_mb": round(kept / 2**20, 1),
         "refresh_peak_mb": round(peak / 2**20, 1),
     }
 
 
+def _workers(nova_conf, count):
+    """Placement's CPU time to give eight workers their snapshots, over that for one."""
+    (one_s, period_s), (eight_s, period_of_8_s) = (
+        scheduler_workers.run(nova_conf, count, workers) for workers in (1, 8)
+    )
+    return {
+        "refresh_period_s": round(period_s, 1),
+        "refresh_8_workers_period_s": round(period_of_8_s, 1),
+        "refresh_8_workers_ratio": round(eight_s / one_s, 2),
+    }
+
+
 @contextlib.contextmanager
 def serving(folder, hosts):
-    """Run Placement with these hosts in it."""
+    """Run Placement with these hosts in it, and yield the part of nova.conf that reaches it."""
     path = folder / "placement.conf"
     path.write_text(settings.placement_files(Layout())[settings.PLACEMENT_FILE])
     conf = cfg.ConfigOpts()
@@ -139,9 +163,10 @@ def serving(folder, hosts):
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     server = make_server("127.0.0.1", 0, application)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    simulated.configure_nova(_NOVA_CONF.format(port=server.port))
+    nova_conf = _NOVA_CONF.format(port=server.port)
+    simulated.configure_nova(nova_conf)
     try:
-        yield
+        yield nova_conf
     finally:
         server.shutdown()
 
