@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
+import sys
 from dataclasses import dataclass
 from typing import Any, Iterator, Mapping
 
@@ -22,6 +24,8 @@ TIMEOUT_S = 30
 
 @dataclass(frozen=True)
 class Cloud:
+    """The clients of one cloud, for one user."""
+
     nova: Any
     placement: PlacementClient
 
@@ -38,6 +42,16 @@ class Cloud:
             http, service_type="placement", interface=interface, region_name=region
         )
         return cls(nova, PlacementClient(placement, http.timeout))
+
+    @functools.cached_property
+    def sdk(self) -> Any:
+        """openstacksdk's connection for the other services, with the same sign-in and time-out."""
+        import openstack  # It takes a second to import, which most commands are spared.
+
+        nova = self.nova.client
+        return openstack.connection.Connection(
+            session=nova.session, region_name=nova.region_name, interface=nova.interface
+        )
 
     def flavors(self) -> list[Any]:
         """Every one that the user can see. Nova gives them a page at a time."""
@@ -84,6 +98,11 @@ def explained() -> Iterator[None]:
         raise CloudError(f"the cloud failed: {error}") from error
     except nova_errors.ClientException as error:
         raise CloudError(f"Nova answered HTTP {error.code}: {error.message}") from error
+    except Exception as error:
+        sdk_errors = sys.modules.get("openstack.exceptions")
+        if sdk_errors and isinstance(error, sdk_errors.SDKException):
+            raise CloudError(f"the cloud failed: {error}") from error
+        raise
 
 
 def is_windows(image: Mapping[str, Any]) -> bool:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
-
-from keystoneauth1 import adapter
+from typing import Sequence
 
 from nova_gpu.clients.cloud import Cloud
 from nova_gpu.errors import LaunchError
@@ -18,29 +16,15 @@ def choose_nics(cloud: Cloud, network_ids: Sequence[str]) -> list[dict[str, str]
     """
     if network_ids:
         return [{"net-id": network_id} for network_id in network_ids]
-    available = _available(cloud)
+    # Nova would choose from the project's own networks and the shared ones.
+    own = {"project_id": cloud.sdk.current_project_id, "is_admin_state_up": True}
+    networks = cloud.sdk.network.networks
+    available = [*networks(is_shared=False, **own), *networks(is_shared=True)]
     if not available:
         return "auto"
-    internal = [network for network in available if not network.get("router:external")]
+    internal = [network for network in available if not network.is_router_external]
     if len(internal) == 1:
-        return [{"net-id": internal[0]["id"]}]
-    names = ", ".join(sorted(network["name"] or network["id"] for network in internal or available))
+        return [{"net-id": internal[0].id}]
+    names = ", ".join(sorted(network.name or network.id for network in internal or available))
     problem = "several networks" if internal else "only external networks"
     raise LaunchError(f"the project has {problem} ({names}); name one with --network")
-
-
-def _available(cloud: Cloud) -> list[dict[str, Any]]:
-    """Return the networks that Nova would choose from: the project's own, and the shared ones."""
-    compute = cloud.nova.client
-    neutron = adapter.Adapter(
-        compute.session,
-        service_type="network",
-        interface=compute.interface,
-        region_name=compute.region_name,
-    )
-    own = {"tenant_id": compute.session.get_project_id(), "shared": False, "admin_state_up": True}
-    return [
-        network
-        for query in (own, {"shared": True})
-        for network in neutron.get("/v2.0/networks", params=query).json()["networks"]
-    ]

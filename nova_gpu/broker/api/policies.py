@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from oslo_config import cfg
-from oslo_policy import opts, policy
+from oslo_policy import policy
 
 from nova_gpu.broker.identity import Caller
 
@@ -41,7 +41,6 @@ def list_rules() -> list[policy.RuleDefault]:
 class AccessRules:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._conf = conf
-        opts.set_defaults(conf, policy_file="policy.yaml")
         self._enforcer = policy.Enforcer(conf)
         self._enforcer.register_defaults(list_rules())
         self._enforcer.load_rules()

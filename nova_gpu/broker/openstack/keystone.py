@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import random
+import re
 from typing import Any, Sequence
-from urllib.parse import quote
 
 from keystoneauth1 import exceptions
+from openstack.exceptions import NotFoundException
 
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.openstack.sessions import Sessions
@@ -24,27 +25,33 @@ _REFUSED = (
 
 
 class Keystone:
+    """The broker's calls to Keystone.
+
+    Those that carry a user's token or password bypass openstacksdk, which would log them.
+    """
+
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
+        self._sdk = sessions.admin.sdk
         self._admin = sessions.service("identity")
 
+    @explained()
     def public_url(self) -> str:
-        with explained():
-            return str(self._admin.get_endpoint(interface="public")).rstrip("/")
+        return str(self._admin.get_endpoint(interface="public")).rstrip("/")
 
+    @explained()
     def current(self, token: str) -> Caller | None:
-        """None once it is revoked. Mere expiry does not count: a desktop may be open all day."""
-        with explained():
-            try:
-                answer = self._admin.get(
-                    "/auth/tokens?allow_expired=1&nocatalog", headers={"X-Subject-Token": token}
-                )
-            except exceptions.NotFound:
-                return None
+        """Return who holds the token, even if it has expired, or None once it is revoked."""
+        try:
+            answer = self._admin.get(
+                "/auth/tokens?allow_expired=1&nocatalog", headers={"X-Subject-Token": token}
+            )
+        except exceptions.NotFound:
+            return None
         return Caller.from_token(token, answer.json()["token"])
 
     def sign_in(self, user: str, domain: str, password: str) -> Caller:
-        """Into the user's default project, or else into none."""
+        """Sign a user in to their default project, or else to none."""
         who = {"name": user, "domain": {"name": domain}, "password": password}
         return self._issue({"identity": {"methods": ["password"], "password": {"user": who}}})
 
@@ -64,41 +71,39 @@ class Keystone:
             headers = {"X-Auth-Token": token, "X-Subject-Token": token}
             self._as_user("DELETE", "/auth/tokens", headers=headers)
 
+    @explained()
     def user_name(self, user_id: str) -> str:
-        with explained():
-            return str(self._admin.get(f"/users/{quote(user_id, safe='')}").json()["user"]["name"])
+        return str(self._sdk.identity.get_user(user_id).name)
 
+    @explained()
     def project_id(self, name_or_id: str) -> str:
-        with explained():
-            # In a URL, these two would name another path.
-            if name_or_id not in (".", ".."):
-                with contextlib.suppress(exceptions.NotFound):
-                    path = f"/projects/{quote(name_or_id, safe='')}"
-                    return str(self._admin.get(path).json()["project"]["id"])
-            found = self._admin.get("/projects", params={"name": name_or_id}).json()["projects"]
+        # openstacksdk would put any text in the URL's path, unquoted.
+        if re.fullmatch(r"[\w-]+", name_or_id, re.ASCII):
+            with contextlib.suppress(NotFoundException):
+                return str(self._sdk.identity.get_project(name_or_id).id)
+        found = list(self._sdk.identity.projects(name=name_or_id))
         if len(found) != 1:
             trouble = "several projects; give the ID" if found else "no project"
             raise UsageError(f"{name_or_id!r} names {trouble}")
-        return str(found[0]["id"])
+        return str(found[0].id)
 
+    @explained()
     def users_of(self, project_id: str) -> list[str]:
         """Return the users and groups with a role in it, but for the broker and administrators."""
         roles: dict[str, set[str]] = {}
+        query = {"scope_project_id": project_id, "include_names": True}
+        listed = self._sdk.identity.role_assignments
         # The effective list has inherited roles. Only the other has groups that WebSSO fills.
-        for effective in ("&effective", ""):
-            with explained():
-                path = f"/role_assignments?include_names{effective}"
-                answer = self._admin.get(path, params={"scope.project.id": project_id})
-            for each in answer.json()["role_assignments"]:
-                who = each.get("user") or each["group"]
-                if who["id"] != self._sessions.user_id:
-                    name = f"{who['name']}@{who['domain']['name']}"
-                    roles.setdefault(name, set()).add(each["role"]["name"].lower())
+        for each in (*listed(effective=True, **query), *listed(**query)):
+            who = each.user or each.group
+            if who["id"] != self._sessions.user_id:
+                name = f"{who['name']}@{who['domain']['name']}"
+                roles.setdefault(name, set()).add(each.role["name"].lower())
         return sorted(name for name, held in roles.items() if "admin" not in held)
 
+    @explained()
     def project_names(self) -> dict[str, str]:
-        with explained():
-            return {p["id"]: p["name"] for p in self._admin.get("/projects").json()["projects"]}
+        return {project.id: project.name for project in self._sdk.identity.projects()}
 
     def trust(self, caller: Caller, roles: Sequence[str], expires_at: float) -> str:
         """Have the caller let the broker act as them in their project, until then at least."""
@@ -130,9 +135,9 @@ class Keystone:
                 "your project, and a restricted application credential cannot delegate",
             ) from None
 
+    @explained()
     def end_trust(self, trust_id: str) -> None:
-        with explained(), contextlib.suppress(exceptions.NotFound):
-            self._admin.delete(f"/OS-TRUST/trusts/{trust_id}")
+        self._sdk.identity.delete_trust(trust_id, ignore_missing=True)
 
     def _issue(self, auth: dict[str, Any]) -> Caller:
         answer = self._as_user("POST", "/auth/tokens?nocatalog", json={"auth": auth})

@@ -13,78 +13,75 @@ from nova_gpu.model.protocols import Protocol
 
 
 class Neutron:
+    """The broker's calls to Neutron, as its own user."""
+
     def __init__(self, sessions: Sessions) -> None:
-        self._http = sessions.service("network")
+        self._sdk = sessions.admin.sdk
         self._one_at_a_time = threading.Lock()
 
+    @explained()
     def address(self, server_id: str, project_id: str, network_id: str) -> str | None:
+        """Return the server's address on this network, with IPv4 preferred."""
         ports = self._ports(server_id, project_id, network_id)
-        found = [ipaddress.ip_address(ip["ip_address"]) for p in ports for ip in p["fixed_ips"]]
+        found = [ipaddress.ip_address(ip["ip_address"]) for port in ports for ip in port.fixed_ips]
         return str(min(found, key=lambda address: address.version)) if found else None
 
+    @explained()
     def is_usable(self, network_id: str) -> bool:
-        """Without port security Nova refuses every server that has a security group."""
-        found = self._list("networks", id=network_id)
-        return any(network.get("port_security_enabled", True) for network in found)
+        """Return whether the network exists and has the port security that groups need."""
+        return any(map(_has_port_security, self._sdk.network.networks(id=network_id)))
 
+    @explained()
     def display_group(self, project_id: str, network: Network) -> str:
-        """Create or mend it, so that it admits the display ports from guacd and nothing else."""
+        """Return the ID of a group that admits only guacd, having created or mended it."""
         facts = {"name": f"nova-gpu-display-{network.id}", "project_id": project_id}
+        note, neutron = "Kept by nova-gpu-broker; changes are undone.", self._sdk.network
         # Neutron would let two groups have one name.
         with self._one_at_a_time:
-            groups = self._list("security-groups", **facts)
-            if not groups:
-                body = {**facts, "description": "Kept by nova-gpu-broker; changes are undone."}
-                groups = [self._post("security-groups", body)]
+            groups = list(neutron.security_groups(**facts))
+            groups = groups or [neutron.create_security_group(description=note, **facts)]
             for group in groups:
-                self._mend(group["id"], project_id, network)
-        return str(min(group["id"] for group in groups))
+                self._mend(group.id, project_id, network)
+        return str(min(group.id for group in groups))
+
+    @explained()
+    def admit_guacd(self, server_id: str, project_id: str, network: Network) -> None:
+        """Add the display group to the ports of a server that the broker did not boot."""
+        for port in filter(_has_port_security, self._ports(server_id, project_id, network.id)):
+            groups = {*port.security_group_ids, self.display_group(project_id, network)}
+            self._sdk.network.update_port(port, security_group_ids=sorted(groups))
 
     def _mend(self, group_id: str, project_id: str, network: Network) -> None:
         wanted = {(cidr, each.port) for cidr in network.guacd_cidrs for each in Protocol}
-        for rule in self._list("security-group-rules", security_group_id=group_id):
-            key = rule.get("remote_ip_prefix"), rule.get("port_range_min")
-            if key in wanted and rule["protocol"] == "tcp" and rule["port_range_max"] == key[1]:
+        neutron = self._sdk.network
+        for rule in list(neutron.security_group_rules(security_group_id=group_id)):
+            key = rule.remote_ip_prefix, rule.port_range_min
+            if key in wanted and rule.protocol == "tcp" and rule.port_range_max == key[1]:
                 wanted.remove(key)
-            elif rule["direction"] == "ingress":
-                self._call("DELETE", f"security-group-rules/{rule['id']}")
+            elif rule.direction == "ingress":
+                neutron.delete_security_group_rule(rule)
         for cidr, port in sorted(wanted):
-            rule = {
-                "security_group_id": group_id,
-                "project_id": project_id,
-                "direction": "ingress",
-                "ethertype": f"IPv{ipaddress.ip_network(cidr).version}",
-                "protocol": "tcp",
-                "port_range_min": port,
-                "port_range_max": port,
-                "remote_ip_prefix": cidr,
-            }
-            self._post("security-group-rules", rule)
-
-    def admit_guacd(self, server_id: str, project_id: str, network: Network) -> None:
-        """For a server that we did not boot."""
-        for port in self._ports(server_id, project_id, network.id):
-            if port.get("port_security_enabled", True):
-                groups = {*port["security_groups"], self.display_group(project_id, network)}
-                body = {"port": {"security_groups": sorted(groups)}}
-                self._call("PUT", f"ports/{port['id']}", json=body)
+            neutron.create_security_group_rule(
+                security_group_id=group_id,
+                project_id=project_id,
+                direction="ingress",
+                ether_type=f"IPv{ipaddress.ip_network(cidr).version}",
+                protocol="tcp",
+                port_range_min=port,
+                port_range_max=port,
+                remote_ip_prefix=cidr,
+            )
 
     def _ports(self, server_id: str, project_id: str, network_id: str) -> list[Any]:
-        """On a shared network, another project can create a port that names this server."""
-        ports = self._list("ports", device_id=server_id, network_id=network_id)
+        """Return the server's own ports. Another project can create one that names the server."""
         return [
             port
-            for port in ports
-            if port["tenant_id"] == project_id and port["device_owner"].startswith("compute:")
+            for port in self._sdk.network.ports(device_id=server_id, network_id=network_id)
+            if port.project_id == project_id and port.device_owner.startswith("compute:")
         ]
 
-    def _list(self, kind: str, **query: str) -> list[Any]:
-        return list(self._call("GET", kind, params=query).json()[kind.replace("-", "_")])
 
-    def _post(self, kind: str, body: object) -> Any:
-        key = kind.replace("-", "_")[:-1]
-        return self._call("POST", kind, json={key: body}).json()[key]
-
-    def _call(self, method: str, path: str, **arguments: Any) -> Any:
-        with explained():
-            return self._http.request(f"/v2.0/{path}", method, raise_exc=True, **arguments)
+def _has_port_security(resource: Any) -> bool:
+    """Return whether a port or network takes security groups. Without the extension, all do."""
+    # Where the field is absent, openstacksdk's own attribute says False.
+    return bool(resource._body.get("port_security_enabled", True))

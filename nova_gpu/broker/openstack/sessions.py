@@ -15,6 +15,8 @@ _NO_PROJECT_NAME = dict.fromkeys(("project_name", "project_domain_id", "project_
 
 
 class Sessions:
+    """The broker's sign-ins: as an admin, as a member of a project, and through a trust."""
+
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._conf = conf
         loading.register_auth_conf_options(conf, options.AUTH_GROUP)
@@ -22,14 +24,9 @@ class Sessions:
         self._projects: dict[str, Cloud] = {}
 
     @property
-    def http(self) -> session.Session:
-        http: session.Session = self.admin.nova.client.session
-        return http
-
-    @property
     def user_id(self) -> str:
         with explained():
-            return str(self.http.get_user_id())
+            return str(self.admin.nova.client.session.get_user_id())
 
     def service(self, kind: str, cloud: Cloud | None = None) -> adapter.Adapter:
         own = self._conf.gpu_cloud
@@ -42,25 +39,26 @@ class Sessions:
         )
 
     def in_project(self, project_id: str) -> Cloud:
-        """Nova creates a server only in the token's own project, so join that one as a member."""
+        """Return the cloud as a member of the project, since Nova boots only in a token's own."""
         if project_id not in self._projects:
             cloud = self._cloud(project_id=project_id, **_NO_PROJECT_NAME)
             with explained():
                 try:
                     cloud.nova.client.session.get_token()
                 except exceptions.Unauthorized:
-                    keystone = self.service("identity")
-                    role = keystone.get("/roles", params={"name": "member"}).json()["roles"][0]
-                    keystone.put(f"/projects/{project_id}/users/{self.user_id}/roles/{role['id']}")
+                    role = self.admin.sdk.identity.find_role("member", ignore_missing=False)
+                    # openstacksdk's own call for this ignores a refusal.
+                    path = f"/projects/{project_id}/users/{self.user_id}/roles/{role.id}"
+                    self.service("identity").put(path)
             self._projects[project_id] = cloud
         return self._projects[project_id]
 
     def trusted(self, trust_id: str) -> Cloud:
-        """As the user who granted this trust, in their project."""
+        """Return the cloud as the user who granted this trust, in their project."""
         return self._cloud(trust_id=trust_id, project_id=None, **_NO_PROJECT_NAME)
 
     def anonymous(self) -> session.Session:
-        """One for each use, since users must not share cookies."""
+        """Return a new session with no sign-in, since users must not share cookies."""
         return self._session(None)
 
     def _session(self, auth: Any) -> session.Session:

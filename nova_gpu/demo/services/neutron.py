@@ -10,13 +10,15 @@ import json
 import threading
 import uuid
 from collections import defaultdict
-from typing import Any, Dict, Iterator
+from typing import Any, Iterator
+from urllib.parse import urlencode
 
 from werkzeug.wrappers import Request, Response
 
 from nova_gpu.demo.services import serving
 from nova_gpu.demo.site import Site
 
+_PAGE_SIZE = 100
 _NOT_FILTERS = ("fields", "limit", "marker", "sort_dir", "sort_key")
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "networks": {
@@ -39,7 +41,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "security_groups": {"security_group_rules": []},
 }
 
-Item = Dict[str, Any]
+Item = dict[str, Any]
 
 
 class SimulatedNeutron:
@@ -66,7 +68,9 @@ class SimulatedNeutron:
         if kind == "quotas":
             return 200, {"quota": {"port": -1}}
         if len(path) == 1 and request.method == "GET":
-            return 200, {kind: [item for item in items if _matches(item, request.args)]}
+            return 200, _page(
+                kind, [item for item in items if _matches(item, request.args)], request
+            )
         if len(path) == 1 and request.method == "POST":
             return 201, {singular: self._create(kind, request.get_json(force=True)[singular])}
         item = next((item for item in items if [item["id"]] == path[1:]), None)
@@ -98,6 +102,17 @@ class SimulatedNeutron:
             item["fixed_ips"] = [{"subnet_id": network["subnets"][0], "ip_address": address}]
         self._items[kind].append(item)
         return item
+
+
+def _page(kind: str, items: list[Item], request: Request) -> Item:
+    """Return one page of a list, as Neutron does where `pagination_max_limit` is set."""
+    ids = [None, *(item["id"] for item in items)]
+    rest = items[ids.index(request.args.get("marker")) :]
+    if len(rest) <= _PAGE_SIZE:
+        return {kind: rest}
+    query = urlencode({**request.args.to_dict(False), "marker": rest[_PAGE_SIZE - 1]["id"]}, True)
+    link = {"rel": "next", "href": f"{request.base_url}?{query}"}
+    return {kind: rest[:_PAGE_SIZE], f"{kind}_links": [link]}
 
 
 def _matches(item: Item, query: Any) -> bool:
