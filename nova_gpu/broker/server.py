@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import io
+import os
+import resource
 import socket
 import ssl
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, AsyncIterator
+from typing import Any, AsyncIterator, Iterator
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -27,6 +29,43 @@ _THREADS = 32
 _FILE_THREADS = 4
 # For a connection that sends no request. It is longer than proxies keep theirs.
 IDLE_TIMEOUT_S = 75
+MOST_IDLE = 4096
+
+
+class _Listener(socket.socket):
+    """A listening socket that closes the longest-idle connection when too many are idle.
+
+    It counts from `accept`, since aiohttp does not see a connection before its TLS handshake.
+    """
+
+    def __init__(self, bound: socket.socket) -> None:
+        super().__init__(fileno=os.dup(bound.fileno()))
+        self._idle: dict[int, socket.socket] = {}
+        self._most_idle = min(MOST_IDLE, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+
+    def accept(self) -> tuple[socket.socket, Any]:
+        connection, address = super().accept()
+        self._add_idle(connection)
+        return connection, address
+
+    @contextlib.contextmanager
+    def busy(self, request: web.Request) -> Iterator[None]:
+        """Keep the request's connection open while it is served."""
+        own = request.get_extra_info("socket")
+        connection = self._idle.pop(own.fileno(), None) if own else None
+        try:
+            yield
+        finally:
+            if connection and connection.fileno() >= 0:
+                self._add_idle(connection)
+
+    def _add_idle(self, connection: socket.socket) -> None:
+        # A closed connection may have had this number, and its place in the order.
+        self._idle.pop(connection.fileno(), None)
+        self._idle[connection.fileno()] = connection
+        if len(self._idle) > self._most_idle:
+            with contextlib.suppress(OSError):
+                self._idle.pop(next(iter(self._idle))).shutdown(socket.SHUT_RDWR)
 
 
 def listen(conf: cfg.ConfigOpts) -> socket.socket:
@@ -44,6 +83,11 @@ async def serving(broker: Broker, wsgi: Any, listener: socket.socket) -> AsyncIt
     threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="api")
     # While Keystone hangs the API's threads are all taken, and the page must still load.
     file_threads = ThreadPoolExecutor(_FILE_THREADS, thread_name_prefix="files")
+    limited = _Listener(listener)
+
+    async def tunnel(request: web.Request) -> web.StreamResponse:
+        with limited.busy(request):
+            return await gateway.handle(request)
 
     async def in_a_thread(request: web.Request) -> web.Response:
         try:
@@ -57,10 +101,11 @@ async def serving(broker: Broker, wsgi: Any, listener: socket.socket) -> AsyncIt
         work = (file_threads if is_file else threads).submit(
             Response.from_app, wsgi, _environ(request, body), buffered=True
         )
-        return _translated(await asyncio.wrap_future(work))
+        with limited.busy(request):
+            return _translated(await asyncio.wrap_future(work))
 
     application = web.Application(client_max_size=MAX_BODY_BYTES)
-    application.router.add_get("/tunnel", gateway.handle)
+    application.router.add_get("/tunnel", tunnel)
     application.router.add_route("*", "/{path:.*}", in_a_thread)
     # An access log would hold the tickets.
     runner = web.AppRunner(
@@ -73,12 +118,13 @@ async def serving(broker: Broker, wsgi: Any, listener: socket.socket) -> AsyncIt
     await runner.setup()
     watch = asyncio.create_task(gateway.watch.run())
     try:
-        await web.SockSite(runner, listener, ssl_context=tls, backlog=1024).start()
+        await web.SockSite(runner, limited, ssl_context=tls, backlog=1024).start()
         yield gateway
     finally:
         watch.cancel()
         for live in gateway.watch.live:
             live.end("it is restarting; connect again")
+        listener.close()
         await runner.cleanup()
         for each in (threads, file_threads):
             each.shutdown(wait=False, cancel_futures=True)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, func, select
+from sqlalchemy.orm import Session
 
 from nova_gpu.broker.db.database import Database
-from nova_gpu.broker.db.tables import Event, Lease, SignOut, Ticket
+from nova_gpu.broker.db.tables import Event, Lease, SignOut, Ticket, Usage
 
 _ENDED_KEPT_S = 7 * 86400
 _EVENTS_BEFORE_TRUST = 1000
+_USAGE_DAYS_KEPT = 3 * 366
 
 
 def run(db: Database, event_days: int) -> None:
@@ -24,3 +26,25 @@ def run(db: Database, event_days: int) -> None:
         forgotten = Lease.ended.is_not(None) & (Lease.last_seen_at < now - _ENDED_KEPT_S)
         for lease_id in session.scalars(select(Lease.id).where(forgotten)).all():
             session.execute(delete(Lease).where(Lease.id == lease_id))
+        _add_up_old_usage(session)
+
+
+def _add_up_old_usage(session: Session) -> None:
+    """Replace the days of each old year with their sum, dated 1 January, so no total is lost."""
+    # Recorded days are counted, so that a clock that jumps ahead merges nothing.
+    days = select(Usage.day).distinct().order_by(Usage.day.desc())
+    oldest_kept = session.scalar(days.offset(_USAGE_DAYS_KEPT - 1).limit(1))
+    if oldest_kept is None:
+        return
+    old = (Usage.day < f"{oldest_kept[:4]}-01-01") & ~Usage.day.endswith("-01-01")
+    key = func.substr(Usage.day, 1, 4).label("year"), Usage.project_id, Usage.priority
+    sums = select(*key, func.sum(Usage.gpu_seconds), func.sum(Usage.slot_seconds))
+    for year, project_id, priority, gpu_s, slot_s in session.execute(
+        sums.where(old).group_by(*key)
+    ).all():
+        first = {"day": f"{year}-01-01", "project_id": project_id, "priority": priority}
+        row = session.get(Usage, first) or Usage(**first, gpu_seconds=0, slot_seconds=0)
+        row.gpu_seconds += gpu_s
+        row.slot_seconds += slot_s
+        session.add(row)
+    session.execute(delete(Usage).where(old))
