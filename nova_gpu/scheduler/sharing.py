@@ -40,6 +40,8 @@ class Attempt(NamedTuple):
     @property
     def patience_s(self) -> float:
         """How long the next attempt may take before its worker is presumed to hang."""
+        if self.failure:  # That says nothing of how long a reading takes.
+            return _MOST_PATIENCE_S
         return min(_LEAST_PATIENCE_S + 2 * self.took_s, _MOST_PATIENCE_S)
 
 
@@ -74,11 +76,11 @@ class SharedReader:
                     if not isinstance(outcome, int):
                         return outcome
                     attempt, reading = made = self._attempt(outcome)
-                    # A worker that was passed over must not replace what was read meanwhile.
-                    if _latest(attempts).began < attempt.began:
-                        if attempt.failure is None:
-                            readings.write(_TIME.pack(reading.began) + reading.content)
-                        attempts.write(json.dumps(attempt).encode())
+                    if _latest(attempts).began > attempt.began:
+                        return self.after(attempt)  # This worker hung, and was passed over.
+                    if attempt.failure is None:
+                        readings.write(_TIME.pack(reading.began) + reading.content)
+                    attempts.write(json.dumps(attempt).encode())
                     return attempt, _reading(readings) if attempt.failure else reading
         return made or self._attempt(known.turn)
 

@@ -114,7 +114,7 @@ def test_another_worker_reads_when_the_reader_dies(make_workers):
     assert ask(workers.start(), workers.start()) == [(2, None)] * 2
 
 
-def test_a_hung_reader_is_passed_over_once_and_its_late_reading_is_not_shared(
+def test_a_hung_reader_is_passed_over_once_and_its_late_reading_is_dropped(
     make_workers, monkeypatch
 ):
     workers = make_workers(trouble={1: lambda: os.kill(os.getpid(), signal.SIGSTOP)})
@@ -127,8 +127,14 @@ def test_a_hung_reader_is_passed_over_once_and_its_late_reading_is_not_shared(
         assert ask(workers.start()) == [(2, None)]
     assert ask(patient, fresh=True) == [(3, None)]
     os.kill(workers.processes[0].pid, signal.SIGCONT)
-    answer(hung)
-    assert ask(workers.start()) == [(3, None)]
+    assert [answer(hung)] == ask(workers.start()) == [(3, None)]
+
+
+@pytest.mark.parametrize(
+    ("took_s", "failure", "patience_s"), [(3, None, 8), (100, None, 30), (0, "refused", 30)]
+)
+def test_a_reader_is_given_longer_than_the_last_reading_took(took_s, failure, patience_s):
+    assert sharing.Attempt(1, 0, took_s, failure).patience_s == patience_s
 
 
 @pytest.mark.parametrize("file", [0, 1])
