@@ -93,7 +93,7 @@ def test_a_gpu_is_stranded_only_if_no_flavor_can_use_it():
 
 def test_the_nearest_flavor_is_on_the_same_cards_and_the_most_alike():
     other = node(card(offers=(Offer("CUSTOM_OTHER", 4),)))
-    nodes = [node(card(), cpus=12), Node(dataclasses.replace(other.host, name="b"))]
+    nodes = [node(card(), cpus=12), Node(dataclasses.replace(other.host, uuid="b", name="b"))]
     wanted = prospect(nodes, cpus=16)
     elsewhere = prospect(nodes, {"resources:CUSTOM_OTHER": "1"}, "elsewhere", cpus=16)
     sizes = [prospect(nodes, name=str(cpus), cpus=cpus) for cpus in (2, 8, 14)]
