@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import functools
 import signal
@@ -26,18 +27,29 @@ from nova_gpu.discovery import Source, load_driver
 from nova_gpu.discovery.libvirt import is_local
 from nova_gpu.errors import ConfigError, NovaGpuError
 from nova_gpu.hardware import cgroups
-from nova_gpu.layout import novaconf
 from nova_gpu.placement import client
 
 STOP_TIMEOUT_S = 30
 
 
 class Configuration(cfg.ConfigOpts):
-    """The agent's options, with the arguments by which their files can be read again."""
+    """The agent's options, which share their files with nova-compute's."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         super().__init__()
-        self.arguments = list(arguments)
+        parser = argparse.ArgumentParser(add_help=False)
+        for kind in ("file", "dir"):
+            parser.add_argument(f"--config-{kind}", dest="paths", action="append", default=[])
+        self._given = [Path(p).expanduser() for p in parser.parse_known_args(arguments)[0].paths]
+        self._given_dirs = {path for path in self._given if path.is_dir()}
+
+    def files(self) -> list[Path]:
+        """Return the files that a service with these arguments would read now, in its order."""
+        files = [] if set(self._given) - self._given_dirs else self.default_config_files
+        # A host's first `layout render --write` may create the default folder.
+        folders = [] if self._given_dirs else cfg.find_config_dirs("nova", "nova-compute")
+        paths = [*map(Path, [*files, *folders]), *self._given]
+        return [f for p in paths for f in (sorted(p.glob("*.conf")) if p.is_dir() else [p])]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -152,7 +164,8 @@ def _agent(conf: Configuration, group: str) -> Agent:
         insecure=own.insecure,
         timeout_s=own.timeout,
     )
-    driver, settings = load_driver(own.driver, source), _settings(conf, own.nova_conf)
+    driver = load_driver(own.driver, source)
+    settings = SettingsFiles(lambda: list(map(Path, own.nova_conf or ())) or conf.files())
     placement = None if conf.standalone else client.from_conf(conf)
     watch = None
     # A single run must not take the socket and the state of an agent that is running.
@@ -170,21 +183,6 @@ def _agent(conf: Configuration, group: str) -> Agent:
         local_names=tuple if own.uri else functools.partial(_local_names, conf),
         heartbeat_interval_s=conf.gpu_agent.heartbeat_interval,
         lacks_cpu_controller=lambda: is_here and cgroups.lacks_cpu_controller(root),
-    )
-
-
-def _settings(conf: Configuration, paths: Sequence[str]) -> SettingsFiles:
-    """Nova's settings in these files and folders, or else in the agent's own."""
-    if paths:
-        return SettingsFiles(lambda: paths, lambda: novaconf.load([Path(path) for path in paths]))
-    return SettingsFiles(
-        # A host's first `layout render --write` may create the default folder.
-        lambda: [
-            *conf.config_file,
-            *conf.config_dirs,
-            *cfg.find_config_dirs("nova", "nova-compute"),
-        ],
-        lambda: load_configuration(conf.arguments),
     )
 
 

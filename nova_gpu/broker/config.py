@@ -15,8 +15,9 @@ from oslo_db import options as db_options
 from oslo_log import log
 
 from nova_gpu import options as common
-from nova_gpu.broker import options, origin
+from nova_gpu.broker import options
 from nova_gpu.errors import ConfigError
+from nova_gpu.model.urls import is_loopback
 
 PROJECT = "nova-gpu"
 STATE_FOLDER = Path("/var/lib/nova-gpu")
@@ -63,7 +64,7 @@ def load(argv: Sequence[str]) -> cfg.ConfigOpts:
         raise ConfigError(
             "[gpu_broker] public_url takes no path; give the portal a host of its own"
         )
-    if not (origin.is_loopback(own.bind_host) or own.tls_certificate or own.public_url):
+    if not (is_loopback(own.bind_host) or own.tls_certificate or own.public_url):
         raise ConfigError(
             f"[gpu_broker] bind_host = {own.bind_host} would take passwords over plain HTTP; set "
             "tls_certificate, or public_url to the https:// address of a proxy in front"

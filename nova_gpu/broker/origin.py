@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import ipaddress
-
 from yarl import URL
+
+from nova_gpu.model.urls import is_loopback
 
 
 def of(url: str) -> str:
@@ -26,10 +26,3 @@ def allows_plain_http(public_url: str | None, host: str) -> bool:
     """Return whether the operator wrote http://, or the browser asked for its own machine."""
     url = URL(of(public_url or f"http://{host}"))
     return url.scheme == "http" and bool(public_url or is_loopback(url.host or ""))
-
-
-def is_loopback(name: str) -> bool:
-    try:
-        return ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return name.lower() == "localhost"

@@ -11,8 +11,7 @@ from typing import Any, Callable
 from cliff.lister import Lister
 
 from nova_gpu.cli import source
-from nova_gpu.cli.base import whole_number
-from nova_gpu.cli.cells import wrapped
+from nova_gpu.cli.base import add_number, add_repeatable, wrapped
 from nova_gpu.cli.host import HostCommand, node_name
 from nova_gpu.discovery.machine import read_machines, read_sysfs
 from nova_gpu.errors import NovaGpuError, UsageError
@@ -32,35 +31,29 @@ class _ChangeCommand(HostCommand, Lister):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         super().add_arguments(parser)
-        parser.add_argument(
-            "--nova-conf",
-            metavar="PATH",
-            type=Path,
-            action="append",
-            help="nova-compute's configuration, which names the cards that have no rule: "
+        add_repeatable(
+            parser,
+            "--nova-conf PATH",
+            "nova-compute's configuration, which names the cards that have no rule: "
             f"a file or a folder, repeatable. Default: this host's, in {novaconf.FOLDER}.",
         )
         source.add_arguments(parser)
 
     @abc.abstractmethod
-    def outcomes(
+    def results(
         self, look: Callable[[], list[CardPlan]], tools: Tools, arguments: argparse.Namespace
     ) -> list[apply.StepResult]: ...
 
-    def run(self, parsed_args: argparse.Namespace) -> int:
-        self._stuck = False
-        return super().run(parsed_args) or int(self._stuck)
-
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         self._unnamed: list[Card] = []
-        outcomes = self.outcomes(*self._planner(parsed_args), parsed_args)
+        results = self.results(*self._planner(parsed_args), parsed_args)
         for card in self._unnamed:
             self.note(
                 f"{label(card)} is left alone, since neither the layout nor nova.conf names it. "
                 "To offer it, give it a rule; on a new host, `layout render` proposes defaults."
             )
-        self._stuck |= any(outcome.reason for outcome in outcomes)
-        if not (outcomes or self._stuck):
+        self.exit_status |= any(result.reason for result in results)
+        if not (results or self.exit_status):
             self.note("The host is as its layout says.")
         return _COLUMNS, [
             (
@@ -72,7 +65,7 @@ class _ChangeCommand(HostCommand, Lister):
                 each.result,
                 wrapped(each.reason),
             )
-            for each in outcomes
+            for each in results
         ]
 
     def _planner(self, arguments: argparse.Namespace) -> tuple[Callable[[], list[CardPlan]], Tools]:
@@ -88,10 +81,10 @@ class _ChangeCommand(HostCommand, Lister):
         name = node_name(arguments, first.host.name)
         for absent in absent_addresses(layout, first.host.cards, name):
             self.note(absent)
-            self._stuck = True
+            self.exit_status = 1
         own = novaconf.files_in(novaconf.FOLDER) if is_kernels(root) else []
-        nova_files = arguments.nova_conf or own
-        settings, tools = novaconf.compute_settings(novaconf.load(nova_files)), self.tools(root)
+        nova = novaconf.load(arguments.nova_conf or own)
+        settings, tools = novaconf.compute_settings(nova), self.tools(root)
         reader = state.StateReader(tools)
         allocated: list[Claim] | None = None
         outage: str | None = None
@@ -109,7 +102,7 @@ class _ChangeCommand(HostCommand, Lister):
             takes = actions - {*RESTORING, Action.BIND} or any(plan.withdraws for plan in plans)
             if allocated is None and takes:
                 try:
-                    allocated = self.ask_placement(nova_files, name) or []
+                    allocated = self.ask_placement(nova, name) or []
                 except NovaGpuError as error:
                     allocated, outage = [], str(error)
                 return look()
@@ -129,13 +122,13 @@ def _held_back(plan: CardPlan, outage: str) -> CardPlan:
 class PlanLayout(_ChangeCommand):
     """Show the steps that would bring this host to its layout. It changes nothing."""
 
-    def outcomes(
+    def results(
         self, look: Callable[[], list[CardPlan]], tools: Tools, arguments: argparse.Namespace
     ) -> list[apply.StepResult]:
-        outcomes = apply.foresee(look())
-        if any(o.step and o.step.action in (Action.RELEASE, Action.ENABLE_VFS) for o in outcomes):
+        results = apply.foresee(look())
+        if any(o.step and o.step.action in (Action.RELEASE, Action.ENABLE_VFS) for o in results):
             self.note("More steps may follow once a card's driver shows what it offers.")
-        return outcomes
+        return results
 
 
 class ApplyLayout(_ChangeCommand):
@@ -147,15 +140,15 @@ class ApplyLayout(_ChangeCommand):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         super().add_arguments(parser)
-        parser.add_argument(
-            "--wait",
-            metavar="SECONDS",
-            type=whole_number(0, 3600),
+        add_number(
+            parser,
+            "--wait SECONDS",
+            (0, 3600),
+            "How long to wait for a vGPU driver that is starting.",
             default=10,
-            help="How long to wait for a vGPU driver that is starting. Default: %(default)s.",
         )
 
-    def outcomes(
+    def results(
         self, look: Callable[[], list[CardPlan]], tools: Tools, arguments: argparse.Namespace
     ) -> list[apply.StepResult]:
         return apply.apply(look, tools, arguments.wait)

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
+import textwrap
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, NoReturn, Sequence
 
 from cliff import columns, command
 from cliff.lister import Lister
+from oslo_utils import strutils
 
 from nova_gpu.cli.escaping import make_log_printable, printable, safe_cell
+from nova_gpu.model.pci_address import pci_address
 
 if TYPE_CHECKING:
     from nova_gpu.clients.cloud import Cloud
 
 
 class Command(command.Command):
-    """Escapes its results, notes and errors. Name it before cliff's class among the bases."""
+    """A command that escapes its output. Name it before cliff's class among the bases."""
+
+    # For a command that prints its result and has still failed.
+    exit_status = 0
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        """For a command that has any."""
+        """Add the command's own arguments, if it has any."""
 
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
@@ -33,7 +39,7 @@ class Command(command.Command):
 
     def run(self, parsed_args: argparse.Namespace) -> int:
         make_log_printable()
-        return super().run(parsed_args)
+        return super().run(parsed_args) or self.exit_status
 
     def produce_output(
         self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Any
@@ -46,12 +52,12 @@ class Command(command.Command):
         return super().produce_output(parsed_args, column_names, data)  # type: ignore[misc,no-any-return]
 
     def note(self, text: str) -> None:
-        """For the person, so that standard output holds only the result."""
+        """Print a line on standard error, so that standard output holds only the result."""
         print(printable(text, "\n"), file=self.app.stderr, flush=True)
 
 
 class CloudCommand(Command):
-    """The client libraries are imported late, since help loads every command."""
+    """A command that signs in to a cloud. Only such a command loads the client libraries."""
 
     auth_required = True
     cloud: Cloud | None = None
@@ -82,13 +88,50 @@ class Lines(columns.FormattableColumn):  # type: ignore[type-arg]
         return "\n".join(map(printable, self._lines))
 
 
+def wrapped(text: str, width: int = 48) -> Lines:
+    """Return a sentence that is wrapped in a table and whole in JSON. No word is ever cut."""
+    return Lines(text, textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False))
+
+
+def add_number(
+    parser: argparse._ActionsContainer,
+    usage: str,
+    limits: tuple[int, int],
+    text: str,
+    default: int | None = None,
+) -> None:
+    """Add an option that takes a whole number, from a `usage` such as `--wait SECONDS`."""
+    flag, metavar = usage.split()
+    text += "" if default is None else " Default: %(default)s."
+    parser.add_argument(
+        flag, metavar=metavar, type=whole_number(*limits), default=default, help=text
+    )
+
+
+def add_repeatable(
+    parser: argparse._ActionsContainer, usage: str, text: str, kind: Callable[[str], Any] = Path
+) -> None:
+    """Add an option that gathers a list, from a `usage` such as `--nova-conf PATH`."""
+    flag, metavar = usage.split()
+    parser.add_argument(flag, metavar=metavar, type=kind, action="append", default=[], help=text)
+
+
+def card_address(text: str) -> str:
+    """Return the PCI address in an argument."""
+    try:
+        return pci_address(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def whole_number(least: int, most: int) -> Callable[[str], int]:
     """Return an argument type for the whole numbers from `least` to `most`."""
 
-    def parse(text: str) -> int:
-        with contextlib.suppress(ValueError):
-            if least <= int(text) <= most:
-                return int(text)
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least} to {most}")
+    def parse(text: Any) -> int:
+        try:
+            return strutils.validate_integer(text, "it", least, most)
+        except ValueError:
+            problem = f"{text!r} is not a number from {least} to {most}"
+            raise argparse.ArgumentTypeError(problem) from None
 
     return parse

@@ -10,7 +10,7 @@ from cliff.lister import Lister
 from cliff.show import ShowOne
 
 from nova_gpu.broker.portal import client
-from nova_gpu.cli.base import Command, whole_number
+from nova_gpu.cli.base import Command, add_number, add_repeatable
 from nova_gpu.cli.brokered import BrokerCommand, many, one
 from nova_gpu.errors import ConfigError
 
@@ -19,12 +19,8 @@ class InitBroker(Command):
     """Create the broker's key if there is none, and create or upgrade its database."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument(
-            "--config-file",
-            metavar="FILE",
-            action="append",
-            default=[],
-            help="Repeatable. Default: /etc/nova-gpu/broker.conf.",
+        add_repeatable(
+            parser, "--config-file FILE", "Repeatable. Default: /etc/nova-gpu/broker.conf.", str
         )
         parser.add_argument(
             "--replace-lost-key",
@@ -89,9 +85,7 @@ class ListEvents(BrokerCommand, Lister):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--pool", metavar="NAME", help="Only this pool's.")
-        parser.add_argument(
-            "--limit", metavar="N", type=whole_number(1, 1000), help="Default: 100."
-        )
+        add_number(parser, "--limit N", (1, 1000), "Default: 100.")
         parser.add_argument("--before", metavar="ID", help="For the next page.")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any, Iterable, Mapping, Sequence
+from typing import Any, Iterable, Mapping, Sequence
 
 from nova_gpu.cli.base import CloudCommand, Lines
-
-if TYPE_CHECKING:
-    from nova_gpu.clients.broker import BrokerClient
+from nova_gpu.clients.broker import BrokerClient
 
 
 class BrokerCommand(CloudCommand):
     @functools.cached_property
     def broker(self) -> BrokerClient:
-        from nova_gpu.clients.broker import BrokerClient
-
         return BrokerClient(self.connect())
 
 

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import argparse
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cliff.lister import Lister
 
-from nova_gpu.cli.base import CloudCommand, Lines
+from nova_gpu.cli.base import CloudCommand, Lines, card_address
+from nova_gpu.clients.cards import CardUse, list_cards, set_cordon
 from nova_gpu.model.cloud import State
-from nova_gpu.model.pci_address import pci_address
 from nova_gpu.options import AGENT_TIMEOUT_S
-
-if TYPE_CHECKING:
-    from nova_gpu.clients.cards import CardUse
+from nova_gpu.placement.snapshot import SnapshotReader
 
 _COLUMNS = (
     *("host", "address", "model", "mode", "state", "profiles", "slots", "used", "servers"),
@@ -29,9 +27,6 @@ class ListCards(CloudCommand, Lister):
         parser.add_argument("--host", metavar="NAME", help="Only this compute node's cards.")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.clients.cards import list_cards
-        from nova_gpu.placement.snapshot import SnapshotReader
-
         cloud = self.connect()
         snapshot = SnapshotReader(cloud.placement).read()
         hosts = [h for h in snapshot.hosts.values() if parsed_args.host in (None, h.name)]
@@ -54,8 +49,6 @@ class UncordonCard(CloudCommand, Lister):
         parser.add_argument("address", metavar="ADDRESS", type=card_address, help="The card's.")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.clients.cards import set_cordon
-
         use = set_cordon(self.connect(), parsed_args.host, parsed_args.address, None)
         if use.card.state is not State.OK:
             self.note(f"It is not cordoned, but stays out because it is {use.card.state.value}.")
@@ -70,19 +63,10 @@ class CordonCard(UncordonCard):
         parser.add_argument("--reason", metavar="TEXT", required=True, help="For `card list`.")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.clients.cards import set_cordon
-
         use = set_cordon(self.connect(), parsed_args.host, parsed_args.address, parsed_args.reason)
         if use.used is None:
             self.note("Nova picks this host's cards itself, so the whole host may be avoided.")
         return _COLUMNS, [_row(use)]
-
-
-def card_address(text: str) -> str:
-    try:
-        return pci_address(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _row(use: CardUse) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Iterator
 
 from nova_gpu.broker.portal import client
-from nova_gpu.cli.base import Command
+from nova_gpu.cli.base import Command, add_repeatable
 from nova_gpu.errors import UsageError
 
 if TYPE_CHECKING:
@@ -27,13 +27,10 @@ class Demo(Command):
         parser.add_argument(
             "--once", action="store_true", help="Exit after the tour, non-zero on any failure."
         )
-        parser.add_argument(
-            "--sysfs-root",
-            metavar="DIR",
-            type=Path,
-            action="append",
-            default=[],
-            help="Add a host with the cards of this captured tree, which is only read. Repeatable.",
+        add_repeatable(
+            parser,
+            "--sysfs-root DIR",
+            "Add a host with the cards of this captured tree, which is only read. Repeatable.",
         )
         parser.add_argument(
             "--state-dir",

@@ -11,7 +11,7 @@ from typing import Any
 from cliff.lister import Lister
 from cliff.show import ShowOne
 
-from nova_gpu.cli.base import whole_number
+from nova_gpu.cli.base import add_number
 from nova_gpu.cli.brokered import BrokerCommand, many, one
 from nova_gpu.errors import LaunchError, UsageError
 
@@ -46,9 +46,7 @@ class RequestDesktop(BrokerCommand, ShowOne):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("pool", help="Name or ID.")
-        parser.add_argument(
-            "--wait", metavar="SECONDS", type=whole_number(0, 86400), help="Until it is ready."
-        )
+        add_number(parser, "--wait SECONDS", (0, 86400), "Until it is ready.")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         desktop = self.broker.call("POST", "desktops", body={"pool": parsed_args.pool})["desktop"]
@@ -153,9 +151,8 @@ class ConnectDesktop(_OnDesktop, ShowOne):
         if parsed_args.via == "portal":
             return one({"kind": "portal", "url": f"{self.broker.url}/#/desktop/{desktop}"})
         body = {"kind": parsed_args.via}
-        found = self.broker.call("POST", "desktops", desktop, "connections", body=body)[
-            "connection"
-        ]
+        answer = self.broker.call("POST", "desktops", desktop, "connections", body=body)
+        found = answer["connection"]
         if parsed_args.file and "file" in found:
             try:
                 parsed_args.file.write_bytes(found.pop("file").encode())

@@ -8,21 +8,20 @@ import os
 import socket
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cliff.lister import Lister
 
 from nova_gpu.cli import source
-from nova_gpu.cli.base import CloudCommand
-from nova_gpu.cli.cells import wrapped
-from nova_gpu.discovery.machine import Machine, read_machines
+from nova_gpu.cli.base import CloudCommand, add_repeatable, wrapped
+from nova_gpu.clients.cloud import explained
+from nova_gpu.doctor import audit
+from nova_gpu.doctor.examine import DoctorInputs, examine
 from nova_gpu.doctor.finding import Code, Finding, Severity, error
+from nova_gpu.doctor.limits import is_placements
 from nova_gpu.errors import CloudError, UsageError
 from nova_gpu.hardware import processes, tools
 from nova_gpu.layout import conf_files, novaconf
-
-if TYPE_CHECKING:
-    from nova_gpu.doctor.examine import DoctorInputs
 
 _COLUMNS = ("code", "severity", "message", "remedy")
 _PLACEMENT = (Path("/etc/placement/placement.conf"), Path("/etc/placement/placement.conf.d"))
@@ -39,13 +38,10 @@ class Doctor(CloudCommand, Lister):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         for service in ("Nova", "Placement"):
-            parser.add_argument(
-                f"--{service.lower()}-conf",
-                metavar="PATH",
-                type=Path,
-                action="append",
-                default=[],
-                help=f"A file or folder of {service}'s. Repeatable, in the service's own order.",
+            add_repeatable(
+                parser,
+                f"--{service.lower()}-conf PATH",
+                f"A file or folder of {service}'s. Repeatable, in the service's own order.",
             )
         parser.add_argument(
             "--node-name",
@@ -54,28 +50,20 @@ class Doctor(CloudCommand, Lister):
         )
         source.add_arguments(parser)
 
-    def run(self, parsed_args: argparse.Namespace) -> int:
-        self._failed = False
-        return super().run(parsed_args) or int(self._failed)
-
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.clients.cloud import explained
-        from nova_gpu.doctor import audit
-        from nova_gpu.doctor.examine import examine
-
-        evidence = self._on_site(parsed_args)
+        inputs = self._on_site(parsed_args)
         findings: list[Finding] = []
         if self._has_cloud():
             try:
                 with explained():
                     found = audit.read(self.connect())
-                evidence = dataclasses.replace(evidence, audit=found, now=time.time())
+                inputs = dataclasses.replace(inputs, audit=found, now=time.time())
             except CloudError as problem:
                 remedy = "use an admin's credentials, or none to check only files and hardware"
                 findings.append(error(Code.CLOUD_UNREADABLE, str(problem), remedy))
-        findings += examine(evidence)
-        self._failed = any(finding.severity is Severity.ERROR for finding in findings)
-        self._summarise(evidence, findings)
+        findings += examine(inputs)
+        self.exit_status = int(any(finding.severity is Severity.ERROR for finding in findings))
+        self._summarise(inputs, findings)
         return _COLUMNS, [
             (each.code.value, each.severity.value, wrapped(each.message), wrapped(each.remedy, 40))
             for each in findings
@@ -87,9 +75,6 @@ class Doctor(CloudCommand, Lister):
         return bool(self.app.options.os_cloud or os.environ.get("OS_AUTH_URL"))
 
     def _on_site(self, arguments: argparse.Namespace) -> DoctorInputs:
-        from nova_gpu.doctor.examine import DoctorInputs
-        from nova_gpu.doctor.limits import is_placements
-
         nova, placement = arguments.nova_conf, arguments.placement_conf
         has_host = bool(arguments.sysfs_root or arguments.uri or arguments.driver)
         if not (nova or placement or has_host):
@@ -101,7 +86,7 @@ class Doctor(CloudCommand, Lister):
         if (nova or placement) and not (given or own):
             raise UsageError(f"there is no *.conf file in {(nova or placement)[0]}")
         live = [f for f in (*given, *own) if set(_IN_SERVICE) & set(f.path.absolute().parents)]
-        machine = self._machine(arguments) if has_host else None
+        machine = source.one_machine(arguments, self.note) if has_host else None
         root = machine.root if machine else None
         is_here = root is not None and tools.is_kernels(root)
         names = [arguments.node_name]
@@ -118,22 +103,17 @@ class Doctor(CloudCommand, Lister):
             node_names=names,
         )
 
-    def _machine(self, arguments: argparse.Namespace) -> Machine:
-        machines = read_machines(arguments.driver, source.of(arguments), self.note)
-        host = source.one_host([machine.host for machine in machines], arguments.node_name)
-        return next(machine for machine in machines if machine.host is host)
-
-    def _summarise(self, evidence: DoctorInputs, findings: list[Finding]) -> None:
-        machine = evidence.machine
+    def _summarise(self, inputs: DoctorInputs, findings: list[Finding]) -> None:
+        machine = inputs.machine
         parts = {
-            "nova.conf": bool(evidence.nova_files),
-            "placement.conf": bool(evidence.placement_files),
+            "nova.conf": bool(inputs.nova_files),
+            "placement.conf": bool(inputs.placement_files),
             "hardware": machine is not None,
             "libvirt's domains": machine is not None and machine.domains is not None,
-            "the cloud": evidence.audit is not None,
+            "the cloud": inputs.audit is not None,
         }
-        if machine is not None and evidence.audit is not None:
-            parts["this host's allocations (see --node-name)"] = evidence.node is not None
+        if machine is not None and inputs.audit is not None:
+            parts["this host's allocations (see --node-name)"] = inputs.node is not None
         counts = [sum(f.severity is severity for f in findings) for severity in Severity]
         left = ", ".join(name for name, given in parts.items() if not given)
         self.note(

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 from typing import Any
 
 from cliff.lister import Lister
 
-from nova_gpu.cli.base import CloudCommand, Lines, whole_number
+from nova_gpu.cli.base import CloudCommand, Lines, add_number
 from nova_gpu.errors import UsageError
 from nova_gpu.model.flavor import Access
+from nova_gpu.operations import flavor_sync
 from nova_gpu.operations.flavor_design import DEFAULT_DISK_GB
+from nova_gpu.operations.flavor_steps import FlavorStep, SyncOptions
 
 _COLUMNS = ("name", "action", "vcpus", "ram_mb", "disk_gb", "extra_specs", "reason", "access")
 
@@ -20,12 +23,12 @@ class SyncFlavors(CloudCommand, Lister):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--dry-run", action="store_true", help="Only show what would be done.")
-        parser.add_argument(
-            "--disk-gb",
-            metavar="GB",
-            type=whole_number(0, 1_000_000),
+        add_number(
+            parser,
+            "--disk-gb GB",
+            (0, 1_000_000),
+            "The largest root disk; 0 for boot from volume.",
             default=DEFAULT_DISK_GB,
-            help="The largest root disk; 0 for boot from volume. Default: %(default)s.",
         )
         access = parser.add_mutually_exclusive_group()
         access.add_argument(
@@ -59,23 +62,21 @@ class SyncFlavors(CloudCommand, Lister):
         parser.add_argument(
             "--no-cpu-shares", action="store_true", help="Take CPU shares off our flavors."
         )
+        # The range is what both versions of cgroups accept.
         for name in ("desktop", "harvest"):
-            parser.add_argument(
-                f"--{name}-cpu-shares",
-                metavar="N",
-                # What both versions of cgroups accept.
-                type=whole_number(2, 10_000),
-                help=f"The CPU weight of {name} flavors. Default: what each has, or none.",
+            add_number(
+                parser,
+                f"--{name}-cpu-shares N",
+                (2, 10_000),
+                f"The CPU weight of {name} flavors. Default: what each has, or none.",
             )
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.operations import flavor_sync
-
         shares = parsed_args.desktop_cpu_shares or parsed_args.harvest_cpu_shares
         if shares and parsed_args.no_cpu_shares:
             raise UsageError("give either CPU shares or --no-cpu-shares")
         cloud = self.connect()
-        wishes = flavor_sync.SyncOptions(
+        options = SyncOptions(
             disk_gb=parsed_args.disk_gb,
             public=parsed_args.public,
             replace=parsed_args.replace,
@@ -86,26 +87,11 @@ class SyncFlavors(CloudCommand, Lister):
             remove_shares=parsed_args.no_cpu_shares,
             dry_run=parsed_args.dry_run,
         )
-        steps, notes = flavor_sync.plan(cloud, wishes)
+        steps, notes = flavor_sync.plan(cloud, options)
         for note in notes:
             self.note(f"No flavor for {note}")
-        rows = []
         for step in steps:
-            flavor_sync.apply(cloud, step, wishes)
-            size, specs = step.flavor.size, dict(step.flavor.extra_specs)
-            lines = Lines(specs, [f"{key}={value}" for key, value in sorted(specs.items())])
-            rows.append(
-                (
-                    step.flavor.name,
-                    step.action,
-                    size.vcpus,
-                    size.ram_mb,
-                    size.disk_gb,
-                    lines,
-                    step.reason,
-                    _access(step.flavor.access),
-                )
-            )
+            flavor_sync.apply(cloud, step, options)
         if any(step.action == "create" and step.flavor.access == Access() for step in steps):
             self.note(
                 "Only admins can use a private flavor that lists no project. Let a project in "
@@ -114,10 +100,17 @@ class SyncFlavors(CloudCommand, Lister):
             )
         if parsed_args.dry_run:
             self.note("This was a dry run; nothing was changed.")
-        return _COLUMNS, sorted(rows, key=lambda row: row[0])
+        return _COLUMNS, [_row(step) for step in sorted(steps, key=lambda step: step.flavor.name)]
 
 
-def _access(access: Access) -> Lines:
-    projects = sorted(access.projects)
-    lines = ["public" if access.public else "private", *projects]
-    return Lines({"public": access.public, "projects": projects}, lines)
+def _row(step: FlavorStep) -> tuple[Any, ...]:
+    size, specs, access = step.flavor.size, dict(step.flavor.extra_specs), step.flavor.access
+    projects, who = sorted(access.projects), "public" if access.public else "private"
+    return (
+        step.flavor.name,
+        step.action,
+        *dataclasses.astuple(size),
+        Lines(specs, [f"{key}={value}" for key, value in sorted(specs.items())]),
+        step.reason,
+        Lines({"public": access.public, "projects": projects}, [who, *projects]),
+    )

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from nova_gpu.cli.base import Command
+from nova_gpu.cli.base import Command, add_repeatable
+from nova_gpu.display import guest, software
+from nova_gpu.display.software import Software
 from nova_gpu.model.protocols import NAMES, Protocol, served_by
-
-if TYPE_CHECKING:
-    from nova_gpu.display.software import Software
 
 
 class PrintScript(Command):
@@ -27,13 +25,23 @@ class PrintScript(Command):
         add_software_argument(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
-        from nova_gpu.display import guest
-
         protocols = served_by(parsed_args.windows)
         if parsed_args.display:
             protocols = [Protocol(parsed_args.display)]
         script = guest.golden_script(protocols, software_of(parsed_args), parsed_args.windows)
         self.app.stdout.write(script)
+
+
+def add_server_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `launch` and `harvest submit` pass on to Nova."""
+    parser.add_argument(
+        "--user-data", metavar="FILE", type=Path, help="Your own cloud-init user data."
+    )
+    default = "Default: the project's only internal network."
+    add_repeatable(parser, "--network NETWORK", f"Name or ID. Repeatable. {default}", str)
+    text = "Repeatable. For a desktop, one must admit the display's port from you."
+    add_repeatable(parser, "--security-group GROUP", text, str)
+    parser.add_argument("--key-name", metavar="KEY", help="The SSH key pair.")
 
 
 def add_software_argument(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +54,5 @@ def add_software_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def software_of(parsed_args: argparse.Namespace) -> Software:
-    from nova_gpu.display import software
-
     path = parsed_args.guest_config
     return software.from_file(path) if path else software.Software()

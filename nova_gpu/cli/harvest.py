@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import argparse
 import base64
-from pathlib import Path
 from typing import Any
 
 from cliff.lister import Lister
 from cliff.show import ShowOne
 
-from nova_gpu.cli.base import Lines, whole_number
+from nova_gpu.cli.base import Lines, add_number
 from nova_gpu.cli.brokered import BrokerCommand, many, one
+from nova_gpu.cli.guest import add_server_arguments
 from nova_gpu.display import userdata
+from nova_gpu.operations.launch import find_network
 from nova_gpu.planner.jobs import TERMS
 
 _COLUMNS = ("id", "name", "state", "since", "flavor", "server_id", "park_at", "reason")
@@ -25,37 +26,23 @@ class SubmitJobs(BrokerCommand, Lister):
         parser.add_argument("name", help="The server's name.")
         parser.add_argument("--flavor", required=True, help="Name or ID of a harvest flavor.")
         parser.add_argument("--image", required=True, help="Name or ID.")
-        parser.add_argument(
-            "--count",
-            metavar="N",
-            type=whole_number(1, 1000),
+        add_number(
+            parser,
+            "--count N",
+            (1, 1000),
+            "How many. Their names then end in -1, -2 and so on.",
             default=1,
-            help="How many. Their names then end in -1, -2 and so on.",
         )
-        parser.add_argument(
-            "--user-data", metavar="FILE", type=Path, help="What sets the job up in the guest."
-        )
-        parser.add_argument(
-            "--boot-volume-gb",
-            metavar="GB",
-            type=whole_number(0, 100_000),
+        add_number(
+            parser,
+            "--boot-volume-gb GB",
+            (0, 100_000),
+            "Boot from a new volume of this size, which makes parking quick.",
             default=0,
-            help="Boot from a new volume of this size, which makes parking quick.",
         )
-        parser.add_argument(
-            "--network",
-            action="append",
-            default=[],
-            help="Name or ID. Repeatable. Default: the project's only internal network.",
-        )
-        parser.add_argument(
-            "--security-group", metavar="GROUP", action="append", default=[], help="Repeatable."
-        )
-        parser.add_argument("--key-name", metavar="KEY", help="The SSH key pair.")
+        add_server_arguments(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.operations.launch import find_network
-
         data = userdata.read(parsed_args.user_data) if parsed_args.user_data else b""
         encoded = base64.b64encode(userdata.alone(data)).decode()
         names = ("name", "flavor", "image", "count", "boot_volume_gb", "key_name")
@@ -95,13 +82,7 @@ class ShowHarvest(BrokerCommand, ShowOne):
     """Show who holds each kind of slot, the latest actions, and the GPU-hours recovered."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument(
-            "--limit",
-            metavar="N",
-            type=whole_number(0, 1000),
-            default=20,
-            help="How many actions. Default: %(default)s.",
-        )
+        add_number(parser, "--limit N", (0, 1000), "How many actions.", default=20)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         facts = self.broker.call("GET", "harvest", limit=str(parsed_args.limit))["harvest"]

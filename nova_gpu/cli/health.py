@@ -11,10 +11,10 @@ from urllib.parse import urlencode
 
 from cliff.lister import Lister
 
-from nova_gpu.cli.base import Command, Lines
-from nova_gpu.cli.card import card_address
+from nova_gpu.cli.base import Command, Lines, card_address
 from nova_gpu.cli.escaping import printable
 from nova_gpu.options import AGENT_SOCKET
+from nova_gpu.telemetry.exporters import local
 
 _COLUMNS = ("host", "address", "model", "state", "faults", "cordon_reason", "servers")
 
@@ -26,8 +26,6 @@ class ShowHealth(Command, Lister):
         add_socket(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.telemetry.exporters import local
-
         answer = local.ask(socket_of(parsed_args), "/v1/cards")
         for line in troubles(answer):
             self.note(line)
@@ -43,8 +41,6 @@ class RecoverCard(Command, Lister):
         add_socket(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.telemetry.exporters import local
-
         query = {key: value for key in ("address", "host") if (value := vars(parsed_args)[key])}
         route = f"/v1/recover?{urlencode(query, errors='replace')}"
         answer = local.ask(socket_of(parsed_args), route, "POST")

@@ -12,6 +12,7 @@ from oslo_config import cfg
 from nova_gpu.cli.base import Command
 from nova_gpu.errors import ConfigError
 from nova_gpu.layout import file, novaconf
+from nova_gpu.layout.conf_files import Conf
 from nova_gpu.model.guest import Claim
 from nova_gpu.model.layout import Layout
 
@@ -37,14 +38,14 @@ class HostCommand(Command):
         path = arguments.layout or (file.DEFAULT_PATH if file.DEFAULT_PATH.exists() else None)
         return file.load_layout(path) if path else Layout()
 
-    def ask_placement(self, nova_files: Sequence[Path], name: str) -> list[Claim] | None:
+    def ask_placement(self, nova: Conf, name: str) -> list[Claim] | None:
         """The node's allocations, asked for with --os-cloud or as nova-compute does.
 
         None if there are no credentials, or Placement knows no node of this name.
         """
         from nova_gpu.placement import allocations
 
-        placement = self.placement(nova_files)
+        placement = self.placement(nova)
         known = [n for n in long_and_short(name) if placement and placement.providers(name=n)]
         if placement is None or not known:
             return None
@@ -54,13 +55,13 @@ class HostCommand(Command):
             for a in held
         ]
 
-    def placement(self, nova_files: Sequence[Path]) -> PlacementClient | None:
+    def placement(self, nova: Conf) -> PlacementClient | None:
         """A client with --os-cloud's credentials or nova-compute's, or None without either."""
         from nova_gpu.clients.cloud import connect
         from nova_gpu.placement import client
 
         try:
-            conf = novaconf.load(nova_files)
+            conf = novaconf.for_libraries(nova)
             client.register_options(conf)
             if self.app.options.os_cloud:
                 return connect(self.app.options.os_cloud).placement

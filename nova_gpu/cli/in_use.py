@@ -12,8 +12,6 @@ from nova_gpu.model.card import Card, Hypervisor
 from nova_gpu.model.guest import Claim
 from nova_gpu.model.layout import Present
 
-_ON_LIBVIRT = (Hypervisor.KVM, Hypervisor.XEN)
-
 
 def refuse_orphans(
     machine: Machine,
@@ -39,7 +37,7 @@ def refuse_orphans(
                 f"nothing was written, because Placement did not say what is in use: {error}"
             ) from error
         allocated = None
-    on_libvirt = machine.host.hypervisor in _ON_LIBVIRT
+    on_libvirt = machine.host.hypervisor.uses_libvirt
     guests_known = machine.domains is not None if on_libvirt else not machine.host.problems
     claims = [*machine.claims(), *(allocated or ())]
     if not on_libvirt:

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from cliff.show import ShowOne
 
-from nova_gpu.cli.base import CloudCommand, Lines, whole_number
-from nova_gpu.cli.guest import add_software_argument, software_of
+from nova_gpu.cli.base import CloudCommand, Lines, add_number
+from nova_gpu.cli.guest import add_server_arguments, add_software_argument, software_of
 from nova_gpu.display import userdata
 from nova_gpu.display.metadata import DEFAULT_USER
 from nova_gpu.errors import CloudError
 from nova_gpu.model.protocols import NAMES, Protocol, served_by
+from nova_gpu.operations import launch
 
 
 class Launch(CloudCommand, ShowOne):
     """Boot a GPU desktop, wait for it, and say how to connect."""
-
-    _unfinished = False
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("name", help="The server's name.")
@@ -46,39 +44,14 @@ class Launch(CloudCommand, ShowOne):
         parser.add_argument(
             "--user", default=DEFAULT_USER, help="The account in the guest. Default: %(default)s."
         )
-        parser.add_argument(
-            "--user-data", metavar="FILE", type=Path, help="Your own cloud-init user data."
-        )
-        parser.add_argument(
-            "--network",
-            action="append",
-            default=[],
-            help="Name or ID. Repeatable. Default: the project's only internal network.",
-        )
-        parser.add_argument(
-            "--security-group",
-            metavar="GROUP",
-            action="append",
-            default=[],
-            help="One that admits the display's port from you. Repeatable.",
-        )
-        parser.add_argument("--key-name", metavar="KEY", help="The SSH key pair.")
+        add_server_arguments(parser)
         parser.add_argument("--availability-zone", metavar="ZONE")
-        parser.add_argument(
-            "--timeout",
-            metavar="SECONDS",
-            type=whole_number(0, 86400),
-            default=900,
-            help="How long to wait for ACTIVE. Default: %(default)s.",
+        add_number(
+            parser, "--timeout SECONDS", (0, 86400), "How long to wait for ACTIVE.", default=900
         )
-
-    def run(self, parsed_args: argparse.Namespace) -> int:
-        return super().run(parsed_args) or int(self._unfinished)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.operations import launch
-
-        order = launch.LaunchOptions(
+        options = launch.LaunchOptions(
             name=parsed_args.name,
             flavor=parsed_args.flavor,
             image=parsed_args.image,
@@ -93,17 +66,17 @@ class Launch(CloudCommand, ShowOne):
             availability_zone=parsed_args.availability_zone,
         )
         cloud = self.connect()
-        server_id, display, password = launch.boot(cloud, order)
+        server_id, display, password = launch.boot(cloud, options)
         # The password is nowhere else that its owner can read, so it is shown whatever happens.
         try:
             desktop = launch.wait(
-                cloud, server_id, parsed_args.timeout, lambda s: self.note(f"{order.name}: {s}")
+                cloud, server_id, parsed_args.timeout, lambda s: self.note(f"{options.name}: {s}")
             )
         except (CloudError, KeyboardInterrupt) as error:
             self.note(f"Stopped waiting: {str(error) or 'interrupted'}")
             desktop = launch.LaunchedDesktop(server_id, "UNKNOWN")
-        self._unfinished = desktop.status != "ACTIVE"
-        if self._unfinished:
+        if desktop.status != "ACTIVE":
+            self.exit_status = 1
             self.note(f"It is not up yet; follow it with `openstack server show {server_id}`.")
         else:
             self.note(
@@ -112,7 +85,7 @@ class Launch(CloudCommand, ShowOne):
             )
         facts: dict[str, object] = {
             "id": server_id,
-            "name": order.name,
+            "name": options.name,
             "status": desktop.status,
             "display": display.protocol.value,
             "address": desktop.address,

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import tempfile
 from pathlib import Path
-from typing import Mapping, Sequence
+from typing import Sequence
 
 from nova_gpu.cli import in_use, leftovers, source
-from nova_gpu.cli.base import whole_number
+from nova_gpu.cli.base import add_number, add_repeatable
 from nova_gpu.cli.escaping import printable
 from nova_gpu.cli.host import HostCommand, node_name
-from nova_gpu.discovery.machine import Machine, read_machines
+from nova_gpu.discovery.machine import Machine
+from nova_gpu.doctor import drafts
 from nova_gpu.errors import ConfigError, LayoutError, UsageError
 from nova_gpu.layout import conf_files, dropins, existing, novaconf, settings
 from nova_gpu.layout.existing import NovaFiles
@@ -39,19 +39,17 @@ class RenderLayout(HostCommand):
             action="append",
             help="Whose settings to generate. Repeatable. Default: all three.",
         )
-        parser.add_argument(
-            "--nova-conf",
-            metavar="PATH",
-            type=Path,
-            action="append",
-            help="The scheduler's or nova-compute's present configuration, where that is not under "
+        add_repeatable(
+            parser,
+            "--nova-conf PATH",
+            "The scheduler's or nova-compute's present configuration, where that is not under "
             "the output folder: a file or a folder, repeatable.",
         )
-        parser.add_argument(
-            "--nova-release",
-            metavar="N",
-            type=whole_number(OLDEST, 99),
-            help="Nova's major version, which decides the options' names. Default: that of the "
+        add_number(
+            parser,
+            "--nova-release N",
+            (OLDEST, 99),
+            "Nova's major version, which decides the options' names. Default: that of the "
             "Nova installed here, or else the newest that drives this hypervisor.",
         )
         parser.add_argument(
@@ -71,7 +69,7 @@ class RenderLayout(HostCommand):
         if roles - {"placement"}:
             files, nova, machine = self._nova_files(parsed_args, layout, roles)
         if "placement" in roles:
-            files.update(_placement_files(layout, root, parsed_args.nova_conf or ()))
+            files.update(_placement_files(layout, root, parsed_args.nova_conf))
         changes = dropins.compare(files, root)
         changes = [c for c in changes if c.old is not None or not settings.is_empty(c.new)]
         self.app.stdout.write("".join(change.diff() for change in changes))
@@ -93,11 +91,9 @@ class RenderLayout(HostCommand):
         self, arguments: argparse.Namespace, layout: Layout, roles: set[str]
     ) -> tuple[dict[str, str], NovaFiles, Machine]:
         """Nova's new files, once they have passed every check, and what they were made from."""
-        from nova_gpu.doctor import drafts
-
         root = arguments.output_dir
         local = conf_files.read(novaconf.files_in(root / "nova"))
-        given = conf_files.read(arguments.nova_conf or ())
+        given = conf_files.read(arguments.nova_conf)
         if arguments.nova_conf and not given:
             raise UsageError(f"there is no *.conf file in {arguments.nova_conf[0]}")
         drafts.check_sources([*local, *given])
@@ -105,10 +101,11 @@ class RenderLayout(HostCommand):
             # It would pass for a scheduler with Nova's default filters, or a host with no cards.
             if file.path in arguments.nova_conf and not file.settings:
                 raise UsageError(f"{file.path} sets nothing; copy the service's nova.conf again")
-        nova = NovaFiles(root, [file.path for file in local], [file.path for file in given])
-        read = {file.path: file for file in (*local, *given)}
+        nova = NovaFiles(root, local, given)
 
-        machine = self._machine(arguments)
+        machine = source.one_machine(arguments, self.note)
+        for problem in machine.host.problems:
+            self.note(f"Cannot read {problem.device}: {problem.message}")
         name = node_name(arguments, machine.host.name)
         target = _target(machine.host, arguments.nova_release)
         present = nova.compute(machine.host.cards, target)
@@ -125,27 +122,20 @@ class RenderLayout(HostCommand):
             if not nova.ours(settings.ALIAS_FILE.format(name=alias)):
                 files.pop(settings.ALIAS_FILE.format(name=alias), None)
 
-        texts = {root / path: text for path, text in files.items() if path.endswith(".conf")}
+        drafted = nova.with_drafts(files)
         hardware = machine if "compute" in roles else None
-        for finding in drafts.check([read[path] for path in nova.every], texts, hardware):
+        for finding in drafts.check(nova.conf.files, drafted.conf.files, hardware):
             self.note(printable(f"The doctor finds {finding.code.value}: {finding.message}"))
         if "compute" in roles and arguments.write:
             in_use.refuse_orphans(
                 machine,
                 present,
-                _offered_with(files, nova, machine.host, target),
+                drafted.compute(machine.host.cards, target),
                 plan.changed,
-                lambda: self.ask_placement(nova.every, name),
-                has_nova_conf=bool(nova.every),
+                lambda: self.ask_placement(nova.conf, name),
+                has_nova_conf=bool(nova.conf.files),
             )
         return files, nova, machine
-
-    def _machine(self, arguments: argparse.Namespace) -> Machine:
-        machines = read_machines(arguments.driver, source.of(arguments), self.note)
-        host = source.one_host([machine.host for machine in machines], arguments.node_name)
-        for problem in host.problems:
-            self.note(f"Cannot read {problem.device}: {problem.message}")
-        return next(machine for machine in machines if machine.host is host)
 
     def _compute_files(
         self, nova: NovaFiles, plan: LayoutPlan, present: Present, name: str
@@ -190,16 +180,9 @@ def _placement_files(layout: Layout, root: Path, nova_conf: Sequence[Path]) -> d
     read = conf_files.read([path for path in paths if path.exists()])
     for file in (file for file in read if file.problem):
         raise ConfigError(f"Placement cannot read {file.path}: {file.problem}")
-    present = existing.placement_options([file.path for file in read])
+    present = existing.placement_options(conf_files.Conf(read))
     nova = novaconf.load([*novaconf.files_in(root / "nova"), *nova_conf])
     return settings.placement_files(layout, present, novaconf.scheduler_settings(nova).max_results)
-
-
-def _offered_with(
-    files: Mapping[str, str], nova: NovaFiles, host: Host, target: NovaTarget
-) -> Present:
-    with tempfile.TemporaryDirectory() as scratch:
-        return nova.with_drafts(files, Path(scratch)).compute(host.cards, target)
 
 
 def _target(host: Host, release: int | None) -> NovaTarget:

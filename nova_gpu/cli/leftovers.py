@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 from nova_gpu.cli.host import HostCommand, long_and_short
 from nova_gpu.discovery.machine import Machine
@@ -12,9 +12,7 @@ from nova_gpu.layout import leftovers, novaconf
 from nova_gpu.layout.existing import NovaFiles
 from nova_gpu.model.release import NovaTarget
 from nova_gpu.model.resource_names import mdev_parent
-
-if TYPE_CHECKING:
-    from nova_gpu.placement.client import PlacementClient
+from nova_gpu.placement.client import PlacementClient
 
 
 def delete(
@@ -27,9 +25,9 @@ def delete(
     root = machine.root
     if root is None or not nova.by_hand or nova.root.resolve() != root.resolve().parent / "etc":
         return
-    settings = novaconf.compute_settings(novaconf.load(nova.every)).as_read_by(target)
+    settings = novaconf.compute_settings(nova.conf).as_read_by(target)
     try:
-        placement = command.placement(nova.every)
+        placement = command.placement(nova.conf)
         if placement is None:
             return
         found = [

@@ -6,16 +6,22 @@ import argparse
 import contextlib
 import socket
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nova_gpu.cli import source
-from nova_gpu.cli.base import Command
+from nova_gpu.cli.base import Command, add_repeatable
 from nova_gpu.cli.escaping import without_controls
 from nova_gpu.errors import UsageError
 from nova_gpu.model.reading import Block
-
-if TYPE_CHECKING:
-    from nova_gpu.telemetry.monitor import Monitor
+from nova_gpu.telemetry.exporters import prometheus
+from nova_gpu.telemetry.monitor import Monitor
+from nova_gpu.telemetry.poller import Poller
+from nova_gpu.telemetry.source import (
+    KERNEL_LOG,
+    Settings,
+    TelemetryError,
+    load_sources,
+    usual_sources,
+)
 
 
 class PrintMetrics(Command):
@@ -25,9 +31,6 @@ class PrintMetrics(Command):
         add_arguments(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> int:
-        from nova_gpu.telemetry.exporters import prometheus
-        from nova_gpu.telemetry.source import TelemetryError
-
         with contextlib.closing(monitor_here(parsed_args)) as monitor:
             monitor.poll()
             report = monitor.report()
@@ -36,14 +39,14 @@ class PrintMetrics(Command):
         failed = [
             o for o in report.sources if o.error and (o.needed or unseen or parsed_args.source)
         ]
-        causes = [f"{outcome.source}: {outcome.error}" for outcome in failed]
-        if failed and all(outcome.error for outcome in report.sources):
+        causes = [f"{result.source}: {result.error}" for result in failed]
+        if failed and all(result.error for result in report.sources):
             raise TelemetryError("; ".join(causes))
         for cause in causes:
             self.note(f"Cannot read {cause}")
-        for outcome in report.sources:
-            for problem in outcome.sample.problems:
-                self.note(f"{outcome.source}: {problem}")
+        for result in report.sources:
+            for problem in result.sample.problems:
+                self.note(f"{result.source}: {problem}")
         if not report.cards:
             self.note("No GPU was found.")
         self.app.stdout.write(without_controls(prometheus.text([report]).decode()))
@@ -52,13 +55,12 @@ class PrintMetrics(Command):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("telemetry")
-    group.add_argument(
-        "--source",
-        metavar="NAME",
-        action="append",
-        default=[],
-        help="nvml, nvidia-smi, sysfs, kernel-log, xpu-manager, xenserver or stub. Repeatable. "
+    add_repeatable(
+        group,
+        "--source NAME",
+        "nvml, nvidia-smi, sysfs, kernel-log, xpu-manager, xenserver or stub. Repeatable. "
         "Default: those that suit the host.",
+        str,
     )
     group.add_argument(
         "--kernel-log", metavar="FILE", type=Path, help="Look for Xids here, not in /dev/kmsg."
@@ -72,10 +74,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def monitor_here(arguments: argparse.Namespace) -> Monitor:
     """A monitor that keeps nothing. A hypervisor is asked for its guests only if one is named."""
-    from nova_gpu.telemetry import monitor
-    from nova_gpu.telemetry.poller import Poller
-    from nova_gpu.telemetry.source import KERNEL_LOG, Settings, load_sources, usual_sources
-
     off = {Block.GRAPHICS: arguments.no_graphics, Block.ECC: arguments.no_ecc}
     blocks = frozenset(block for block in Block if not off.get(block))
     log = arguments.kernel_log or KERNEL_LOG
@@ -86,7 +84,7 @@ def monitor_here(arguments: argparse.Namespace) -> Monitor:
     if not names:
         raise UsageError("no source can measure that host from here; run this command on it")
     poller = Poller(load_sources(names, settings), arguments.timeout)
-    found = monitor.Monitor(poller, socket.gethostname(), blocks=blocks, quiet=True)
+    found = Monitor(poller, socket.gethostname(), blocks=blocks, quiet=True)
     if not arguments.source and (arguments.uri or arguments.driver):
         for host in source.discover(arguments, lambda _: None):
             found.discovered(host)

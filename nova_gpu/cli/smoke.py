@@ -8,7 +8,8 @@ from typing import Any
 
 from cliff.lister import Lister
 
-from nova_gpu.cli.base import CloudCommand, Lines, whole_number
+from nova_gpu.cli.base import CloudCommand, Lines, add_number
+from nova_gpu.operations import smoke
 
 
 class Smoke(CloudCommand, Lister):
@@ -17,36 +18,25 @@ class Smoke(CloudCommand, Lister):
     It takes one GPU slot for as long as a server needs to boot. It exits 1 if a check fails.
     """
 
-    _failed = False
-
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             "--flavor", help="Name or ID. Default: the smallest GPU flavor that can start."
         )
         parser.add_argument("--image", help="Name or ID. Default: the smallest that suits it.")
         parser.add_argument("--pool", help="Also take a desktop of this pool, and release it.")
-        parser.add_argument(
-            "--timeout",
-            metavar="SECONDS",
-            type=whole_number(1, 86400),
-            default=300,
-            help="For each boot and deletion. Default: %(default)s.",
+        add_number(
+            parser, "--timeout SECONDS", (1, 86400), "For each boot and deletion.", default=300
         )
-
-    def run(self, parsed_args: argparse.Namespace) -> int:
-        return super().run(parsed_args) or int(self._failed)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.operations import smoke
-
-        wishes = smoke.SmokeOptions(
+        options = smoke.SmokeOptions(
             parsed_args.flavor, parsed_args.image, parsed_args.pool, parsed_args.timeout
         )
-        test, rows = smoke.SmokeTest(self.connect(), wishes), []
+        test, rows = smoke.SmokeTest(self.connect(), options), []
 
         def report(outcome: smoke.CheckResult) -> None:
             failed = outcome.result == smoke.FAILED
-            self._failed |= failed
+            self.exit_status |= failed
             why = f": {outcome.detail}" if failed else ""
             self.note(f"{outcome.check} {outcome.result}{why}")
             rows.append((outcome.check, outcome.result, Lines(outcome.detail, [outcome.detail])))

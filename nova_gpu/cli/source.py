@@ -8,8 +8,9 @@ import os
 from pathlib import Path
 from typing import Callable
 
-from nova_gpu.cli.base import whole_number
+from nova_gpu.cli.base import add_number, add_repeatable
 from nova_gpu.discovery import Source, load_driver
+from nova_gpu.discovery.machine import Machine, read_machines
 from nova_gpu.errors import UsageError
 from nova_gpu.model.card import Host
 
@@ -27,26 +28,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--sysfs-root", metavar="DIR", type=Path, help="The folder that plays the part of /sys."
     )
     group.add_argument("--uri", help="Where the driver connects, such as qemu:///system.")
-    group.add_argument(
-        "--extra-card",
-        metavar="VENDOR:PRODUCT",
-        action="append",
-        default=[],
-        type=str.lower,
-        help="Take such devices for GPUs, although they do not look like one. Repeatable.",
+    add_repeatable(
+        group,
+        "--extra-card VENDOR:PRODUCT",
+        "Take such devices for GPUs, although they do not look like one. Repeatable.",
+        str.lower,
     )
     group.add_argument(
         "--username", help=f"For a remote host. The password is read from ${PASSWORD_VARIABLE}."
     )
     group.add_argument("--ca-file", metavar="FILE", type=Path, help="Trust this authority.")
     group.add_argument("--insecure", action="store_true", help="Do not verify TLS.")
-    group.add_argument(
-        "--timeout",
-        metavar="SECONDS",
-        type=whole_number(1, 3600),
-        default=30,
-        help="For each remote call. Default: %(default)s.",
-    )
+    add_number(group, "--timeout SECONDS", (1, 3600), "For each remote call.", default=30)
 
 
 def of(arguments: argparse.Namespace) -> Source:
@@ -74,9 +67,11 @@ def discover(arguments: argparse.Namespace, note: Callable[[str], None]) -> list
     return [host for host in hosts if host.reachable]
 
 
-def one_host(hosts: list[Host], name: str | None) -> Host:
-    found = hosts if len(hosts) == 1 else [host for host in hosts if host.name == name]
-    if not found:
-        names = ", ".join(sorted(str(host.name) for host in hosts)) or "none is up"
-        raise UsageError(f"choose one of the pool's hosts with --node-name: {names}")
-    return found[0]
+def one_machine(arguments: argparse.Namespace, note: Callable[[str], None]) -> Machine:
+    """Return the host that the options name, or the member of a pool that --node-name does."""
+    machines = read_machines(arguments.driver, of(arguments), note)
+    for machine in machines:
+        if len(machines) == 1 or machine.host.name == arguments.node_name:
+            return machine
+    names = ", ".join(sorted(str(machine.host.name) for machine in machines)) or "none is up"
+    raise UsageError(f"choose one of the pool's hosts with --node-name: {names}")

@@ -10,10 +10,11 @@ import time
 from typing import Any, Callable, Iterator, Mapping
 
 from nova_gpu.cli import health, metrics
-from nova_gpu.cli.base import Command, whole_number
+from nova_gpu.cli.base import Command, add_number
 from nova_gpu.cli.escaping import printable
 from nova_gpu.errors import NovaGpuError
 from nova_gpu.model import reading as q
+from nova_gpu.telemetry.exporters import local
 
 _HEADER = (
     "HOST",
@@ -34,18 +35,12 @@ class Top(Command):
     """Watch the cards and their vGPUs, through this machine's agent or else directly."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument(
-            "--interval",
-            metavar="SECONDS",
-            type=whole_number(1, 3600),
-            default=2,
-            help="Between views. Default: %(default)s.",
-        )
-        parser.add_argument(
-            "--count",
-            metavar="N",
-            type=whole_number(1, 10**9),
-            help="Print this many views and end. Default: until Ctrl-C on a terminal, else one.",
+        add_number(parser, "--interval SECONDS", (1, 3600), "Between views.", default=2)
+        add_number(
+            parser,
+            "--count N",
+            (1, 10**9),
+            "Print this many views and end. Default: until Ctrl-C on a terminal, else one.",
         )
         health.add_socket(parser)
         metrics.add_arguments(parser)
@@ -88,8 +83,6 @@ def view(answer: Any) -> list[str]:
 
 
 def _reader(arguments: argparse.Namespace, stack: contextlib.ExitStack) -> Callable[[], Any]:
-    from nova_gpu.telemetry.exporters import local
-
     path = health.socket_of(arguments)
     own = ("source", "uri", "driver", "sysfs_root", "kernel_log", "xpu_manager_url")
     if not any(vars(arguments)[name] for name in own) and (arguments.socket or path.exists()):

@@ -10,6 +10,7 @@ from cliff.lister import Lister
 
 from nova_gpu.cli import source
 from nova_gpu.cli.base import Command
+from nova_gpu.telemetry.sources import xenserver
 
 
 class RecordXenserver(Command, Lister):
@@ -19,8 +20,6 @@ class RecordXenserver(Command, Lister):
         source.add_arguments(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nova_gpu.telemetry.sources import xenserver
-
         pool = xenserver.connect(source.of(parsed_args), parsed_args.timeout)
         with contextlib.closing(pool):
             rows = [

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import secrets
+import shlex
 import shutil
 import struct
 import subprocess
@@ -11,7 +13,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from nova_gpu.model.protocols import Protocol
+from nova_gpu.model.protocols import NAMES, Protocol
 
 # Every desktop is a VNC server. These are the protocols that the demo can serve, each with the
 # programs that it needs in front of that.
@@ -55,6 +57,14 @@ class Guest:
     protocol: str
     password: str
 
+    @classmethod
+    def configured_by(cls, script: str, name: str, address: str) -> Guest | None:
+        """Return the guest that this set-up script would make, if it is one of ours."""
+        found = dict(re.findall(r"^(PROTOCOL|PASSWORD)=(.+)$", script, re.MULTILINE))
+        if len(found) < 2 or found["PROTOCOL"] not in NAMES:
+            return None
+        return cls(name, address, found["PROTOCOL"], shlex.split(found["PASSWORD"])[0])
+
 
 def find(program: str) -> str | None:
     folders = [str(Path(sys.executable).parent), os.environ.get("PATH", ""), "/usr/sbin"]
@@ -86,18 +96,8 @@ class Desktop:
         self._start_x(guest)
         shell = ["sh", "-c", f'printf "{_GREETING}" "$0"; exec sh', guest.name]
         colours = ["-bg", "#141a2e", "-fg", "#e8ecf5", "-b", "16", "-bw", "0"]
-        self._start(
-            "xterm",
-            "-fa",
-            "Monospace",
-            "-fs",
-            "12",
-            "-geometry",
-            "190x70+0+0",
-            *colours,
-            "-e",
-            *shell,
-        )
+        font = ["-fa", "Monospace", "-fs", "12"]
+        self._start("xterm", *font, "-geometry", "190x70+0+0", *colours, "-e", *shell)
         if guest.protocol == Protocol.RDP:
             self._start_xrdp(guest)
 

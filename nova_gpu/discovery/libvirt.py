@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import threading
 from concurrent import futures
 from pathlib import Path
 from typing import Any, Callable, TypeVar
@@ -12,7 +11,7 @@ from typing import Any, Callable, TypeVar
 from nova_gpu.discovery.cards import find_cards
 from nova_gpu.discovery.driver import Driver, Source
 from nova_gpu.errors import DiscoveryError
-from nova_gpu.hardware import libvirt, sysfs
+from nova_gpu.hardware import libvirt, sysfs, threads
 from nova_gpu.hardware.pci import Bus, PciFunction
 from nova_gpu.model.card import Host, Hypervisor
 from nova_gpu.model.guest import Domain
@@ -47,27 +46,14 @@ class LibvirtDriver(Driver):
         if len(self._readings) >= _MAX_HUNG_READINGS:
             futures.wait(self._readings, self.source.timeout_s, futures.FIRST_COMPLETED)
         if sum(not reading.done() for reading in self._readings) < _MAX_HUNG_READINGS:
-            reading = self._start_reading(read, uri)
+            reading = threads.start("libvirt", lambda: read(uri))
+            self._readings.append(reading)
             if futures.wait([reading], self.source.timeout_s).done:
                 return reading.result()
         raise DiscoveryError(
             f"libvirt at {uri} did not answer within {self.source.timeout_s:g} s; "
             "check that libvirtd is not stuck, with `virsh nodedev-list`"
         )
-
-    def _start_reading(self, read: Callable[[str], _T], uri: str) -> futures.Future[_T]:
-        reading: futures.Future[_T] = futures.Future()
-
-        def work() -> None:
-            try:
-                reading.set_result(read(uri))
-            except Exception as error:
-                reading.set_exception(error)
-
-        # Not an executor's thread, for which the process would wait at exit.
-        threading.Thread(target=work, name="libvirt", daemon=True).start()
-        self._readings.append(reading)
-        return reading
 
     def _read(self, uri: str) -> tuple[Host, Bus]:
         with libvirt.connect(uri) as connection:

@@ -53,7 +53,7 @@ class XenapiDriver(Driver):
 
     def discover(self) -> list[Host]:
         try:
-            return _Pool(self._connection, self.source.extra_cards).hosts()
+            return _PoolRecords(self._connection, self.source.extra_cards).hosts()
         finally:
             self._connection.hang_up()
 
@@ -61,7 +61,7 @@ class XenapiDriver(Driver):
         self._connection.close()
 
 
-class _Pool:
+class _PoolRecords:
     """One reading of the database."""
 
     def __init__(self, connection: Connection, extra_cards: Collection[str]) -> None:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from pathlib import Path
-from typing import Mapping, Sequence
+from typing import Sequence
 
 from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor.examine import DoctorInputs, examine
 from nova_gpu.doctor.finding import Code, Finding, Severity
 from nova_gpu.errors import ConfigError
-from nova_gpu.layout import conf_files
 from nova_gpu.layout.conf_files import File
-from nova_gpu.layout.existing import in_order
 
 # With an error of these kinds a service does not start. The others are mostly of hardware that
 # `layout apply` has yet to change.
@@ -35,14 +32,10 @@ def check_sources(files: Sequence[File]) -> None:
                     )
 
 
-def check(
-    files: Sequence[File], drafts: Mapping[Path, str], machine: Machine | None
-) -> list[Finding]:
-    """The errors and warnings with the drafts in place. ConfigError if Nova would not start."""
-    by_path = {file.path: file for file in files if all(file.path.name != d.name for d in drafts)}
-    by_path.update((path, conf_files.parse(path, text)) for path, text in drafts.items())
+def check(files: Sequence[File], drafted: Sequence[File], machine: Machine | None) -> list[Finding]:
+    """Return the errors and warnings once `files` are as `drafted`, or raise for a fatal one."""
     hardware = dataclasses.replace(machine, domains=None) if machine else None
-    after = examine(DoctorInputs([by_path[path] for path in in_order(by_path)], machine=hardware))
+    after = examine(DoctorInputs(drafted, machine=hardware))
     fatal = list(_FATAL)
     # Such a host starts, and then gets no server with a PCI device.
     if all(each.code is not Code.PCI_NOT_REPORTED for each in examine(DoctorInputs(files))):

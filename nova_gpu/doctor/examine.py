@@ -1,4 +1,4 @@
-"""Run every check for which there is evidence."""
+"""Run every check whose inputs are there."""
 
 from __future__ import annotations
 
@@ -51,18 +51,18 @@ class DoctorInputs:
         return next((name for name in self.node_names if name in known), None)
 
 
-def examine(evidence: DoctorInputs) -> list[Finding]:
+def examine(inputs: DoctorInputs) -> list[Finding]:
     """The gravest first."""
     order = list(Severity)
-    return sorted(dict.fromkeys(_findings(evidence)), key=lambda each: order.index(each.severity))
+    return sorted(dict.fromkeys(_findings(inputs)), key=lambda each: order.index(each.severity))
 
 
-def _findings(evidence: DoctorInputs) -> Iterator[Finding]:
-    nova, placement = Conf(evidence.nova_files), Conf(evidence.placement_files)
-    machine, audit = evidence.machine, evidence.audit
+def _findings(inputs: DoctorInputs) -> Iterator[Finding]:
+    nova, placement = Conf(inputs.nova_files), Conf(inputs.placement_files)
+    machine, audit = inputs.machine, inputs.audit
     for conf in (nova, placement):
         yield from files.unreadable(conf.files)
-        yield from files.overridden(conf.files, evidence.commands)
+        yield from files.overridden(conf.files, inputs.commands)
     yield from files.misplaced(nova.files)
     settings, found = gpu_settings.read(nova)
     yield from found
@@ -75,7 +75,7 @@ def _findings(evidence: DoctorInputs) -> Iterator[Finding]:
     served = {o.alias or "" for host in hosts for card in host.cards.values() for o in card.offers}
     yield from aliases.against_host(settings, machine, served, controllers)
 
-    breadths = [limits.Breadth()]
+    counts = [limits.CandidateCounts()]
     windows = {}
     if machine is not None:
         yield from hardware.check(machine, settings if nova.files else None)
@@ -86,23 +86,23 @@ def _findings(evidence: DoctorInputs) -> Iterator[Finding]:
         whole = nova.files and not any(file.problem for file in nova.files)
         computes = settings if whole and not is_controllers else None
         yield from guests.check(machine, computes)
-        if audit is not None and evidence.node is not None:
-            yield from guests.against_cloud(machine, computes, audit, evidence.node)
-        breadths.append(limits.breadth_of_host(machine, settings))
+        if audit is not None and inputs.node is not None:
+            yield from guests.against_cloud(machine, computes, audit, inputs.node)
+        counts.append(limits.counts_of_host(machine, settings))
         for card in machine.host.cards:
             windows[f"{card.vendor_id}:{card.product_id}"] = hardware.window_of(
                 machine, card.address
             )
     if audit is not None:
-        yield from cloud.check(audit, evidence.now, nova.value(SCHEDULER_GROUP, _AGENT_TIMEOUT))
+        yield from cloud.check(audit, inputs.now, nova.value(SCHEDULER_GROUP, _AGENT_TIMEOUT))
         yield from flavors.check(
             audit, settings, is_schedulers and not settings.is_compute, windows
         )
-        breadths.append(limits.breadth_of_cloud(audit))
+        counts.append(limits.counts_of_cloud(audit))
     # The cloud's flavors say what is asked of a host, where its cards say only what could be.
-    breadth = limits.Breadth(max(each.providers for each in breadths), breadths[-1].orders)
-    yield from limits.in_nova(nova, breadth, is_schedulers)
+    candidates = limits.CandidateCounts(max(each.providers for each in counts), counts[-1].orders)
+    yield from limits.in_nova(nova, candidates, is_schedulers)
     if placement.files:
-        yield from limits.in_placement(placement, breadth)
+        yield from limits.in_placement(placement, candidates)
     for conf in (nova, placement):
         yield from files.invalid(conf)

@@ -24,7 +24,7 @@ _REATTACH = (
 def check(machine: Machine, settings: NovaSettings | None) -> Iterator[Finding]:
     """`settings` are nova-compute's, if they were given."""
     live = {vgpu.uuid: vgpu for each in machine.functions.values() for vgpu in each.vgpus}
-    unreadable = {problem.device for problem in machine.host.problems}
+    unreadable = machine.host.unreadable
     devices = offered(machine, settings) if settings else {}
     for domain in machine.domains or ():
         absent = [a for a in domain.addresses if a not in machine.functions and a not in unreadable]
@@ -75,7 +75,7 @@ def against_cloud(
     held: dict[str, set[str]] = {}
     for allocation in audit.allocations.get(node, ()):
         held.setdefault(allocation.consumer, set()).add(allocation.address)
-    unreadable = {problem.device for problem in machine.host.problems}
+    unreadable = machine.host.unreadable
     for consumer, addresses in held.items():
         if gone := sorted(addresses - machine.functions.keys() - unreadable):
             yield error(

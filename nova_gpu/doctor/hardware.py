@@ -26,7 +26,7 @@ def check(machine: Machine, settings: NovaSettings | None) -> Iterator[Finding]:
     for card in host.cards:
         if card.unusable:
             yield info(Code.CARD_OUT_OF_SERVICE, f"Nova cannot attach {label(card)}", card.unusable)
-    if host.hypervisor not in (Hypervisor.KVM, Hypervisor.XEN):
+    if not host.hypervisor.uses_libvirt:
         return
     spare = [card for card in host.cards if not card.host_console]
     used = [c for c in host.cards if settings and is_offered(c, machine, settings)]

@@ -33,14 +33,14 @@ _RENDER = "`nova-gpu layout render --role placement` writes this"
 
 
 @dataclass(frozen=True)
-class Breadth:
+class CandidateCounts:
     """The most providers that one flavor can use, and the most candidates that one host gives."""
 
     providers: int = 0
     orders: int = 0
 
 
-def breadth_of_host(machine: Machine, settings: NovaSettings) -> Breadth:
+def counts_of_host(machine: Machine, settings: NovaSettings) -> CandidateCounts:
     """With no flavors to go by, one may ask for all the host's cards of a model."""
     devices = offered(machine, settings)
     cards = {c.address: c for d in devices if (c := machine.card_of(d)) and c.address == d}
@@ -53,10 +53,10 @@ def breadth_of_host(machine: Machine, settings: NovaSettings) -> Breadth:
     )
     tracked = whole if settings.report_in_placement or settings.pci_in_placement else 0
     counts = [min(parents[k.id], k.max_instances or parents[k.id]) for k in settings.mdev_types]
-    return Breadth(max([tracked, *counts]), math.factorial(min(tracked, 16)))
+    return CandidateCounts(max([tracked, *counts]), math.factorial(min(tracked, 16)))
 
 
-def breadth_of_cloud(audit: Audit) -> Breadth:
+def counts_of_cloud(audit: Audit) -> CandidateCounts:
     by_host: dict[str, list[int]] = {}
     for host in audit.snapshot.hosts.values():
         counts: Counter[str] = Counter()
@@ -77,7 +77,7 @@ def breadth_of_cloud(audit: Audit) -> Breadth:
         for flavor in audit.flavors
         for handle, count in Counter(w.handle for w in wants_of(flavor.extra_specs)).items()
     ]
-    return Breadth(max(map(sum, by_host.values()), default=0), max(orders, default=0))
+    return CandidateCounts(max(map(sum, by_host.values()), default=0), max(orders, default=0))
 
 
 def is_placements(file: File) -> bool:
@@ -91,15 +91,15 @@ def is_placements(file: File) -> bool:
     )
 
 
-def in_nova(conf: Conf, breadth: Breadth, is_schedulers: bool) -> Iterator[Finding]:
+def in_nova(conf: Conf, candidates: CandidateCounts, is_schedulers: bool) -> Iterator[Finding]:
     setting, limit = conf.setting("scheduler", MAX_RESULTS), conf.value("scheduler", MAX_RESULTS)
     remedy = "raise it, with max_candidates in the layout, above the number of GPU providers"
-    if limit < breadth.providers:
+    if limit < candidates.providers:
         yield Finding(
             Code.MAX_RESULTS,
             Severity.WARNING if setting or is_schedulers else Severity.INFO,
             f"{setting or 'the default max_placement_results'} is {limit}, and one flavor can use "
-            f"{breadth.providers} providers; it counts cards and VFs, so the rest go unseen",
+            f"{candidates.providers} providers; it counts cards and VFs, so the rest go unseen",
             remedy,
         )
     elif limit < MAX_RESULTS.default:
@@ -114,7 +114,7 @@ def in_nova(conf: Conf, breadth: Breadth, is_schedulers: bool) -> Iterator[Findi
             )
 
 
-def in_placement(conf: Conf, breadth: Breadth) -> Iterator[Finding]:
+def in_placement(conf: Conf, candidates: CandidateCounts) -> Iterator[Finding]:
     retries = conf.value("placement", _RETRIES)
     where = conf.setting("placement", _RETRIES) or f"the default {_RETRIES.name}"
     remedy = f"set [placement] {_RETRIES.name} = 1; {_RENDER}"
@@ -130,24 +130,24 @@ def in_placement(conf: Conf, breadth: Breadth) -> Iterator[Finding]:
     limit = conf.value("placement", _MAX_CANDIDATES)
     lacking = []
     if limit < 0:
-        lacking.append(f"[placement] {_MAX_CANDIDATES.name} = {max(breadth.providers, 1000)}")
+        lacking.append(f"[placement] {_MAX_CANDIDATES.name} = {max(candidates.providers, 1000)}")
     if conf.value("placement", _STRATEGY) != "breadth-first":
         lacking.append(f"[placement] {_STRATEGY.name} = breadth-first")
     if not conf.value("workarounds", _WIDE_TREES):
         lacking.append(f"[workarounds] {_WIDE_TREES.name} = true")
     if lacking:
-        wide = breadth.orders > _MANY_ORDERS
+        wide = candidates.orders > _MANY_ORDERS
         yield Finding(
             Code.PLACEMENT_LIMITS,
             Severity.WARNING if wide else Severity.INFO,
             "Placement tries every order of a host's cards, and times out on a request for many"
-            + (f": one host here gives {breadth.orders} candidates" if wide else ""),
+            + (f": one host here gives {candidates.orders} candidates" if wide else ""),
             f"set {', '.join(lacking)}; {_RENDER}",
         )
-    if 0 <= limit < max(breadth.providers, 1):
+    if 0 <= limit < max(candidates.providers, 1):
         yield warning(
             Code.PLACEMENT_LIMITS,
             f"{conf.setting('placement', _MAX_CANDIDATES)} is {limit}, and one flavor can use "
-            f"{breadth.providers} providers, so the rest go unseen",
+            f"{candidates.providers} providers, so the rest go unseen",
             "raise it, with max_candidates in the layout",
         )

@@ -38,11 +38,10 @@ def check(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
 
 def _definitions(machine: Machine) -> Iterator[Finding]:
     """nova-compute starts every inactive mdev that is defined, whatever its settings say."""
-    unreadable = {problem.device for problem in machine.host.problems}
     stuck = [
         vgpu
         for vgpu in (mdevctl.defined(machine.root) if machine.root else ())
-        if vgpu.profile_id and ":" in vgpu.parent and vgpu.parent not in unreadable
+        if vgpu.profile_id and ":" in vgpu.parent and vgpu.parent not in machine.host.unreadable
         if not _can_start(vgpu, machine.functions.get(vgpu.parent))
     ]
     if stuck:
@@ -81,7 +80,7 @@ def _existence(kind: MdevSection, machine: Machine, settings: NovaSettings) -> I
             )
             severity = Severity.INFO if spoken_for else Severity.ERROR
             yield _no_such_profile(kind, "any device", cards, severity)
-    unreadable = {problem.device for problem in machine.host.problems}
+    unreadable = machine.host.unreadable
     absent = [a for a in kind.addresses if a not in unreadable and not _exists(a, machine)]
     absent = [
         resource_names.MTTY_NAME if each == resource_names.MTTY_ADDRESS else each for each in absent
@@ -154,30 +153,23 @@ def _slots(
     spread = len(cards) > 1 and limit and limit <= sum(c.room_for(p) for c, p, _ in cards)
     if limit and cards and all(c.mode is Mode.MDEV and c.room_for(p) > limit for c, p, _ in cards):
         card, profile, _ = cards[0]
-        yield (
-            card.address,
-            error(
-                Code.OPTION_INVALID,
-                f"max_instances of {kind.id} is {limit}, so Nova offers nothing of {label(card)}, "
-                f"which holds {card.room_for(profile)}",
-                "remove max_instances; Nova takes a card without VFs whole or not at all",
-            ),
+        message = (
+            f"max_instances of {kind.id} is {limit}, so Nova offers nothing of {label(card)}, "
+            f"which holds {card.room_for(profile)}"
         )
+        remedy = "remove max_instances; Nova takes a card without VFs whole or not at all"
+        yield card.address, error(Code.OPTION_INVALID, message, remedy)
     for card, profile, parents in cards:
         room = card.room_for(profile)
         if not room:
-            cause = (
-                "its other vGPUs fill it" if card.vgpus else "it has no MIG instance of that size"
-            )
-            cause = cause if card.vgpus or profile.mig_slices else "its driver offers none"
-            yield (
-                card.address,
-                warning(
-                    Code.PROFILE_NO_ROOM,
-                    f"{label(card)} has no room for {profile.name}: {cause}",
-                    "name the profile in the layout, and run `nova-gpu layout apply`",
-                ),
-            )
+            cause = "its driver offers none"
+            if card.vgpus:
+                cause = "its other vGPUs fill it"
+            elif profile.mig_slices:
+                cause = "it has no MIG instance of that size"
+            message = f"{label(card)} has no room for {profile.name}: {cause}"
+            remedy = "name the profile in the layout, and run `nova-gpu layout apply`"
+            yield card.address, warning(Code.PROFILE_NO_ROOM, message, remedy)
         if card.mode is not Mode.SRIOV_MDEV or not profile.framebuffer_mb:
             continue
         slots = _advertised(card, profile, parents)

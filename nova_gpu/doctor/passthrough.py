@@ -40,8 +40,6 @@ def check(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
 
 
 def _unmatched(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
-    unreadable = {problem.device for problem in machine.host.problems}
-    lists_all = machine.host.hypervisor in (Hypervisor.KVM, Hypervisor.XEN)
     absent, idle, any_match = [], [], False
     for spec in (spec for spec in settings.specs if spec.may_be_gpu):
         address = matching.exact_address(spec.fields)
@@ -60,7 +58,7 @@ def _unmatched(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
                 f"{function.vendor_id}:{function.product_id}, and has no VF of the ids given",
                 f"correct the ids or the address; if it is to have VFs, {_APPLY}",
             )
-        elif lists_all and address not in unreadable:
+        elif machine.host.hypervisor.uses_libvirt and address not in machine.host.unreadable:
             absent.append((address, spec))
     if absent:
         yield error(
@@ -121,7 +119,7 @@ def _both_ways(
 def _drivers(
     card: Card, devices: dict[str, PciDevice], machine: Machine, settings: NovaSettings
 ) -> Iterator[Finding]:
-    if machine.host.hypervisor not in (Hypervisor.KVM, Hypervisor.XEN):
+    if not machine.host.hypervisor.uses_libvirt:
         return
     wanted = "pciback" if machine.host.hypervisor is Hypervisor.XEN else "vfio-pci"
     managed = matching.is_managed(devices[card.address].spec.fields)

@@ -8,16 +8,10 @@ from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, 
 from nova_gpu.doctor.settings import NovaSettings, renamed
 from nova_gpu.layout import matching
 from nova_gpu.layout.conf_files import Conf
-from nova_gpu.layout.novaconf import (
-    AVAILABLE_FILTERS,
-    ENABLED_FILTERS,
-    WEIGHT_CLASSES,
-    SchedulerSettings,
-)
+from nova_gpu.layout.novaconf import AVAILABLE_FILTERS, ENABLED_FILTERS, WEIGHT_CLASSES
 from nova_gpu.layout.settings import CANDIDATE_FILTERS
 
 _SECTION = "filter_scheduler"
-_DEFAULT = SchedulerSettings()
 _RENDER = "`nova-gpu layout render --role controller` writes this"
 
 
@@ -72,7 +66,7 @@ def check(conf: Conf, settings: NovaSettings) -> Iterator[Finding]:
             f"add it; {_RENDER}",
         )
     available = [conf.text(each) for each in conf.every(_SECTION, AVAILABLE_FILTERS)]
-    yield from _loadable(enabled, available or list(_DEFAULT.available_filters))
+    yield from _loadable(enabled, available or conf.value(_SECTION, AVAILABLE_FILTERS))
     weighs = any(path.startswith("nova_gpu.") for path in conf.value(_SECTION, WEIGHT_CLASSES))
     if "GpuFilter" not in enabled:
         meant = weighs or any(path.startswith("nova_gpu.") for path in available)

@@ -17,11 +17,7 @@ from nova_gpu.layout.conf_files import Conf, ConfLine, odd_character
 from nova_gpu.layout.settings import FILLER_TYPE
 from nova_gpu.model import resource_names
 
-REPORT_IN_PLACEMENT = cfg.BoolOpt("report_in_placement", default=False)
-PCI_IN_PLACEMENT = cfg.BoolOpt("pci_in_placement")
-
 _MDEV_CLASS = cfg.StrOpt("mdev_class", default="VGPU", regex="^(VGPU|CUSTOM_[A-Z0-9_]+)$")
-_MAX_INSTANCES = cfg.IntOpt("max_instances", min=1)
 _CPU_MODE = cfg.StrOpt("cpu_mode")
 _ADDRESS = re.compile(r"[0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]")
 _VIRTUAL_PARENT = re.compile(r"(?!pci_)[a-z][\w-]*_[\w-]+")
@@ -93,13 +89,13 @@ class NovaSettings:
 
 def read(conf: Conf) -> tuple[NovaSettings, list[Finding]]:
     found: list[Finding] = []
-    reported = conf.value("pci", REPORT_IN_PLACEMENT)
+    reported = conf.value("pci", novaconf.REPORT_IN_PLACEMENT)
     settings = NovaSettings(
         specs=tuple(_entries(conf, novaconf.DEVICE_SPEC, _check_spec, found)),
         aliases=tuple(_entries(conf, novaconf.ALIAS, _check_alias, found)),
         mdev_types=tuple(_mdev_types(conf, found)),
         report_in_placement=reported,
-        pci_in_placement=conf.value("filter_scheduler", PCI_IN_PLACEMENT),
+        pci_in_placement=conf.value("filter_scheduler", novaconf.PCI_IN_PLACEMENT),
         host_address_bits=conf.value("libvirt", _CPU_MODE) in ("host-passthrough", "maximum"),
     )
     _check_count("device_spec", len(settings.specs))
@@ -229,7 +225,7 @@ def _mdev_types(conf: Conf, found: list[Finding]) -> Iterator[MdevSection]:
         section, option = f"mdev_{type_id}", novaconf.device_addresses(type_id)
         listed, setting = conf.value(section, option), conf.setting(section, option) or enabled
         resource_class = conf.value(section, _MDEV_CLASS)
-        most = conf.value(section, _MAX_INSTANCES)
+        most = conf.value(section, novaconf.MAX_INSTANCES)
         addresses = tuple(_parents(listed, type_id, setting, owners, found))
         if not listed and default:
             found.append(

@@ -6,6 +6,8 @@ import functools
 import re
 from pathlib import Path
 
+from nova_gpu.model.files import text_or_empty
+
 PCI_IDS_FILES = ("/usr/share/misc/pci.ids", "/usr/share/hwdata/pci.ids", "/usr/share/pci.ids")
 
 # Model and GiB of memory for each GPU. This comes ahead of pci.ids so that hosts with different
@@ -90,11 +92,6 @@ def pci_ids_name(vendor_id: str, product_id: str) -> str | None:
 
 @functools.lru_cache(maxsize=None)
 def _products(vendor_id: str) -> dict[str, str]:
-    for path in map(Path, PCI_IDS_FILES):
-        try:
-            text = path.read_text(encoding="utf-8", errors="replace")
-        except OSError:
-            continue
-        block = re.search(rf"^{re.escape(vendor_id)} .*\n((?:[\t#].*\n)*)", text, re.MULTILINE)
-        return dict(re.findall(r"^\t(\w{4}) +(.+)$", block[1], re.MULTILINE)) if block else {}
-    return {}
+    text = next(filter(None, (text_or_empty(Path(name)) for name in PCI_IDS_FILES)), "")
+    block = re.search(rf"^{re.escape(vendor_id)} .*\n((?:[\t#].*\n)*)", text, re.MULTILINE)
+    return dict(re.findall(r"^\t(\w{4}) +(.+)$", block[1], re.MULTILINE)) if block else {}

@@ -6,6 +6,7 @@ from importlib import metadata
 from pathlib import Path
 
 from nova_gpu.hardware import tools
+from nova_gpu.model.files import text_or_empty
 
 
 def lacks_cpu_controller(sysfs_root: Path) -> bool:
@@ -15,7 +16,7 @@ def lacks_cpu_controller(sysfs_root: Path) -> bool:
     """
     folder = sysfs_root / "fs/cgroup"
     if tools.is_kernels(sysfs_root):
-        mounts = _text(Path("/proc/self/mounts")).splitlines()
+        mounts = text_or_empty(Path("/proc/self/mounts")).splitlines()
         version_1 = [line.split()[3] for line in mounts]
     elif folder.is_dir():
         version_1 = [path.name for path in folder.glob("*")]
@@ -23,7 +24,10 @@ def lacks_cpu_controller(sysfs_root: Path) -> bool:
         return False
     if any("cpu" in controllers.split(",") for controllers in version_1):
         return False
-    return "cpu" not in _text(folder / "cgroup.controllers").split() or _nova_ignores_version_2()
+    return (
+        "cpu" not in text_or_empty(folder / "cgroup.controllers").split()
+        or _nova_ignores_version_2()
+    )
 
 
 def _nova_ignores_version_2() -> bool:
@@ -32,12 +36,5 @@ def _nova_ignores_version_2() -> bool:
         driver = metadata.distribution("nova").locate_file("nova/virt/libvirt/host.py")
     except metadata.PackageNotFoundError:
         return False
-    source = _text(Path(str(driver)))
+    source = text_or_empty(Path(str(driver)))
     return bool(source) and "cgroup.controllers" not in source
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""

@@ -6,6 +6,7 @@ import functools
 import re
 from pathlib import Path
 
+from nova_gpu.model.files import text_or_empty
 from nova_gpu.model.vgpu_names import TypeName, parse_name
 
 VGPU_CONFIG = Path("/usr/share/nvidia/vgpu/vgpuConfig.xml")
@@ -47,10 +48,7 @@ def _type_names(vgpu_config: Path) -> dict[str, str]:
         kinds = ["1B", "2B", *(f"{gib}{series}" for series in "QA" for gib in sizes)]
         for number, kind in enumerate(kinds, first):
             names[f"nvidia-{number}"] = f"NVIDIA {family}-{kind}"
-    try:
-        text = vgpu_config.read_text(encoding="utf-8", errors="replace")
-    except OSError:
-        return names
+    text = text_or_empty(vgpu_config)
     for number, name in re.findall(r'<vgpuType id="(\d+)" name="([^"]+)"', text):
         names[f"nvidia-{number}"] = name
     return names

@@ -8,44 +8,29 @@ import html
 import json
 import logging
 import math
-import queue
 import re
 import shutil
 import subprocess
-import threading
 import time
+from concurrent import futures
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nova_gpu.errors import DiscoveryError, UsageError
+from nova_gpu.errors import DiscoveryError
+from nova_gpu.hardware import threads
 from nova_gpu.hardware.endpoint import Endpoint
-from nova_gpu.model.urls import http_url
 
 _PROGRAMS = ("powershell.exe", "pwsh")
 _PORTS = {"https": 5986, "http": 5985}
-_HOST = re.compile(r"[\w.:-]+")
 # How long a host gets, after the time-out, to be told that its script is no longer wanted.
 _FAREWELL_S = 2
 _MAX_DETAIL = 400
 
 
 def parse_uri(uri: str) -> Endpoint:
-    """Return the endpoint of a WinRM URI. No refusal repeats it, as it may hold a password."""
-    if "@" in uri:
-        raise UsageError(
-            "a WinRM URI must not hold credentials; give the user name and the password "
-            "through their own options"
-        )
-    parts = http_url(uri if "://" in uri else f"https://{uri}")
-    if (
-        parts
-        and _HOST.fullmatch(host := parts.hostname or "")
-        and parts.path.rstrip("/").lower() in ("", "/wsman")
-        and not (parts.query or parts.fragment)
-    ):
-        return Endpoint(parts.scheme, host, parts.port or _PORTS[parts.scheme])
-    raise UsageError("a WinRM URI is a host name, https://host[:port] or http://host[:port]")
+    """Return the endpoint of a host's WinRM URI."""
+    return Endpoint.parse(uri, "WinRM", _PORTS, "wsman")
 
 
 @dataclass(frozen=True)
@@ -101,24 +86,12 @@ class Remote:
         # At debug level pyspnego logs its NTLM tokens, from which a password can be cracked.
         spnego = logging.getLogger("spnego")
         spnego.setLevel(max(spnego.getEffectiveLevel(), logging.INFO))
-
-        outcome: queue.SimpleQueue[tuple[str, str] | Exception] = queue.SimpleQueue()
-
-        def work() -> None:
-            try:
-                outcome.put(self._invoke(script))
-            except Exception as error:  # pypsrp passes on those of five other libraries.
-                outcome.put(error)
-
         # pypsrp limits each read, but not their number, a name look-up or a wait for Kerberos.
-        threading.Thread(target=work, name=f"winrm-{self.endpoint.host}", daemon=True).start()
+        running = threads.start(f"winrm-{self.endpoint.host}", lambda: self._invoke(script))
         try:
-            result = outcome.get(timeout=self.timeout_s + _FAREWELL_S)
-        except queue.Empty:
-            result = TimeoutError()
-        if isinstance(result, Exception):
-            raise self._explain(result)
-        output, errors = result
+            output, errors = running.result(self.timeout_s + _FAREWELL_S)
+        except Exception as error:  # pypsrp passes on those of five other libraries.
+            raise self._explain(error) from None
         return _document(f"PowerShell at {self.endpoint}", output, self._masked(errors))
 
     def _invoke(self, script: str) -> tuple[str, str]:
@@ -170,7 +143,10 @@ class Remote:
 
         where = f"WinRM at {self.endpoint}"
         detail = _brief(self._masked(str(error) or type(error).__name__))
-        if isinstance(error, (TimeoutError, Timeout)) or "Read timed out" in detail:
+        if (
+            isinstance(error, (TimeoutError, futures.TimeoutError, Timeout))
+            or "Read timed out" in detail
+        ):
             return _timed_out(where, self.timeout_s)
         if isinstance(error, SSLError):
             return DiscoveryError(

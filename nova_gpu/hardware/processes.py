@@ -9,11 +9,17 @@ from pathlib import Path
 from typing import Iterator
 
 from nova_gpu.hardware.tools import is_kernels
+from nova_gpu.model.files import text_or_empty
 
 _OWN = Path("/proc")
 _DEVICES = ("/dev/vfio/", "/dev/dri/", "/dev/nvidia")
 # The vGPU host driver's own daemons have every card open, and let go when they are asked to.
 _DRIVER_DAEMONS = ("nvidia-vgpu-mgr", "nvidia-vgpud")
+
+
+def boot_id() -> str:
+    """Return the name of this run of the kernel, or nothing where the system has none."""
+    return text_or_empty(_OWN / "sys/kernel/random/boot_id").strip()
 
 
 def proc_beside(sysfs_root: Path) -> Path:
@@ -44,28 +50,20 @@ def device_files(device: Path, proc: Path) -> Iterator[str]:
         yield f"/dev/vfio/{os.path.basename(os.readlink(device / 'iommu_group'))}"
     yield from (f"/dev/vfio/devices/{path.name}" for path in device.glob("vfio-dev/vfio*"))
     yield from (f"/dev/dri/{path.name}" for path in device.glob("drm/*"))
-    with contextlib.suppress(OSError):
-        text = (proc / "driver/nvidia/gpus" / device.name / "information").read_text()
-        yield from (f"/dev/nvidia{minor}" for minor in re.findall(r"Device Minor:\s*(\d+)", text))
+    text = text_or_empty(proc / "driver/nvidia/gpus" / device.name / "information")
+    yield from (f"/dev/nvidia{minor}" for minor in re.findall(r"Device Minor:\s*(\d+)", text))
 
 
 def command_lines(proc: Path) -> list[list[str]]:
-    found = []
-    for folder in _processes(proc):
-        with contextlib.suppress(OSError):
-            # A worker that renames itself, and uWSGI's --pyargv, put several words in one.
-            text = (folder / "cmdline").read_bytes().decode(errors="replace")
-            found.append(text.replace("\0", " ").split())
-    return found
+    # A worker that renames itself, and uWSGI's --pyargv, put several words in one.
+    texts = (text_or_empty(folder / "cmdline") for folder in _processes(proc))
+    return [text.replace("\0", " ").split() for text in texts]
 
 
 def may_be_running(proc: Path, program: str) -> bool:
     """False only where every process shows, and none is the program."""
-    try:
-        # The kernel's own threads are hidden in a container, and by hidepid.
-        sees_all = (proc / "2/comm").read_text(errors="replace").strip() == "kthreadd"
-    except OSError:
-        return True
+    # The kernel's own threads are hidden in a container, and by hidepid.
+    sees_all = text_or_empty(proc / "2/comm").strip() == "kthreadd"
     # An interpreter and its options come before a script's name.
     names = (os.path.basename(word) for words in command_lines(proc) for word in words[:3])
     return not sees_all or any(name.rstrip(":") == program for name in names)

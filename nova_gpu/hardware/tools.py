@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Sequence
 
 from nova_gpu.errors import LayoutError
+from nova_gpu.model.files import text_or_empty
 
 _TIMEOUT_S = 300
 
@@ -54,11 +55,8 @@ class Tools:
         if self.root.resolve() not in path.parents:
             raise ToolError(f"{self.root / name} leads out of {self.root}")
         try:
-            descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC)
-            try:
-                os.write(descriptor, f"{value}\n".encode())
-            finally:
-                os.close(descriptor)
+            with open(os.open(path, os.O_WRONLY | os.O_TRUNC), "wb", buffering=0) as attribute:
+                attribute.write(f"{value}\n".encode())
         except OSError as error:
             hint = "; run this as root" if isinstance(error, PermissionError) else ""
             raise ToolError(f"cannot write {value!r} to {path}: {error.strerror}{hint}") from error
@@ -66,8 +64,5 @@ class Tools:
 
 def is_kernels(root: Path) -> bool:
     """Whether the running kernel's sysfs is mounted there."""
-    try:
-        mounts = Path("/proc/self/mounts").read_text(errors="replace").splitlines()
-    except OSError:
-        return False
+    mounts = text_or_empty(Path("/proc/self/mounts")).splitlines()
     return any(line.split()[1:3] == [str(root.resolve()), "sysfs"] for line in mounts)

@@ -20,11 +20,9 @@ from typing import Any, Dict, Iterator
 from urllib.parse import quote
 
 from defusedxml.xmlrpc import DefusedExpatParser
-from oslo_utils import netutils
 
-from nova_gpu.errors import DiscoveryError, UsageError
-from nova_gpu.hardware.endpoint import Endpoint
-from nova_gpu.model.urls import http_url
+from nova_gpu.errors import DiscoveryError
+from nova_gpu.hardware.endpoint import Endpoint, host_and_port
 
 LOG = logging.getLogger(__name__)
 
@@ -36,7 +34,6 @@ ORIGINATOR = "nova-gpu"
 
 _HEADERS = {"User-Agent": ORIGINATOR, "Content-Type": "text/xml"}
 _PORTS = {"https": 443, "http": 80}
-_HOST_NAME = re.compile(r"(?:[A-Za-z0-9_-]{1,63}\.)*[A-Za-z0-9_-]{1,63}\.?")
 _ERROR_CODE = re.compile(r"[A-Z][A-Z0-9_]{0,99}")
 _LOGIN_ERRORS = ("SESSION_AUTHENTICATION_FAILED", "SESSION_AUTHORIZATION_FAILED")
 
@@ -59,38 +56,8 @@ class _NoAnswer(DiscoveryError):
 
 
 def parse_uri(uri: str) -> Endpoint:
-    """Return the endpoint of a member's URI. No error quotes it, as it may hold a password."""
-    if "@" in uri:
-        raise UsageError(
-            "the XenAPI URI must not hold credentials; give the user name and password separately"
-        )
-    scheme, separator, rest = uri.strip().rpartition("://")
-    scheme = scheme.lower() if separator else "https"
-    authority = _authority(rest[:-1] if rest.endswith("/") else rest)
-    if scheme not in _PORTS or authority is None:
-        raise UsageError("the xenapi driver needs a pool member's URI, as https://host[:port]")
-    return Endpoint(scheme, authority[0], authority[1] or _PORTS[scheme])
-
-
-def _authority(text: str) -> tuple[str, int | None] | None:
-    """Return the host and port of `host[:port]`, or None. xapi puts no brackets around IPv6."""
-    if not re.fullmatch(r"[\w.:\[\]-]+", text, re.ASCII):
-        return None
-    parts = http_url(f"https://{netutils.escape_ipv6(text)}")
-    host = (parts and parts.hostname) or ""
-    if parts and (_HOST_NAME.fullmatch(host) or netutils.is_valid_ipv6(host)):
-        return host, parts.port
-    return None
-
-
-def _binding() -> Any:
-    try:
-        import XenAPI
-    except ImportError as error:
-        raise DiscoveryError(
-            "the xenapi driver needs the XenAPI package; install nova-gpu's `xenapi` extra"
-        ) from error
-    return XenAPI
+    """Return the endpoint of a pool member's URI."""
+    return Endpoint.parse(uri, "XenAPI", _PORTS)
 
 
 class Connection:
@@ -155,7 +122,7 @@ class Connection:
         """
         target = self._coordinator
         if address is not None:
-            authority = _authority(address)
+            authority = host_and_port(address)
             if authority is None:
                 raise DiscoveryError(f"XenAPI at {target}: a member has no usable address")
             target = replace(target, host=authority[0])
@@ -179,10 +146,15 @@ class Connection:
             self.hang_up()
 
     def _call_at(self, target: Endpoint, method: str, arguments: tuple[str, ...]) -> Any:
-        xenapi = _binding()
+        try:
+            import XenAPI
+        except ImportError as error:
+            raise DiscoveryError(
+                "the xenapi driver needs the XenAPI package; install nova-gpu's `xenapi` extra"
+            ) from error
         if self._session is None:
             # A login is good for the whole pool, so one session serves whichever member we call.
-            self._session = xenapi.Session(f"{self._given}/", transport=self._transport)
+            self._session = XenAPI.Session(f"{self._given}/", transport=self._transport)
         self._transport.aim_at(target)
         try:
             if self._session.handle is None:
@@ -190,10 +162,9 @@ class Connection:
                 self._coordinator = target
             # On SESSION_INVALID the package logs in again and repeats the call.
             value = self._session.xenapi_request(method, arguments)
-        except xenapi.Failure as failure:
+        except XenAPI.Failure as failure:
             raise self._explain(target, method, failure.details) from None
-        except (xmlrpc.client.Fault, RecursionError):
-            # The package gives up with a Fault. Its older releases recurse instead.
+        except xmlrpc.client.Fault:
             raise DiscoveryError(
                 f"XenAPI at {target}: the server rejects its own new logins; check xapi's log"
             ) from None
@@ -209,7 +180,7 @@ class Connection:
             )
         if reason != "HOST_IS_SLAVE":
             return XenApiError(f"XenAPI at {target}: {method} failed with {reason}", reason)
-        authority = _authority(str(details[1])) if len(details) > 1 else None
+        authority = host_and_port(str(details[1])) if len(details) > 1 else None
         if authority is None:
             return DiscoveryError(
                 f"XenAPI at {target}: this member gives no usable address for its pool's "

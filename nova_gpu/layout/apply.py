@@ -36,12 +36,12 @@ class StepResult:
 
 
 def foresee(plans: list[CardPlan]) -> list[StepResult]:
-    outcomes = []
+    results = []
     for plan in plans:
-        outcomes += [StepResult(plan.card, "planned", step) for step in plan.steps]
+        results += [StepResult(plan.card, "planned", step) for step in plan.steps]
         if plan.refusal:
-            outcomes.append(StepResult(plan.card, "refused", reason=plan.refusal))
-    return outcomes
+            results.append(StepResult(plan.card, "refused", reason=plan.refusal))
+    return results
 
 
 def apply(
@@ -51,13 +51,13 @@ def apply(
     sleep: Callable[[float], None] = time.sleep,
 ) -> list[StepResult]:
     """A card that fails holds up no other. `wait_s` is how long a driver may take to come up."""
-    outcomes: list[StepResult] = []
+    results: list[StepResult] = []
     failed: set[str] = set()
     waited_s = 0
     with _alone(tools.root):
         while True:
             plans = [plan for plan in look() if plan.card.address not in failed]
-            done = _still_done(outcomes)
+            done = _still_done(results)
             # A driver that is loaded later takes a released card by itself.
             waiting = [
                 plan
@@ -67,20 +67,20 @@ def apply(
             ]
             plan = next((plan for plan in plans if plan.steps and plan not in waiting), None)
             if plan is not None:
-                outcomes += _act(plan, tools, done, sleep)
-                if outcomes[-1].result == "failed":
+                results += _act(plan, tools, done, sleep)
+                if results[-1].result == "failed":
                     failed.add(plan.card.address)
             elif waiting:
                 sleep(1)
                 waited_s += 1
             else:
-                return outcomes + foresee(plans)
+                return results + foresee(plans)
 
 
-def _still_done(outcomes: list[StepResult]) -> set[Step]:
+def _still_done(results: list[StepResult]) -> set[Step]:
     """VFs are enabled a second time where the driver shows only then that MIG is needed."""
     done: set[Step] = set()
-    for step in filter(None, (outcome.step for outcome in outcomes)):
+    for step in filter(None, (result.step for result in results)):
         if step.action is Action.DISABLE_VFS:
             done.discard(Step(Action.ENABLE_VFS, step.device, "all"))
         done.add(step)

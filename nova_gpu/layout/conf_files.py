@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import io
 import re
-import string
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +23,7 @@ MAX_BYTES = 2 * 1024 * 1024
 _DROPIN_FOLDERS = ("nova.conf.d", "placement.conf.d")
 _GPU_SECTIONS = re.compile("pci|devices|(filter_)?scheduler|(mdev|vgpu)_.*")
 _COMMENT = re.compile(r"\s[#;]")
+_REFERENCE = re.compile(r"[$\\]\$|\$(\w+)|\$\{(?:(\w+)\.)?(\w+)\}")
 _MOST_REFERENCES = 64
 _LONGEST_REFERENCE = 16384
 _SAVE_AS_UTF8 = "save it as plain UTF-8 without a byte-order mark, which is all that Nova reads"
@@ -65,6 +65,7 @@ class Conf:
     def __init__(self, files: Sequence[File]) -> None:
         self.files = files
         self.invalid: dict[ConfLine, str] = {}
+        self._referenced: dict[ConfLine, str] = {}
         self._by_name: list[dict[tuple[str, str], list[ConfLine]]] = [{} for _ in files]
         for index, file in zip(self._by_name, files):
             for setting in file.settings:
@@ -79,7 +80,20 @@ class Conf:
     def setting(self, section: str, option: cfg.Opt) -> ConfLine | None:
         return next(reversed(self.every(section, option)), None)
 
+    def get(self, section: str, option: cfg.Opt) -> Any:
+        """Return the option's value as Nova takes it. Raise ConfigError if Nova would not."""
+        values = []
+        for setting in self.every(section, option)[0 if option.multi else -1 :]:
+            try:
+                values.append(option.type(self._expanded(setting.text, setting.section)))
+            except ValueError as error:
+                raise ConfigError(f"{setting}: {str(error)[:200]}") from error
+        if not values or values[-1] is None:
+            return option.default
+        return values if option.multi else values[-1]
+
     def value(self, section: str, option: cfg.Opt) -> Any:
+        """Return the option's value as it was meant, and note in `invalid` what is wrong."""
         setting = self.setting(section, option)
         if setting is None:
             return option.default
@@ -94,36 +108,38 @@ class Conf:
         return option.default if value is None else value
 
     def text(self, setting: ConfLine) -> str:
-        """Return the value, with `$name` replaced by that option of its section or [DEFAULT]."""
+        """Return the line's value as it was meant, without a comment after it."""
         text = setting.text
         comment = _COMMENT.search(text, max(text.rfind("}"), 0))
         if comment and _GPU_SECTIONS.fullmatch(setting.section):
             self.invalid[setting] = "Nova takes a comment after a value for a part of it"
             text = text[: comment.start()].rstrip()
-        if not 0 < text.count("$") <= _MOST_REFERENCES:
-            return text
-        known = {
-            name: found[-1].text[:_LONGEST_REFERENCE]
-            for name in set(re.findall(r"\$\{?(\w+)", text))
-            for section in ("DEFAULT", setting.section)
-            for index in self._by_name
-            if (found := index.get((section, name)))
-        }
-        return string.Template(text.replace("\\$", "$$")).safe_substitute(known)
+        return self._expanded(text, setting.section)
+
+    def _expanded(self, text: str, section: str) -> str:
+        """Return the text with `$name` and `${group.name}` replaced, as oslo.config does."""
+
+        def replacement(match: re.Match[str]) -> str:
+            if match.lastindex is None:
+                return "$"
+            groups, name = ("DEFAULT", match[2] or section), match[1] or match[3]
+            lines = [s for g in groups for index in self._by_name for s in index.get((g, name), ())]
+            found = lines[-1] if lines else None
+            if found and found not in self._referenced:
+                self._referenced[found] = match[0]  # For an option that refers to itself.
+                self._referenced[found] = self._expanded(found.text, found.section)
+            return self._referenced[found][:_LONGEST_REFERENCE] if found else match[0]
+
+        return _REFERENCE.sub(replacement, text, _MOST_REFERENCES)
 
 
 def read(paths: Sequence[Path]) -> list[File]:
-    """Return the parsed files of these files and folders, in the order that they apply."""
-    return [_read(path) for path in find(paths)]
-
-
-def find(paths: Sequence[Path]) -> list[Path]:
-    """Return these files, and those in these folders. One named twice counts where it is last."""
+    """Return these files and those in these folders, parsed. A repeat counts where it is last."""
     found: dict[Path, Path] = {}
     for path in (file for given in paths for file in _files(given)):
         found.pop(path.resolve(), None)
         found[path.resolve()] = path
-    return list(found.values())
+    return list(map(_read, found.values()))
 
 
 def _files(path: Path) -> Iterator[Path]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Iterable, Mapping, Sequence
@@ -13,17 +12,21 @@ import yaml
 from oslo_config import cfg
 
 from nova_gpu.errors import ConfigError
-from nova_gpu.layout import novaconf, present, settings
-from nova_gpu.layout.novaconf import SchedulerSettings
+from nova_gpu.layout import conf_files, novaconf, present, settings
+from nova_gpu.layout.conf_files import Conf, File
+from nova_gpu.layout.novaconf import (
+    ENABLED_FILTERS,
+    MAX_INSTANCES,
+    PCI_IN_PLACEMENT,
+    REPORT_IN_PLACEMENT,
+    SchedulerSettings,
+)
 from nova_gpu.model import resource_names
 from nova_gpu.model.card import Card, Mode
 from nova_gpu.model.layout import Assignment, Layout, Present
 from nova_gpu.model.release import NovaTarget
 
 _OURS = (settings.COMPUTE_FILE, settings.CONTROLLER_FILE, settings.ALIAS_FILE.format(name="*"))
-_FILTERS = ("filter_scheduler", novaconf.ENABLED_FILTERS)
-_REPORT = cfg.BoolOpt("report_in_placement")
-_IN_PLACEMENT = cfg.BoolOpt("pci_in_placement")
 
 
 @dataclass(frozen=True)
@@ -31,31 +34,31 @@ class NovaFiles:
     """Nova's files: the `local` ones under `root`, which plays /etc, and those `given` beside."""
 
     root: Path
-    local: Sequence[Path]
-    given: Sequence[Path] = ()
+    local: Sequence[File]
+    given: Sequence[File] = ()
 
     @property
-    def by_hand(self) -> list[Path]:
-        """A file that is both local and given counts once."""
-        local = {path.resolve() for path in self.local}
-        others = (path for path in self.given if path.resolve() not in local)
-        return [path for path in (*self.local, *others) if not _is_ours(path)]
+    def by_hand(self) -> list[File]:
+        """The operator's own files. One that is both local and given counts once."""
+        local = {file.path.resolve() for file in self.local}
+        others = (file for file in self.given if file.path.resolve() not in local)
+        return [file for file in (*self.local, *others) if not _is_named(file, *_OURS)]
 
-    def ours(self, name: str = "*") -> list[Path]:
-        """Those that we wrote. A given one is another host's if this host has its own folder."""
-        found = filter(_is_ours, self.local or self.given)
-        return [path for path in found if fnmatch.fnmatchcase(path.name, Path(name).name)]
+    def ours(self, name: str = "*") -> list[File]:
+        """Return the files that we wrote. Where there are local ones, given ones are another's."""
+        return [f for f in self.local or self.given if _is_named(f, *_OURS) and _is_named(f, name)]
 
     @property
-    def every(self) -> list[Path]:
-        return in_order([*self.by_hand, *self.ours()])
+    def conf(self) -> Conf:
+        """The configuration that all the files make together."""
+        return Conf(_in_order([*self.by_hand, *self.ours()]))
 
     def compute(self, cards: Sequence[Card], target: NovaTarget) -> Present:
         """What nova-compute offers of these cards."""
-        conf, ours = novaconf.load(self.every), novaconf.load(self.ours(settings.COMPUTE_FILE))
-        by_hand = novaconf.load(in_order(self.by_hand))
+        conf, ours = self.conf, Conf(self.ours(settings.COMPUTE_FILE))
+        by_hand = Conf(_in_order(self.by_hand))
         effective, written, own = map(novaconf.compute_settings, (conf, ours, by_hand))
-        reported = bool(novaconf.value(conf, "pci", _REPORT))
+        reported = conf.get("pci", REPORT_IN_PLACEMENT)
         typed, unmatched_types = present.by_types(cards, effective, target)
         ours_pci, unmatched = present.by_our_specs(cards, written.device_specs, target, reported)
         own_pci = [
@@ -66,7 +69,6 @@ class NovaFiles:
             for card in cards
             if card.mode is Mode.REMOTEFX and effective.remotefx
         ]
-        limit = cfg.IntOpt("max_instances")
         return Present(
             typed=tuple(typed),
             written=(*ours_pci, *(remotefx if written.remotefx else ())),
@@ -74,24 +76,24 @@ class NovaFiles:
             unmatched=(*unmatched_types, *unmatched),
             has_gpu_settings=bool(
                 effective.mdev_types
-                or self.ours(settings.COMPUTE_FILE)
+                or ours.files
                 or own_pci
                 or remotefx
                 or any(present.gpu_specs(cards, own.device_specs, target))
             ),
-            types_written=_sets(self.ours(settings.COMPUTE_FILE), "devices", novaconf.MDEV_TYPES),
+            types_written=bool(ours.every("devices", novaconf.MDEV_TYPES)),
             types_by_hand=bool(own.mdev_types),
             limited_types=frozenset(
-                kind.id for kind in own.mdev_types if novaconf.value(conf, f"mdev_{kind.id}", limit)
+                kind.id for kind in own.mdev_types if conf.get(f"mdev_{kind.id}", MAX_INSTANCES)
             ),
             has_other_devices=any(not spec.get("physical_network") for spec in own.device_specs),
             reported=reported,
-            report_written=bool(novaconf.value(ours, "pci", _REPORT)),
-            scheduled_in_placement=bool(novaconf.value(conf, "filter_scheduler", _IN_PLACEMENT)),
+            report_written=ours.get("pci", REPORT_IN_PLACEMENT),
+            scheduled_in_placement=bool(conf.get("filter_scheduler", PCI_IN_PLACEMENT)),
         )
 
     def aliases_by_hand(self) -> set[str]:
-        found = novaconf.compute_settings(novaconf.load(self.by_hand)).aliases
+        found = novaconf.compute_settings(Conf(self.by_hand)).aliases
         return {str(alias.get("name")).strip() for alias in found}
 
     def scheduler(self, layout: Layout, insisted: bool) -> SchedulerSettings | None:
@@ -101,16 +103,17 @@ class NovaFiles:
         Nova's defaults. So only a given file counts as the latter, and one that looks like a
         compute host's only if the operator `insisted`.
         """
-        name = Path(settings.CONTROLLER_FILE).name
-        ours = [path for path in (*self.local, *self.given) if path.name == name][-1:]
-        given = [path for path in self.given if not _is_ours(path)]
-        is_schedulers = bool(given) and (insisted or not _is_computes(given))
-        if not (is_schedulers or ours or _sets(self.by_hand, *_FILTERS)):
+        ours = [f for f in (*self.local, *self.given) if _is_named(f, settings.CONTROLLER_FILE)][
+            -1:
+        ]
+        given = [file for file in self.given if not _is_named(file, *_OURS)]
+        is_schedulers = bool(given) and (insisted or not _is_computes(Conf(given)))
+        by_hand = Conf(self.by_hand)
+        if not (is_schedulers or ours or by_hand.every("filter_scheduler", ENABLED_FILTERS)):
             return None
         # Our file has the only copy of an option that has since been taken out of nova.conf.
-        found = novaconf.scheduler_settings(novaconf.load([*ours, *self.by_hand]))
-        earlier_conf = novaconf.load(ours)
-        earlier = novaconf.scheduler_settings(earlier_conf)
+        found = novaconf.scheduler_settings(Conf([*ours, *self.by_hand]))
+        earlier = novaconf.scheduler_settings(Conf(ours))
         if ours and not is_schedulers:
             # It may have been rendered from another file than the one that is here.
             found = dataclasses.replace(
@@ -119,35 +122,29 @@ class NovaFiles:
                 weight_classes=_joined(found.weight_classes, earlier.weight_classes),
             )
         if layout.max_candidates is not None:
-            limit = novaconf.scheduler_settings(novaconf.load(self.by_hand)).max_results
+            limit = novaconf.scheduler_settings(by_hand).max_results
         else:
             limit = max(found.max_results, earlier.max_results if ours else 0)
-        in_placement = novaconf.value(earlier_conf, "filter_scheduler", _IN_PLACEMENT)
+        in_placement = Conf(ours).get("filter_scheduler", PCI_IN_PLACEMENT)
         return dataclasses.replace(found, max_results=limit, pci_in_placement=in_placement)
 
     def sets_scheduler_options(self) -> bool:
-        return novaconf.scheduler_settings(novaconf.load(self.by_hand)) != SchedulerSettings()
+        return novaconf.scheduler_settings(Conf(self.by_hand)) != SchedulerSettings()
 
-    def with_drafts(self, drafts: Mapping[str, str], folder: Path) -> NovaFiles:
-        """The files as they would be with these, which are written under a scratch folder."""
-        new = []
-        for name, text in drafts.items():
-            if _is_ours(Path(name)):
-                new.append(folder / name)
-                new[-1].parent.mkdir(parents=True, exist_ok=True)
-                new[-1].write_text(text, encoding="utf-8")
-        kept = [path for path in self.ours() if all(path.name != each.name for each in new)]
-        return NovaFiles(folder, [*self.by_hand, *kept, *new])
+    def with_drafts(self, drafts: Mapping[str, str]) -> NovaFiles:
+        """Return the files as they would be with these texts, which are by path under `root`."""
+        texts = {self.root / name: text for name, text in drafts.items() if name.endswith(".conf")}
+        new = [conf_files.parse(path, text) for path, text in texts.items()]
+        kept = [file for file in self.ours() if all(file.path.name != path.name for path in texts)]
+        return NovaFiles(self.root, [*self.by_hand, *kept, *new])
 
     def overrider(self, draft: str) -> Path | None:
-        """A file that is read after our compute file, and would undo part of this text of it."""
-        with tempfile.TemporaryDirectory() as scratch:
-            after = self.with_drafts({settings.COMPUTE_FILE: draft}, Path(scratch))
-            (ours,) = after.ours(settings.COMPUTE_FILE)
-            paths = after.every
-            for later in paths[paths.index(ours) + 1 :]:
-                if _single_valued([ours, later]) != _single_valued([later, ours]):
-                    return later
+        """Return a file that is read after our compute file, and would undo part of this draft."""
+        after = self.with_drafts({settings.COMPUTE_FILE: draft})
+        (ours,), files = after.ours(settings.COMPUTE_FILE), after.conf.files
+        for later in files[files.index(ours) + 1 :]:
+            if _single_valued(Conf([ours, later])) != _single_valued(Conf([later, ours])):
+                return later.path
         return None
 
     def providers(self) -> tuple[list[Mapping[str, Any]], set[str]]:
@@ -159,45 +156,38 @@ class NovaFiles:
         return _providers(ours) if ours.exists() else [], names
 
 
-def placement_options(paths: Sequence[Path]) -> dict[str, str | None]:
-    """Those of our Placement options that are set: as our file has them, or else None."""
-    ours = [path for path in paths if path.name == Path(settings.PLACEMENT_FILE).name]
-    every, written = novaconf.load(paths), novaconf.load(ours)
+def placement_options(conf: Conf) -> dict[str, str | None]:
+    """Return our Placement options that are set, with None for those that the operator set."""
+    written = Conf([file for file in conf.files if _is_named(file, settings.PLACEMENT_FILE)])
     return {
-        name: novaconf.value(written, group, cfg.StrOpt(name))
+        name: written.get(group, cfg.StrOpt(name))
         for group, name in settings.PLACEMENT_DEFAULTS
-        if novaconf.value(every, group, cfg.StrOpt(name)) is not None
+        if conf.every(group, cfg.StrOpt(name))
     }
 
 
-def in_order(paths: Iterable[Path]) -> list[Path]:
-    """As a service reads them by default: the main files, and then the drop-ins by name."""
-    return sorted(paths, key=lambda path: path.name if path.parent.suffix == ".d" else "")
+def _in_order(files: Iterable[File]) -> list[File]:
+    """Return the files as a service reads them: the main ones, and then the drop-ins by name."""
+    return sorted(files, key=lambda file: file.path.name if file.path.parent.suffix == ".d" else "")
 
 
-def _is_ours(path: Path) -> bool:
-    return any(fnmatch.fnmatchcase(path.name, Path(name).name) for name in _OURS)
+def _is_named(file: File, *patterns: str) -> bool:
+    return any(fnmatch.fnmatchcase(file.path.name, Path(each).name) for each in patterns)
 
 
-def _sets(paths: Sequence[Path], group: str, option: cfg.Opt) -> bool:
-    as_text = cfg.StrOpt(option.name, deprecated_opts=option.deprecated_opts)
-    return novaconf.value(novaconf.load(paths), group, as_text) is not None
-
-
-def _is_computes(paths: Sequence[Path]) -> bool:
-    offered = novaconf.compute_settings(novaconf.load(paths))
-    has_driver = _sets(paths, "DEFAULT", cfg.StrOpt("compute_driver"))
-    return has_driver or bool(offered.device_specs or offered.mdev_types)
+def _is_computes(conf: Conf) -> bool:
+    offered = novaconf.compute_settings(conf)
+    has_driver = conf.every("DEFAULT", cfg.StrOpt("compute_driver"))
+    return bool(has_driver or offered.device_specs or offered.mdev_types)
 
 
 def _joined(first: Sequence[str], second: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*first, *second]))
 
 
-def _single_valued(paths: Sequence[Path]) -> object:
-    conf = novaconf.load(paths)
+def _single_valued(conf: Conf) -> object:
     found = novaconf.compute_settings(conf)
-    return found.mdev_types, found.remotefx, novaconf.value(conf, "pci", _REPORT)
+    return found.mdev_types, found.remotefx, conf.get("pci", REPORT_IN_PLACEMENT)
 
 
 def _providers(path: Path) -> list[Mapping[str, Any]]:

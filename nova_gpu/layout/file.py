@@ -6,7 +6,7 @@ import difflib
 import re
 import unicodedata
 from pathlib import Path
-from typing import Collection
+from typing import Any, Callable, Collection
 
 import yaml
 from oslo_config import types
@@ -72,11 +72,8 @@ class _Reader:
         if cards is not None and not isinstance(cards, yaml.SequenceNode):
             raise self._error(cards, "`cards` must be a list, each rule starting with `- `")
         rules = tuple(map(self._rule, cards.value)) if cards else ()
-        return Layout(
-            rules=rules,
-            pci_in_placement=self._boolean(top.get("pci_in_placement")),
-            max_candidates=self._count(top.get("max_candidates")),
-        )
+        tracked = self._typed(top.get("pci_in_placement"), types.Boolean(), "true or false")
+        return Layout(rules, tracked, self._count(top.get("max_candidates")))
 
     def _rule(self, node: yaml.Node) -> Rule:
         fields = self._mapping(node, _RULE_KEYS)
@@ -140,23 +137,16 @@ class _Reader:
             raise self._error(node, f"{text!r} is not VGPU, PGPU or a class like CUSTOM_MY_GPU")
         return text
 
-    def _count(self, node: yaml.Node | None) -> int | None:
-        if node is None:
-            return None
-        text = self._text(node)
-        try:
-            return types.Integer(min=1, max=9999999)(text)
-        except ValueError:
-            raise self._error(node, f"{text!r} is not a whole number from 1 to 9999999") from None
+    def _count(self, node: yaml.Node | None) -> Any:
+        return self._typed(node, types.Integer(1, 9999999), "a whole number from 1 to 9999999")
 
-    def _boolean(self, node: yaml.Node | None) -> bool | None:
+    def _typed(self, node: yaml.Node | None, kind: Callable[[str], Any], expected: str) -> Any:
         if node is None:
             return None
-        text = self._text(node)
         try:
-            return types.Boolean()(text)
+            return kind(self._text(node))
         except ValueError:
-            raise self._error(node, f"{text!r} is not true or false") from None
+            raise self._error(node, f"{self._text(node)!r} is not {expected}") from None
 
     def _text(self, node: yaml.Node) -> str:
         if not isinstance(node, yaml.ScalarNode) or not node.value.strip():

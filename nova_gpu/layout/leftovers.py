@@ -12,14 +12,11 @@ from nova_gpu.model.card import Host
 
 def is_left_over(parent: str, host: Host, settings: ComputeSettings) -> bool:
     """Whether the settings offer no mdev on the function at this address."""
-    types = settings.mdev_types
-    if any(address.lower() == parent for kind in types for address in kind.addresses):
-        return False
-    default = next((kind.id for kind in types if not kind.addresses), None)
-    if default is None:
-        return True
+    kind = settings.type_of(parent)
+    if kind is None or kind.addresses:
+        return kind is None
     for card in host.cards:
         if parent == card.address or any(vf.address == parent for vf in card.vfs):
-            return card.profile(default) is None
+            return card.profile(kind.id) is None
     # The function is gone, cannot be read, or is no GPU and so has none of NVIDIA's types.
-    return default.startswith("nvidia-") and not host.problems
+    return kind.id.startswith("nvidia-") and not host.problems

@@ -12,8 +12,9 @@ from oslo_config import cfg
 
 from nova_gpu.errors import ConfigError
 from nova_gpu.layout import conf_files
-from nova_gpu.model import resource_names
+from nova_gpu.layout.conf_files import Conf, File
 from nova_gpu.model.release import NovaTarget
+from nova_gpu.model.resource_names import MTTY_ADDRESS, MTTY_NAME
 
 FOLDER = Path("/etc/nova")
 
@@ -29,6 +30,9 @@ ALIAS = cfg.MultiStrOpt(
     "alias", default=[], deprecated_opts=[cfg.DeprecatedOpt("pci_alias", "DEFAULT")]
 )
 MDEV_TYPES = cfg.ListOpt("enabled_mdev_types", default=[], deprecated_name="enabled_vgpu_types")
+MAX_INSTANCES = cfg.IntOpt("max_instances", min=1)
+REPORT_IN_PLACEMENT = cfg.BoolOpt("report_in_placement", default=False)
+PCI_IN_PLACEMENT = cfg.BoolOpt("pci_in_placement")
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,9 @@ def _was(name: str) -> list[cfg.DeprecatedOpt]:
 
 
 AVAILABLE_FILTERS = cfg.MultiStrOpt(
-    "available_filters", deprecated_opts=_was("scheduler_available_filters")
+    "available_filters",
+    default=list(SchedulerSettings.available_filters),
+    deprecated_opts=_was("scheduler_available_filters"),
 )
 ENABLED_FILTERS = cfg.ListOpt(
     "enabled_filters",
@@ -79,10 +85,22 @@ class MdevType:
 
 @dataclass(frozen=True)
 class ComputeSettings:
+    """The options of nova-compute that say which GPUs it offers."""
+
     device_specs: tuple[Mapping[str, Any], ...] = ()
     aliases: tuple[Mapping[str, Any], ...] = ()
     mdev_types: tuple[MdevType, ...] = ()
     remotefx: bool = False
+
+    @property
+    def default_type(self) -> MdevType | None:
+        """The type that Nova gives to every parent that no other type names."""
+        return next((kind for kind in self.mdev_types if not kind.addresses), None)
+
+    def type_of(self, address: str) -> MdevType | None:
+        """Return the mdev type that Nova gives to the function at this address."""
+        named = (kind for kind in self.mdev_types if address in map(str.lower, kind.addresses))
+        return next(named, self.default_type)
 
     def as_read_by(self, target: NovaTarget) -> ComputeSettings:
         """Return what that release would use. Old ones give the first type to every card."""
@@ -106,38 +124,39 @@ def files_in(folder: Path) -> list[Path]:
     return [path for path in found if path.exists()]
 
 
-def load(paths: Sequence[Path]) -> cfg.ConfigOpts:
+def load(paths: Sequence[Path]) -> Conf:
     """Return the configuration in these files and folders, and none from the default places."""
-    files = conf_files.read(paths)
+    return readable(conf_files.read(paths))
+
+
+def readable(files: Sequence[File]) -> Conf:
+    """Return the configuration in these files. Raise ConfigError if a service cannot read one."""
     for file in files:
         if file.problem:
             raise ConfigError(f"cannot read {file.path}: {file.problem}")
-    conf = cfg.ConfigOpts()
-    arguments = [f"--config-file={file.path}" for file in files]
-    try:
-        conf(arguments, default_config_files=[], default_config_dirs=[], use_env=False)
-    except (cfg.Error, UnicodeError, OSError) as error:
-        raise ConfigError(f"cannot read {', '.join(map(str, paths))}: {error}") from error
-    return conf
+    return Conf(files)
 
 
-def scheduler_settings(conf: cfg.ConfigOpts) -> SchedulerSettings:
+def for_libraries(conf: Conf) -> cfg.ConfigOpts:
+    """Return the same files for the libraries that register their own options, as keystoneauth."""
+    options = cfg.ConfigOpts()
+    arguments = [f"--config-file={file.path}" for file in conf.files]
+    options(arguments, default_config_files=[], default_config_dirs=[], use_env=False)
+    return options
+
+
+def scheduler_settings(conf: Conf) -> SchedulerSettings:
     options = AVAILABLE_FILTERS, ENABLED_FILTERS, WEIGHT_CLASSES
-    available, enabled, weighers = _read(conf, "filter_scheduler", *options)
-    (limit,) = _read(conf, "scheduler", MAX_RESULTS)
-    available = available or SchedulerSettings.available_filters
-    return SchedulerSettings(tuple(available), tuple(enabled), tuple(weighers), limit)
+    available, enabled, weighers = (tuple(conf.get("filter_scheduler", each)) for each in options)
+    return SchedulerSettings(available, enabled, weighers, conf.get("scheduler", MAX_RESULTS))
 
 
-def compute_settings(conf: cfg.ConfigOpts) -> ComputeSettings:
-    specs, aliases = _read(conf, "pci", DEVICE_SPEC, ALIAS)
-    (type_ids,) = _read(conf, "devices", MDEV_TYPES)
-    (remotefx,) = _read(conf, "hyperv", cfg.BoolOpt("enable_remotefx", default=False))
+def compute_settings(conf: Conf) -> ComputeSettings:
     return ComputeSettings(
-        remotefx=remotefx,
-        device_specs=json_objects("device_spec", specs),
-        aliases=json_objects("alias", aliases),
-        mdev_types=tuple(_mdev_type(conf, type_id) for type_id in type_ids),
+        remotefx=conf.get("hyperv", cfg.BoolOpt("enable_remotefx", default=False)),
+        device_specs=json_objects("device_spec", conf.get("pci", DEVICE_SPEC)),
+        aliases=json_objects("alias", conf.get("pci", ALIAS)),
+        mdev_types=tuple(_mdev_type(conf, type_id) for type_id in conf.get("devices", MDEV_TYPES)),
     )
 
 
@@ -146,32 +165,12 @@ def device_addresses(type_id: str) -> cfg.Opt:
     return cfg.ListOpt("device_addresses", default=[], deprecated_group=f"vgpu_{type_id}")
 
 
-def _mdev_type(conf: cfg.ConfigOpts, type_id: str) -> MdevType:
-    addresses, resource_class = _read(
-        conf,
-        f"mdev_{type_id}",
-        device_addresses(type_id),
-        cfg.StrOpt("mdev_class", default="VGPU"),
-    )
-    addresses = [
-        resource_names.MTTY_ADDRESS if each == resource_names.MTTY_NAME else each
-        for each in addresses
-    ]
+def _mdev_type(conf: Conf, type_id: str) -> MdevType:
+    listed = conf.get(f"mdev_{type_id}", device_addresses(type_id))
+    resource_class = conf.get(f"mdev_{type_id}", cfg.StrOpt("mdev_class", default="VGPU"))
+    addresses = tuple(MTTY_ADDRESS if each == MTTY_NAME else each for each in listed)
     # Nova ignores the class of a type that has no addresses.
-    return MdevType(type_id, tuple(addresses), resource_class if addresses else "VGPU")
-
-
-def value(conf: cfg.ConfigOpts, group: str, option: cfg.Opt) -> Any:
-    return _read(conf, group, option)[0]
-
-
-def _read(conf: cfg.ConfigOpts, group: str, *options: cfg.Opt) -> list[Any]:
-    try:
-        conf.register_opts(options, group=None if group == "DEFAULT" else group)
-        section = conf if group == "DEFAULT" else conf[group]
-        return [section[option.dest] for option in options]
-    except cfg.Error as error:
-        raise ConfigError(f"[{group}] in nova.conf: {error}") from error
+    return MdevType(type_id, addresses, resource_class if addresses else "VGPU")
 
 
 def json_objects(option: str, lines: Sequence[str]) -> tuple[Mapping[str, Any], ...]:

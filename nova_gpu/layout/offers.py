@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any, Iterator, Mapping, Sequence
 
 from nova_gpu.layout import matching
-from nova_gpu.layout.novaconf import ComputeSettings, MdevType
+from nova_gpu.layout.novaconf import ComputeSettings
 from nova_gpu.model import resource_names
 from nova_gpu.model.card import Card, Hypervisor, Mode, Profile
 from nova_gpu.model.cloud import CardFacts, Offer, State
@@ -72,22 +72,20 @@ def _shared_offers(
     elif card.mode.is_pci:
         yield from _vf_offers(card, settings)
     else:
-        yield from _mdev_offers(card, settings.mdev_types)
+        yield from _mdev_offers(card, settings)
 
 
-def _mdev_offers(card: Card, types: Sequence[MdevType]) -> Iterator[Offer]:
-    fallback = next((t for t in types if not t.addresses), None)
-    named = {address.lower(): t for t in types for address in t.addresses}
-    for mdev_type in types:
+def _mdev_offers(card: Card, settings: ComputeSettings) -> Iterator[Offer]:
+    for mdev_type in settings.mdev_types:
         profile = card.profile(mdev_type.id)
         if profile is None:
             continue
         if card.mode is Mode.MDEV:
-            if named.get(card.address, fallback) is not mdev_type:
+            if settings.type_of(card.address) is not mdev_type:
                 continue
             slots = card.room_for(profile)
         else:
-            vfs = [vf for vf in card.vfs if named.get(vf.address, fallback) is mdev_type]
+            vfs = [vf for vf in card.vfs if settings.type_of(vf.address) is mdev_type]
             if not vfs:
                 continue
             live = {vgpu.parent for vgpu in card.live(profile.id)}

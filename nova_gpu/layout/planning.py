@@ -30,15 +30,15 @@ def plan_host(
     present: Present = _NO_SETTINGS,
 ) -> LayoutPlan:
     """What the host is to offer: what the rules say, and for the rest what it offers now."""
-    rules = [rule for rule in layout.rules if _is_for_host(rule, node_name)]
     for problem in absent_addresses(layout, cards, node_name):
         raise LayoutError(problem)
     notes = [
         f"{rule.where}: this host has no {rule.model}"
-        for rule in rules
+        for rule in layout.rules
+        if _is_for_host(rule, node_name)
         if rule.model and not any(_matches(rule, card) for card in cards)
     ]
-    ruled = {card.address: _rule_for(card, rules) for card in cards}
+    ruled = rules_by_card(layout, cards, node_name)
     wanted: list[Assignment] = []
     for card in cards:
         assigned, told = _plan_card(card, ruled[card.address], target, present)
@@ -96,8 +96,7 @@ def _why_unasked(card: Card, target: NovaTarget, present: Present) -> str | None
         return "this host's GPU settings do not offer it; give it a rule to offer it"
     # Linux binds nouveau to any NVIDIA card by itself, which shows no wish to use the card.
     driven = is_host_driver(card.driver) and card.driver != "nouveau"
-    on_linux = target.hypervisor in (Hypervisor.KVM, Hypervisor.XEN)
-    if card.mode is Mode.PASSTHROUGH and driven and on_linux:
+    if card.mode is Mode.PASSTHROUGH and driven and target.hypervisor.uses_libvirt:
         return f"the host drives it with {card.driver}; give it `mode: passthrough` or `mode: vgpu`"
     return None
 

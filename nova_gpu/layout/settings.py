@@ -208,13 +208,8 @@ def _type_sections(plan: LayoutPlan) -> Sections:
     for type_id in order:
         if target.reads_mdev_sections and addresses[type_id]:
             listed = ",".join(sorted(addresses[type_id]))
-            section = sections[f"{word}_{type_id}"] = []
-            section.append(
-                (
-                    "device_addresses",
-                    listed.replace(resource_names.MTTY_ADDRESS, resource_names.MTTY_NAME),
-                )
-            )
+            listed = listed.replace(resource_names.MTTY_ADDRESS, resource_names.MTTY_NAME)
+            section = sections[f"{word}_{type_id}"] = [("device_addresses", listed)]
             if target.has_mdev_classes and type_id in classes:
                 section.append(("mdev_class", classes[type_id]))
     return sections

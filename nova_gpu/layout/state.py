@@ -120,17 +120,12 @@ def lost_mdevs(
     """
     live = {vgpu.uuid for card in cards for vgpu in card.vgpus}
     possible = [address for kind in settings.mdev_types for address in kind.addresses]
-    if _default_type(settings):
+    if settings.default_type:
         possible += [card.address for card in cards if is_host_driver(card.driver)]
     for domain in domains:
         for uuid in sorted(set(domain.mdevs) - live):
             defined = [vgpu.parent for vgpu in mdevctl.defined(root) if vgpu.uuid == uuid]
             yield from (Claim(domain.label, each, uuid) for each in _addresses(defined or possible))
-
-
-def _default_type(settings: ComputeSettings) -> str | None:
-    """Nova gives it to every parent that no other type names."""
-    return next((kind.id for kind in settings.mdev_types if not kind.addresses), None)
 
 
 def offered(state: CardState, settings: ComputeSettings) -> Offered:
@@ -150,7 +145,7 @@ def offered(state: CardState, settings: ComputeSettings) -> Offered:
     use = None if own is None else Use.PASSTHROUGH
     if vfs or for_vfs or any(card.address in kind.addresses for kind in settings.mdev_types):
         use = Use.VGPU
-    elif default := _default_type(settings):
+    elif default := settings.default_type and settings.default_type.id:
         kind = next((kind for kind in state.types if kind.profile.id == default), None)
         if kind and (card.profiles or not own):
             # The settings give no count, which is no reason to carve a card anew.

@@ -16,6 +16,10 @@ class Hypervisor(str, enum.Enum):
     XENSERVER = "xenserver"
     HYPERV = "hyperv"
 
+    @property
+    def uses_libvirt(self) -> bool:
+        return self in (Hypervisor.KVM, Hypervisor.XEN)
+
 
 class Mode(str, enum.Enum):
     """How a card reaches a guest."""
@@ -137,3 +141,8 @@ class Host:
     problems: tuple[Problem, ...] = ()
     name: str | None = None
     reachable: bool = True
+
+    @property
+    def unreadable(self) -> set[str]:
+        """The devices that could not be read, which must not be taken for missing."""
+        return {problem.device for problem in self.problems}

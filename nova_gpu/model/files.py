@@ -1,10 +1,18 @@
-"""Read a file that a user names."""
+"""Read files that may be too large, or absent."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
 from nova_gpu.errors import NovaGpuError
+
+
+def text_or_empty(path: Path) -> str:
+    """Return the text of a file that the system may lack or hide, or else nothing."""
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
 
 
 def read_limited(path: Path, limit_bytes: int, error: type[NovaGpuError]) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 from urllib.parse import SplitResult, urlsplit
 
 
@@ -13,3 +14,11 @@ def http_url(url: str) -> SplitResult | None:
     except ValueError:
         return None
     return parts if is_valid else None
+
+
+def is_loopback(host: str) -> bool:
+    """Return whether a URL's host is this machine itself."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

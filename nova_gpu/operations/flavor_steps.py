@@ -49,7 +49,7 @@ class FlavorStep:
 
 
 @dataclass(frozen=True)
-class Planner:
+class FlavorPlanner:
     """`present` has the cloud's flavors by name, and `ours` names those that a sync made.
 
     `begun_private` names those that a sync left unfinished, and meant to be private.
@@ -60,7 +60,7 @@ class Planner:
     begun_private: AbstractSet[str]
     hosts: Sequence[GpuHost]
     has_broker: bool
-    wishes: SyncOptions
+    options: SyncOptions
 
     def steps(self, designed: Sequence[Flavor]) -> list[FlavorStep]:
         """Return a step for each flavor that is designed or ours, with the twins last."""
@@ -73,13 +73,13 @@ class Planner:
 
     def _designed(self, designed: Flavor) -> FlavorStep:
         present = self.present.get(designed.name)
-        shares = self.wishes.desktop_shares if _slots(designed) == 1 else None
+        shares = self.options.desktop_shares if _slots(designed) == 1 else None
         if present is None:
             return self._created(replace(designed, access=self._new_access(designed)), shares)
         if designed.name not in self.ours:
             return _skipped(present)
         flavor, reasons = self._mended(present, designed)
-        if flavor.size != designed.size and self.wishes.replace:
+        if flavor.size != designed.size and self.options.replace:
             flavor = replace(flavor, size=designed.size)
         elif flavor.size != designed.size:
             reasons.append(f"--replace makes it {designed.size}")
@@ -93,7 +93,7 @@ class Planner:
             return replace(present, extra_specs={**missing, **specs}), []
         wants = wants_of(specs)
         # An agent reports one alias of a card, so another alias may well reach it too.
-        if any(want.by_alias for want in wants) and not self.wishes.replace:
+        if any(want.by_alias for want in wants) and not self.options.replace:
             return present, [f"--replace makes it ask for {handle}"]
         kept = {k: v for k, v in specs.items() if not _asks_for_gpus(k, v, alone=len(wants) == 1)}
         access = functools.reduce(operator.and_, self._peers_access(designed), present.access)
@@ -101,11 +101,11 @@ class Planner:
 
     def _new_access(self, flavor: Flavor) -> Access:
         """Return the access of those who may use every other flavor for the same cards."""
-        peers = self._peers_access(flavor) or [Access(public=bool(self.wishes.public))]
+        peers = self._peers_access(flavor) or [Access(public=bool(self.options.public))]
         return functools.reduce(operator.and_, peers)
 
     def _created(self, flavor: Flavor, shares: int | None) -> FlavorStep:
-        if self.wishes.public is False or flavor.name in self.begun_private:
+        if self.options.public is False or flavor.name in self.begun_private:
             flavor = replace(flavor, access=Access(projects=flavor.access.projects))
         return self._settled(flavor, shares)
 
@@ -130,7 +130,9 @@ class Planner:
                 if original is None or why_not:
                     continue
                 if present is None:
-                    yield self._created(flavor_twins.new_twin(original), self.wishes.harvest_shares)
+                    yield self._created(
+                        flavor_twins.new_twin(original), self.options.harvest_shares
+                    )
                 else:
                     yield _skipped(present)
             elif present is not None and original is not None and not why_not:
@@ -144,7 +146,7 @@ class Planner:
                 yield self._unwanted(twin, why_not)
 
     def _why_no_twin(self, original: Flavor | None) -> str:
-        if not self.wishes.harvest:
+        if not self.options.harvest:
             return "it is for harvesting"
         if not self.has_broker:
             return "the catalogue has no broker to shelve its servers"
@@ -161,18 +163,18 @@ class Planner:
         resized = replace(
             twin, size=original.size, ephemeral_gb=original.ephemeral_gb, swap_mb=original.swap_mb
         )
-        if self.wishes.replace:
+        if self.options.replace:
             twin = resized
         elif twin != resized:
             reasons.append("--replace gives it its original's size")
-        if self.wishes.public:
+        if self.options.public:
             twin = replace(twin, access=original.access)
         elif twin.access != original.access:
             reasons.append("--public makes it public, as its original is")
-        return self._settled(twin, self.wishes.harvest_shares, *reasons)
+        return self._settled(twin, self.options.harvest_shares, *reasons)
 
     def _unwanted(self, flavor: Flavor, reason: str) -> FlavorStep:
-        if self.wishes.prune:
+        if self.options.prune:
             return FlavorStep("delete", flavor, reason, self.present[flavor.name])
         return self._settled(flavor, None, reason, "--prune deletes it")
 
@@ -181,7 +183,7 @@ class Planner:
         specs, present = dict(flavor.extra_specs), self.present.get(flavor.name)
         if shares:
             specs[SHARES_SPEC] = str(shares)
-        elif self.wishes.remove_shares or (not self.wishes.harvest and _slots(flavor) == 1):
+        elif self.options.remove_shares or (not self.options.harvest and _slots(flavor) == 1):
             specs.pop(SHARES_SPEC, None)
         if SHARES_SPEC in specs and (host := min(self._hosts_failing_shares(flavor), default="")):
             del specs[SHARES_SPEC]

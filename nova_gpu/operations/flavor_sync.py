@@ -19,10 +19,8 @@ from nova_gpu.errors import CloudError
 from nova_gpu.model.cloud import GpuHost
 from nova_gpu.model.flavor import Access, Flavor, HostSize, Size
 from nova_gpu.operations.flavor_design import design, handles_of
-from nova_gpu.operations.flavor_steps import FlavorStep, Planner, SyncOptions
+from nova_gpu.operations.flavor_steps import FlavorPlanner, FlavorStep, SyncOptions
 from nova_gpu.placement.snapshot import SnapshotReader
-
-__all__ = ["FlavorStep", "SyncOptions", "apply", "flavor_id", "plan"]
 
 # A flavor is ours if its ID is derived from its name under this. A copy made by hand keeps the
 # extra specs, so a mark among those would not do.
@@ -38,7 +36,7 @@ def flavor_id(name: str) -> str:
     return str(uuid.uuid5(_NAMESPACE, name))
 
 
-def plan(cloud: Cloud, wishes: SyncOptions) -> tuple[list[FlavorStep], list[str]]:
+def plan(cloud: Cloud, options: SyncOptions) -> tuple[list[FlavorStep], list[str]]:
     """Return the steps, and notes on cards that get no flavor. This changes nothing."""
     snapshot = SnapshotReader(cloud.placement).read()
     if snapshot.unreadable:
@@ -52,10 +50,10 @@ def plan(cloud: Cloud, wishes: SyncOptions) -> tuple[list[FlavorStep], list[str]
     ours = {name: flavor for name, flavor in stored.items() if name not in theirs}
     present = {**_finished(ours), **{name: stored[name] for name in theirs}}
     existing = {name: flavor.extra_specs for name, flavor in present.items() if name not in theirs}
-    designed, notes = design(hosts, _host_sizes(cloud, hosts), existing, wishes.disk_gb)
+    designed, notes = design(hosts, _host_sizes(cloud, hosts), existing, options.disk_gb)
     begun_private = {name for name in ours.keys() - present.keys() if not ours[name].access.public}
     has_broker = broker.is_in_catalogue(cloud)
-    planner = Planner(present, set(existing), begun_private, hosts, has_broker, wishes)
+    planner = FlavorPlanner(present, set(existing), begun_private, hosts, has_broker, options)
     steps = [_resumed(step, stored.get(step.flavor.name)) for step in planner.steps(designed)]
     # Last, since a backup must outlast the making of its flavor.
     for name in sorted(ours.keys() - {step.flavor.name for step in steps}):
@@ -63,9 +61,9 @@ def plan(cloud: Cloud, wishes: SyncOptions) -> tuple[list[FlavorStep], list[str]
     return steps, notes
 
 
-def apply(cloud: Cloud, step: FlavorStep, wishes: SyncOptions) -> None:
+def apply(cloud: Cloud, step: FlavorStep, options: SyncOptions) -> None:
     """Carry out one step of a plan, unless this is a dry run."""
-    if wishes.dry_run or step.action in ("keep", "skip"):
+    if options.dry_run or step.action in ("keep", "skip"):
         return
     if step.action == "delete":
         _delete(cloud, step.flavor)

@@ -54,23 +54,23 @@ class LaunchedDesktop:
     cards: Sequence[str] = field(default_factory=tuple)
 
 
-def boot(cloud: Cloud, order: LaunchOptions) -> tuple[str, Display, str]:
+def boot(cloud: Cloud, options: LaunchOptions) -> tuple[str, Display, str]:
     """Return the server's ID, its display and the desktop's password, without waiting."""
-    flavor, image = find_flavor(cloud, order.flavor), find_image(cloud, order.image)
-    windows = order.windows or is_windows(image.to_dict())
-    display = Display(order.protocol or served_by(windows)[0], order.user)
+    flavor, image = find_flavor(cloud, options.flavor), find_image(cloud, options.image)
+    windows = options.windows or is_windows(image.to_dict())
+    display = Display(options.protocol or served_by(windows)[0], options.user)
     password = guest.new_password(display.protocol, display.user)
-    user_data = guest.user_data(display, password, order.software, order.user_data, windows)
+    user_data = guest.user_data(display, password, options.software, options.user_data, windows)
     server = cloud.nova.servers.create(
-        name=order.name,
+        name=options.name,
         flavor=flavor.id,
         image=image.id,
         meta=display.metadata(),
         userdata=user_data,
-        nics=choose_nics(cloud, [find_network(cloud, name) for name in order.networks]),
-        security_groups=list(order.security_groups) or None,
-        key_name=order.key_name,
-        availability_zone=order.availability_zone,
+        nics=choose_nics(cloud, [find_network(cloud, name) for name in options.networks]),
+        security_groups=list(options.security_groups) or None,
+        key_name=options.key_name,
+        availability_zone=options.availability_zone,
     )
     return server.id, display, password
 
@@ -135,20 +135,19 @@ def find_flavor(cloud: Cloud, wanted: str) -> Any:
 
 
 def find_image(cloud: Cloud, wanted: str) -> Any:
-    try:
-        return cloud.nova.glance.find_image(wanted)
-    except exceptions.NotFound:
-        raise LaunchError(f"there is no image {wanted!r}; see `openstack image list`") from None
-    except exceptions.NoUniqueMatch:
-        raise LaunchError(f"several images are named {wanted!r}; give the ID of one") from None
+    return _found("image", cloud.nova.glance.find_image, wanted)
 
 
 def find_network(cloud: Cloud, wanted: str) -> str:
     with contextlib.suppress(ValueError):
         return str(uuid.UUID(wanted))
+    return str(_found("network", cloud.nova.neutron.find_network, wanted).id)
+
+
+def _found(kind: str, find: Callable[[str], Any], wanted: str) -> Any:
     try:
-        return str(cloud.nova.neutron.find_network(wanted).id)
+        return find(wanted)
     except exceptions.NotFound:
-        raise LaunchError(f"there is no network {wanted!r}; see `openstack network list`") from None
+        raise LaunchError(f"there is no {kind} {wanted!r}; see `openstack {kind} list`") from None
     except exceptions.NoUniqueMatch:
-        raise LaunchError(f"several networks are named {wanted!r}; give the ID of one") from None
+        raise LaunchError(f"several {kind}s are named {wanted!r}; give the ID of one") from None

@@ -88,9 +88,10 @@ def _nova_conf(machine: Installation) -> Result:
     conf = novaconf.load(machine.nova_conf)
     novaconf.compute_settings(conf)
     novaconf.scheduler_settings(conf)
+    own = novaconf.for_libraries(conf)
     for group, known in options.list_opts():
-        conf.register_opts(known, group)
-        options.check(conf, group)
+        own.register_opts(known, group)
+        options.check(own, group)
     return Result(Code.SUCCESS, "its GPU settings are valid")
 
 
@@ -103,7 +104,7 @@ def _layout(machine: Installation) -> Result:
 def _agents(machine: Installation) -> Result:
     if not machine.nova_conf:
         return _NO_NOVA_CONF
-    conf = novaconf.load(machine.nova_conf)
+    conf = novaconf.for_libraries(novaconf.load(machine.nova_conf))
     client.register_options(conf)
     try:
         placement = client.from_conf(conf)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Callable, Iterable, Mapping
 
 from nova_gpu.errors import UsageError
-from nova_gpu.hardware import boot
+from nova_gpu.hardware import processes
 from nova_gpu.hardware.pci import is_passthrough_driver
 from nova_gpu.model import reading as q
 from nova_gpu.model.card import Card, Host, Hypervisor, Mode
@@ -57,7 +57,7 @@ class Monitor:
         blocks: frozenset[Block] = frozenset(Block),
         inside: Server | None = None,
         clock: Callable[[], float] = time.time,
-        boot_id: Callable[[], str] = boot.boot_id,
+        boot_id: Callable[[], str] = processes.boot_id,
         quiet: bool = False,
     ) -> None:
         self.faults_changed = threading.Event()
@@ -73,7 +73,7 @@ class Monitor:
         self._names = {"": host}
         self._cards: dict[Key, Card] = {}
         self._missing: set[Key] = set()
-        self._outcomes: dict[str, PollResult] = {}
+        self._results: dict[str, PollResult] = {}
         self._standings: dict[Key, Standing] = {}
         self._projects: dict[str, Mapping[str, str]] = {}
         self._xids: dict[Key, Counter[int]] = defaultdict(Counter)
@@ -86,18 +86,18 @@ class Monitor:
         """Each source is judged as it answers, so a slow one delays no other's fault."""
         fresh: dict[str, PollResult] = {}
         waiting = []
-        for outcome in self._poller.poll(self.report().cards):
+        for result in self._poller.poll(self.report().cards):
             with self._lock:
-                self._log(outcome)
-                fresh[outcome.source] = self._outcomes[outcome.source] = outcome
-                if any(xid.old for xid in outcome.sample.xids):
-                    waiting.append(outcome)  # For the others to say whether the card works now.
+                self._log(result)
+                fresh[result.source] = self._results[result.source] = result
+                if any(xid.old for xid in result.sample.xids):
+                    waiting.append(result)  # For the others to say whether the card works now.
                 else:
-                    self._judge(outcome, self._merged(fresh))
+                    self._judge(result, self._merged(fresh))
         with self._lock:
             readings, now = self._merged(fresh), self._clock()
-            for outcome in waiting:
-                self._judge(outcome, readings)
+            for result in waiting:
+                self._judge(result, readings)
             for key, reading in readings.items():
                 health = self._health.get(key, Health())
                 self._set(
@@ -136,7 +136,7 @@ class Monitor:
 
     def recover(self, node: str, address: str) -> None:
         with self._lock:
-            readings = self._merged(self._outcomes)
+            readings = self._merged(self._results)
             for key in self._keys(readings):
                 if (self._name(key), key[1]) == (node, address):
                     values = readings.get(key, Reading(address)).values
@@ -148,12 +148,12 @@ class Monitor:
 
     def report(self) -> Report:
         with self._lock:
-            readings = self._merged(self._outcomes)
+            readings = self._merged(self._results)
             cards = tuple(self._status(key, readings.get(key)) for key in self._keys(readings))
             return Report(
                 self._names[""],
                 cards,
-                tuple(self._outcomes[n] for n in self._poller.sources if n in self._outcomes),
+                tuple(self._results[n] for n in self._poller.sources if n in self._results),
                 self._taken_at,
                 {s: p for of_host in self._projects.values() for s, p in of_host.items()},
                 self._blocks,
@@ -170,29 +170,29 @@ class Monitor:
     def _name(self, key: Key) -> str:
         return self._names.get(key[0], key[0])
 
-    def _merged(self, outcomes: Mapping[str, PollResult]) -> dict[Key, Reading]:
+    def _merged(self, results: Mapping[str, PollResult]) -> dict[Key, Reading]:
         """Of two sources that measure the same thing, the one that is listed first holds."""
         merged: dict[Key, Reading] = {}
         served = {host for host, _ in self._cards}
         for name in self._poller.sources:
-            for reading in outcomes[name].sample.readings if name in outcomes else ():
+            for reading in results[name].sample.readings if name in results else ():
                 key = (reading.host, reading.address)
                 if not served or reading.host in served:
                     merged[key] = merged[key].merged(reading) if key in merged else reading
         return merged
 
-    def _judge(self, outcome: PollResult, readings: Mapping[Key, Reading]) -> None:
+    def _judge(self, result: PollResult, readings: Mapping[Key, Reading]) -> None:
         when = (self._clock(), self._boot)
-        for key in {(r.host, r.address) for r in outcome.sample.readings} & readings.keys():
+        for key in {(r.host, r.address) for r in result.sample.readings} & readings.keys():
             health = self._health.get(key, Health())
             self._set(key, health_rules.after_reading(health, readings[key], *when))
-        for xid in outcome.sample.xids:
+        for xid in result.sample.xids:
             key = self._card_at(xid.address)
             self._xids[key][xid.number] += 1
             health, values = self._health.get(key, Health()), readings.get(key, Reading("")).values
             self._set(key, health_rules.after_xid(health, xid, values, self._rules, *when))
-        if outcome.sample.bookmark is not None:
-            self._bookmarks[outcome.source] = outcome.sample.bookmark
+        if result.sample.bookmark is not None:
+            self._bookmarks[result.source] = result.sample.bookmark
         self._store.save(self._health, self._bookmarks)
 
     def _card_at(self, address: str) -> Key:
@@ -218,14 +218,14 @@ class Monitor:
         if not health.faults:
             self._say(logging.INFO, "%s is well again", card)
 
-    def _log(self, outcome: PollResult) -> None:
-        before = self._outcomes.get(outcome.source, PollResult(outcome.source))
-        if outcome.error and outcome.error != before.error:
-            level = logging.WARNING if outcome.needed else logging.DEBUG
-            self._say(level, "Cannot read %s: %s", outcome.source, outcome.error)
-        for problem in outcome.sample.problems:
+    def _log(self, result: PollResult) -> None:
+        before = self._results.get(result.source, PollResult(result.source))
+        if result.error and result.error != before.error:
+            level = logging.WARNING if result.needed else logging.DEBUG
+            self._say(level, "Cannot read %s: %s", result.source, result.error)
+        for problem in result.sample.problems:
             if problem not in before.sample.problems:
-                self._say(logging.WARNING, "%s: %s", outcome.source, problem)
+                self._say(logging.WARNING, "%s: %s", result.source, problem)
 
     def _status(self, key: Key, reading: Reading | None) -> CardStatus:
         card, standing = self._cards.get(key), self._standings.get(key)

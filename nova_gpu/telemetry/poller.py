@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import logging
-import threading
 import time
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
 from typing import Iterator, Mapping, Sequence
 
 from nova_gpu.errors import NovaGpuError
+from nova_gpu.hardware import threads
 from nova_gpu.model.health import CardStatus
 from nova_gpu.telemetry.source import NotInstalled, Sample, Source
 
@@ -38,7 +39,7 @@ class Poller:
         self._overdue: dict[str, Future[PollResult]] = {}
 
     def poll(self, cards: Sequence[CardStatus]) -> Iterator[PollResult]:
-        """Yield each source's outcome as it comes."""
+        """Yield each source's result as it comes."""
         running: dict[Future[PollResult], tuple[str, float]] = {}
         due = [name for name, s in self.sources.items() if s.stands_in_for not in self.sources]
         while due or running:
@@ -52,15 +53,16 @@ class Poller:
                     # Its readings are stale, but what it took from a log is not there again.
                     sample = replace(self._overdue.pop(name).result().sample, readings=())
                     yield replace(self._timed_out(name), sample=sample)
-                running[self._start(name, cards)] = (name, time.monotonic() + self._timeout_s)
+                future = threads.start(name, functools.partial(self._read, name, cards))
+                running[future] = (name, time.monotonic() + self._timeout_s)
             ended = ended or self._wait(running)
             due = []
-            for outcome in ended:
-                yield outcome
+            for result in ended:
+                yield result
                 for name, source in self.sources.items():
-                    if source.stands_in_for == outcome.source and outcome.error:
+                    if source.stands_in_for == result.source and result.error:
                         due.append(name)
-                    elif source.stands_in_for == outcome.source:
+                    elif source.stands_in_for == result.source:
                         yield PollResult(name, needed=False)
 
     def close(self) -> None:
@@ -89,21 +91,13 @@ class Poller:
         error = f"timed out after {self._timeout_s:g} s"
         return PollResult(name, error=error, duration_s=self._timeout_s)
 
-    def _start(self, name: str, cards: Sequence[CardStatus]) -> Future[PollResult]:
-        # An executor would wait for a hung thread when the process ends.
-        future: Future[PollResult] = Future()
-        threading.Thread(
-            target=lambda: future.set_result(self._read(name, cards)), name=name, daemon=True
-        ).start()
-        return future
-
     def _read(self, name: str, cards: Sequence[CardStatus]) -> PollResult:
         began = time.monotonic()
         try:
-            outcome = PollResult(name, self.sources[name].read(cards))
+            result = PollResult(name, self.sources[name].read(cards))
         except NovaGpuError as error:
-            outcome = PollResult(name, error=str(error), needed=not isinstance(error, NotInstalled))
+            result = PollResult(name, error=str(error), needed=not isinstance(error, NotInstalled))
         except Exception as error:  # A source may be anyone's.
             LOG.debug("The source %s failed", name, exc_info=True)
-            outcome = PollResult(name, error=f"{type(error).__name__}: {error}")
-        return replace(outcome, duration_s=time.monotonic() - began)
+            result = PollResult(name, error=f"{type(error).__name__}: {error}")
+        return replace(result, duration_s=time.monotonic() - began)

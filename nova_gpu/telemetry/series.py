@@ -57,11 +57,11 @@ class _Table:
     def add_report(self, report: Report) -> None:
         if report.taken_at is not None:
             self._add(LAST_POLL, {"host": report.host}, report.taken_at)
-        for outcome in report.sources:
-            if outcome.needed:
-                labels = {"host": report.host, "source": outcome.source}
-                self._add(SOURCE_UP, labels, outcome.error is None)
-                self._add(SOURCE_DURATION, labels, round(outcome.duration_s, 4))
+        for result in report.sources:
+            if result.needed:
+                labels = {"host": report.host, "source": result.source}
+                self._add(SOURCE_UP, labels, result.error is None)
+                self._add(SOURCE_DURATION, labels, round(result.duration_s, 4))
         for card in report.cards:
             self._add_card(card, report)
 

@@ -3,6 +3,7 @@
 import dataclasses
 
 import pytest
+from oslo_config import cfg
 
 from nova_gpu.demo.sysfs import A10, A100, L40S, T4, write
 from nova_gpu.errors import ConfigError, LayoutError
@@ -165,3 +166,19 @@ def test_filters_under_their_old_option_name_are_kept(tmp_path):
     (tmp_path / "nova.conf").write_text("[DEFAULT]\nscheduler_default_filters = OwnFilter\n")
     found = novaconf.scheduler_settings(novaconf.load([tmp_path / "nova.conf"]))
     assert found == novaconf.SchedulerSettings(enabled_filters=("OwnFilter",))
+
+
+def test_references_to_other_options_are_followed_as_by_oslo_config(tmp_path):
+    text = "[DEFAULT]\nn = 232\nname = nvidia-$n\n[own]\nother = nvidia-233\n[devices]\n"
+    read = by_hand(tmp_path, text + "enabled_mdev_types = $name, ${own.other}, a$$b, c\\$d\n")
+    theirs = novaconf.for_libraries(novaconf.load([tmp_path]))
+    theirs.register_opts([cfg.StrOpt("n"), cfg.StrOpt("name")])
+    theirs.register_opt(cfg.StrOpt("other"), "own")
+    theirs.register_opt(novaconf.MDEV_TYPES, "devices")
+    ids = [kind.id for kind in read.mdev_types]
+    assert ids == theirs.devices.enabled_mdev_types == ["nvidia-232", "nvidia-233", "a$b", "c$d"]
+
+
+def test_a_value_that_nova_would_refuse_is_named_with_its_line(tmp_path):
+    with pytest.raises(ConfigError, match=r"enable_remotefx at .*nova\.conf line 2"):
+        by_hand(tmp_path, "[hyperv]\nenable_remotefx = maybe\n")

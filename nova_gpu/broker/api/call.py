@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Callable, Mapping
 
+from oslo_utils import strutils
+
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.pools.summaries import Summary
 from nova_gpu.broker.service import Broker
@@ -35,7 +37,8 @@ class Call:
         return text == "true"
 
     def number(self, name: str, default: int, most: int) -> int:
-        text = self.query.get(name, str(default))
-        if not (text.isascii() and text.isdigit() and len(text) <= 20 and int(text) <= most):
-            raise UsageError(f"{name} must be a whole number up to {most}")
-        return int(text)
+        text: Any = self.query.get(name, default)
+        try:
+            return strutils.validate_integer(text, name, 0, most)
+        except ValueError:
+            raise UsageError(f"{name} must be a whole number up to {most}") from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import dataclasses
+import inspect
 import json
 from pathlib import Path
 from typing import Any, Iterator
@@ -12,7 +13,7 @@ from nova import objects
 from nova.api.metadata import vendordata_dynamic
 from nova.virt import fake
 
-from nova_gpu.demo import guests
+from nova_gpu.demo.displays import Guest
 from nova_gpu.demo.site import Site
 from nova_gpu.display import userdata
 from nova_gpu.layout import novaconf
@@ -57,27 +58,10 @@ class SimulatedDriver(fake.FakeDriver):
             tree.update_inventory(name, {resource_class: {"total": total, "max_unit": total}})
             self._mdev_parents[tree.data(name).uuid] = address
 
-    def spawn(
-        self,
-        context: Any,
-        instance: Any,
-        image_meta: Any,
-        injected_files: Any,
-        admin_password: Any,
-        allocations: Any,
-        *rest: Any,
-        **options: Any,
-    ) -> None:
-        super().spawn(
-            context,
-            instance,
-            image_meta,
-            injected_files,
-            admin_password,
-            allocations,
-            *rest,
-            **options,
-        )
+    def spawn(self, context: Any, instance: Any, *rest: Any, **options: Any) -> None:
+        given = inspect.signature(super().spawn).bind(context, instance, *rest, **options).arguments
+        super().spawn(**given)
+        allocations = given["allocations"]
         functions = {
             address for uuid, address in self._mdev_parents.items() if uuid in (allocations or ())
         }
@@ -91,8 +75,7 @@ class SimulatedDriver(fake.FakeDriver):
             if not functions.isdisjoint([card.address, *(vf.address for vf in card.vfs)])
         ]
         self._note(instance, host=self._host, cards=cards)
-        network_info = options.get("network_info") or (rest[0] if rest else None)
-        self._power(instance, options.get("power_on", True), network_info)
+        self._power(instance, given.get("power_on", True), given.get("network_info"))
 
     def power_on(self, context: Any, instance: Any, *rest: Any, **options: Any) -> None:
         super().power_on(context, instance, *rest, **options)
@@ -112,7 +95,7 @@ class SimulatedDriver(fake.FakeDriver):
         guest = None
         if addresses:
             script = _set_up_script(instance)
-            guest = guests.configured_by(script, instance.display_name, addresses[0]["address"])
+            guest = Guest.configured_by(script, instance.display_name, addresses[0]["address"])
         self._note(instance, desktop=guest and dataclasses.asdict(guest))
 
     def _note(self, instance: Any, **changes: Any) -> dict[str, Any]:

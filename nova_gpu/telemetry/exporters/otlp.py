@@ -63,7 +63,7 @@ class Sender:
         data = export.MetricsData([export.ResourceMetrics(self._resource, [scope], "")])
         try:
             return self._exporter.export(data) is export.MetricExportResult.SUCCESS
-        except OSError:  # Older releases let a failed connection through.
+        except OSError:  # The last release for Python 3.8 lets a failed connection through.
             return False
 
     def _metric(self, export: Any, family: series.Family, now_ns: int) -> Any:

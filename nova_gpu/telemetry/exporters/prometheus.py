@@ -17,7 +17,7 @@ from nova_gpu.telemetry.monitor import Monitor, Report
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-class _Collector:
+class _ReportCollector:
     def __init__(self, reports: Iterable[Report]) -> None:
         self._reports = reports
 
@@ -33,7 +33,7 @@ class _Collector:
 
 
 def text(reports: Iterable[Report]) -> bytes:
-    return generate_latest(_Collector(reports))
+    return generate_latest(_ReportCollector(reports))
 
 
 class MetricsHandler(http.Handler):

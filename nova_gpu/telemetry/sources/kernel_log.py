@@ -9,7 +9,7 @@ import zlib
 from dataclasses import replace
 from typing import BinaryIO, Iterable, Iterator, Sequence
 
-from nova_gpu.hardware import boot
+from nova_gpu.hardware import processes
 from nova_gpu.model.health import CardStatus
 from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.reading import Xid
@@ -98,8 +98,8 @@ class KernelLogSource(Source):
     def _records(self) -> Iterator[str]:
         if self._device is None:
             self._device = os.open(self.settings.kernel_log, os.O_RDONLY | os.O_NONBLOCK)
-            if self._identity != boot.boot_id():
-                self._identity, self._place = boot.boot_id(), -1
+            if self._identity != processes.boot_id():
+                self._identity, self._place = processes.boot_id(), -1
         while True:
             try:
                 record = os.read(self._device, _LINE_BYTES).decode(errors="replace")

@@ -10,6 +10,8 @@ import ctypes
 import time
 from typing import Any, Sequence
 
+import pynvml
+
 from nova_gpu.model import reading as q
 from nova_gpu.model.health import CardStatus
 from nova_gpu.model.pci_address import pci_address
@@ -23,13 +25,12 @@ from nova_gpu.telemetry.source import (
     missing_for_nvidia,
 )
 
-# The numbers of nvml.h. Older releases of the binding lack many of their names.
-_NO_DRIVER, _NO_LIBRARY, _GPU_IS_LOST, _RESET_REQUIRED = 9, 12, 15, 16
-_HOST_VGPU, _GUEST_MODES, _VM_ID_IS_UUID = 3, (1, 2), 1
-_POWER_CAP, _HW_THERMAL = 0x4, 0x40
-_MEMORY_TEMPERATURE_FIELD, _RECOVERY_FIELD = 82, 230
+# Values of nvmlDeviceGpuRecoveryAction_t. The oldest binding that we take has no name for some.
 _RESETS = (1, 2, 4, 6, 7)
-_UNDECIDED_LICENCE = (0, 1)
+_GUEST_MODES = (
+    pynvml.NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH,
+    pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU,
+)
 _CLOCKS = (q.GRAPHICS_CLOCK, q.SM_CLOCK, q.MEMORY_CLOCK, q.VIDEO_CLOCK)
 _THRESHOLDS = (q.SHUTDOWN_TEMPERATURE, q.TEMPERATURE_LIMIT, q.MEMORY_TEMPERATURE_LIMIT)
 _ERRORS = {
@@ -46,57 +47,53 @@ class NvmlSource(Source):
         self._since_us = 0
 
     def read(self, cards: Sequence[CardStatus]) -> Sample:
-        import pynvml  # It takes megabytes, which the agent of a remote host is spared.
-
         try:
             pynvml.nvmlInit()
+        except pynvml.NVMLError_LibraryNotFound:
+            raise NotInstalled("NVIDIA's library, libnvidia-ml, is not installed") from None
+        except pynvml.NVMLError_DriverNotLoaded:
+            raise missing_for_nvidia("NVIDIA's driver is not loaded", cards) from None
         except pynvml.NVMLError as error:
-            if error.value == _NO_LIBRARY:
-                raise NotInstalled("NVIDIA's library, libnvidia-ml, is not installed") from None
-            if error.value == _NO_DRIVER:
-                raise missing_for_nvidia("NVIDIA's driver is not loaded", cards) from None
             raise TelemetryError(f"cannot open NVML: {error}") from error
         try:
             since_us, self._since_us = self._since_us, int(time.time() * 1e6)
-            return self._read(pynvml, cards, since_us)
+            return self._read(cards, since_us)
         except pynvml.NVMLError as error:
             raise TelemetryError(f"NVML cannot list the cards: {error}") from error
         finally:
-            _Library(pynvml).get("Shutdown")
+            _Library().get("Shutdown")
 
-    def _read(self, binding: Any, cards: Sequence[CardStatus], since_us: int) -> Sample:
-        version = _text(_Library(binding).get("SystemGetDriverVersion"))
+    def _read(self, cards: Sequence[CardStatus], since_us: int) -> Sample:
+        version = _text(_Library().get("SystemGetDriverVersion"))
         readings, problems = {}, []
-        for index in range(binding.nvmlDeviceGetCount()):
+        for index in range(pynvml.nvmlDeviceGetCount()):
             try:
-                handle = binding.nvmlDeviceGetHandleByIndex(index)
-                address = pci_address(_text(binding.nvmlDeviceGetPciInfo(handle).busId) or "")
-            except (binding.NVMLError, ValueError) as error:
+                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+                address = pci_address(_text(pynvml.nvmlDeviceGetPciInfo(handle).busId) or "")
+            except (pynvml.NVMLError, ValueError) as error:
                 problems.append(f"card {index} does not answer: {error}")
                 continue
-            card = _Card(_Library(binding), handle, Block.GRAPHICS in self.settings.blocks)
+            card = _Card(_Library(), handle, Block.GRAPHICS in self.settings.blocks)
             readings[address] = card.read(address, version, since_us)
         # A lost card no longer tells its address, but can be asked for by it.
         for address in {known.address for known in cards} - readings.keys() if problems else ():
-            library = _Library(binding)
+            library = _Library()
             library.get("DeviceGetHandleByPciBusId", address.encode())
-            if _GPU_IS_LOST in library.errors:
+            if pynvml.NVML_ERROR_GPU_IS_LOST in library.errors:
                 readings[address] = Reading(address, {q.LOST: 1})
         return Sample(list(readings.values()), problems=problems)
 
 
 class _Library:
-    """Gives None for whatever this card, driver or binding cannot tell, and keeps the reasons."""
+    """NVML's functions, giving None for what the card or driver cannot tell. `errors` say why."""
 
-    def __init__(self, binding: Any) -> None:
-        self.binding = binding
+    def __init__(self) -> None:
         self.errors: set[int] = set()
 
     def get(self, name: str, *arguments: object) -> Any:
-        function = getattr(self.binding, f"nvml{name}", None)
         try:
-            return function(*arguments) if function else None
-        except self.binding.NVMLError as error:
+            return getattr(pynvml, f"nvml{name}")(*arguments)
+        except pynvml.NVMLError as error:
             self.errors.add(error.value)
             return None
 
@@ -104,8 +101,8 @@ class _Library:
         """The binding's own function gives NVML 32 bits for this, and so wraps at 4 GiB."""
         used = ctypes.c_ulonglong()
         try:
-            function = self.binding._nvmlGetFunctionPointer("nvmlVgpuInstanceGetFbUsage")
-        except self.binding.NVMLError:
+            function = pynvml._nvmlGetFunctionPointer("nvmlVgpuInstanceGetFbUsage")
+        except pynvml.NVMLError:
             return None
         return None if function(vgpu, ctypes.byref(used)) else used.value
 
@@ -126,11 +123,11 @@ class _Card:
             values.update(_sessions(self._get("EncoderStats"), self._get("FBCStats")))
         if mode in _GUEST_MODES:
             values[q.LICENSED] = self._licensed()
-        action = self._field(_RECOVERY_FIELD)
+        action = self._field(pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)
         values[q.RESET_REQUIRED] = None if action is None else action in _RESETS
-        if _RESET_REQUIRED in self._library.errors:
+        if pynvml.NVML_ERROR_RESET_REQUIRED in self._library.errors:
             values[q.RESET_REQUIRED] = 1
-        if _GPU_IS_LOST in self._library.errors:
+        if pynvml.NVML_ERROR_GPU_IS_LOST in self._library.errors:
             values[q.LOST] = 1
         return Reading(
             address,
@@ -138,7 +135,7 @@ class _Card:
             _text(self._get("Name")),
             _text(self._get("UUID")),
             version,
-            self._vgpus(since_us) if mode == _HOST_VGPU else (),
+            self._vgpus(since_us) if mode == pynvml.NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU else (),
             self._mig_devices() if values[q.MIG_ENABLED] else (),
         )
 
@@ -151,8 +148,7 @@ class _Card:
 
     def _memory(self, handle: Any) -> dict[Quantity, float | None]:
         # The first version counts what the driver reserves as used, which nvidia-smi does not.
-        second = getattr(self._library.binding, "nvmlMemory_v2", None)
-        memory = second and self._library.get("DeviceGetMemoryInfo", handle, second)
+        memory = self._library.get("DeviceGetMemoryInfo", handle, pynvml.nvmlMemory_v2)
         memory = memory or self._library.get("DeviceGetMemoryInfo", handle)
         return {q.MEMORY_USED: memory.used, q.MEMORY_TOTAL: memory.total} if memory else {}
 
@@ -176,7 +172,7 @@ class _Card:
         values = {
             q.TEMPERATURE: self._get("Temperature", 0),
             # A card without this sensor may say 0.
-            q.MEMORY_TEMPERATURE: self._field(_MEMORY_TEMPERATURE_FIELD) or None,
+            q.MEMORY_TEMPERATURE: self._field(pynvml.NVML_FI_DEV_MEMORY_TEMP) or None,
             q.FAN: _scaled(self._get("FanSpeed"), 100),
             q.POWER: _scaled(self._get("PowerUsage"), 1000),
             q.POWER_LIMIT: _scaled(self._get("EnforcedPowerLimit"), 1000),
@@ -188,8 +184,10 @@ class _Card:
         for number, threshold in enumerate(_THRESHOLDS):
             values[threshold] = self._get("TemperatureThreshold", number) or None
         if reasons is not None:
-            values[q.THERMAL_SLOWDOWN] = bool(reasons & _HW_THERMAL)
-            values[q.POWER_CAPPED] = bool(reasons & _POWER_CAP)
+            values[q.THERMAL_SLOWDOWN] = bool(
+                reasons & pynvml.nvmlClocksEventReasonHwThermalSlowdown
+            )
+            values[q.POWER_CAPPED] = bool(reasons & pynvml.nvmlClocksEventReasonSwPowerCap)
         return values
 
     def _ecc(self) -> dict[Quantity, float | None]:
@@ -238,7 +236,10 @@ class _Card:
         licence = get("VgpuInstanceGetLicenseInfo", vgpu)
         if licence is None:
             values[q.LICENSED] = get("VgpuInstanceGetLicenseStatus", vgpu)
-        elif licence.isLicensed or getattr(licence, "currentState", None) not in _UNDECIDED_LICENCE:
+        elif (
+            licence.isLicensed
+            or licence.currentState > pynvml.NVML_GRID_LICENSE_STATE_UNINITIALIZED
+        ):
             values[q.LICENSED] = licence.isLicensed
         if sample is not None:
             values[q.UTILIZATION] = sample.smUtil.uiVal / 100
@@ -249,7 +250,7 @@ class _Card:
             encoder = get("VgpuInstanceGetEncoderStats", vgpu)
             values.update(_sessions(encoder, get("VgpuInstanceGetFBCStats", vgpu)))
         guest, kind = get("VgpuInstanceGetVmID", vgpu) or (None, None)
-        if kind == _VM_ID_IS_UUID:
+        if kind == pynvml.NVML_VGPU_VM_ID_UUID:
             return Slice(str(vgpu), q.known(values), profile, server=_text(guest))
         return Slice(str(vgpu), q.known(values), profile, guest=_text(guest))
 
@@ -283,5 +284,5 @@ def _scaled(value: float | None, per_unit: int) -> float | None:
 
 
 def _text(value: bytes | str | None) -> str | None:
-    """Some of the binding's functions give bytes, and in its older releases all do."""
+    """Return an answer as text, since some of the binding's functions give bytes."""
     return (value.decode(errors="replace") if isinstance(value, bytes) else value) or None

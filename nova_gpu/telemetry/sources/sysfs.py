@@ -16,12 +16,7 @@ from nova_gpu.model import reading as q
 from nova_gpu.model.health import CardStatus
 from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.reading import Quantity, Reading
-from nova_gpu.telemetry.source import (
-    Sample,
-    Settings,
-    Source,
-    TelemetryError,
-)
+from nova_gpu.telemetry.source import Sample, Settings, Source, TelemetryError
 
 FIRST_INTERVAL_S = 0.25
 # A card also reads as all ones for up to a second while it is reset for a guest.
