@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 class NovaGpuError(Exception):
-    """Says what is wrong and what to do about it. Commands print it without a traceback."""
+    """An error that says what is wrong and what to do. Commands print it without a traceback."""
 
     code = "error"
 
@@ -58,7 +58,7 @@ class DemoError(NovaGpuError):
 
 
 class DisplayError(NovaGpuError):
-    """`hop` is gateway, guacd, network or guest."""
+    """A failure to reach a desktop, at the `hop` gateway, guacd, network or guest."""
 
     code = "display-failed"
 

@@ -71,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def serve(agents: Sequence[Agent], conf: cfg.ConfigOpts, stop: threading.Event) -> None:
-    """Each loop has a thread, so that no dead host, hung driver or outage holds up another."""
+    """Run each loop until `stop`, in a thread of its own so that none holds up another."""
     watches = [agent.watch for agent in agents if agent.watch]
     with monitoring.exporters(conf, [watch.monitor for watch in watches]) as senders:
         loops: list[monitoring.Loop] = [

@@ -24,7 +24,7 @@ FIRST_RETRY_S = 1.0
 
 
 class Agent:
-    """Serves one source. `local_names` gives those under which Nova may know this machine.
+    """The publisher of one source's cards. Nova may know this machine by its `local_names`.
 
     Without a client it publishes nothing, and only tells `watch` of the cards. `settings` are
     Nova's, or a function that gives the present ones.
@@ -97,7 +97,7 @@ class Agent:
         self._driver.close()
 
     def _served(self, hosts: Sequence[Host]) -> list[Host]:
-        """A host that is down gets no heartbeat."""
+        """Return the hosts that this agent publishes. One that is down gets no heartbeat."""
         if len(hosts) > 1 and self._node_name is not None:
             members = [host for host in hosts if host.name == self._node_name]
             if not members:
@@ -107,7 +107,7 @@ class Agent:
         return [host for host in hosts if host.reachable]
 
     def _node_names(self, host: Host) -> Sequence[str]:
-        """A remote host must never fall back to the name of the machine that the agent is on."""
+        """Return the names under which Nova may know the host, never ours for a remote one."""
         name = self._node_name or host.name
         names = [name] if name else self._local_names()
         if not names:

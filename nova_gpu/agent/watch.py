@@ -22,7 +22,7 @@ FIRST_DISCOVERY_S = 10.0
 
 
 class HealthWatch:
-    """Neither loop waits for discovery, which a failing card can hang."""
+    """The loops that measure cards and publish their health. Neither waits for discovery."""
 
     def __init__(
         self, monitor: Monitor, client: PlacementClient | None, withdraw: bool = True
@@ -63,7 +63,7 @@ class HealthWatch:
                 stop.wait(max(interval_s - (time.monotonic() - began), interval_s / 10))
 
     def tell_placement(self, interval_s: float, stop: threading.Event) -> None:
-        """A fault is written at once. Trouble is logged once while it lasts."""
+        """Publish each fault at once, until stopped. Trouble is logged once while it lasts."""
         trouble = None
         while not stop.is_set():
             self.monitor.faults_changed.wait(min(RETRY_S, interval_s) if trouble else interval_s)
@@ -79,7 +79,7 @@ class HealthWatch:
                 trouble = None
 
     def sync(self) -> None:
-        """Every member's faults go first, since learning of many new servers is slow."""
+        """Write every member's faults, and only then read their servers, which is slow."""
         nodes, failures = list(self._nodes.items()), []
         for step in (self._write_faults, self._read_servers):
             for name, (host, node) in nodes:

@@ -75,7 +75,7 @@ def load(argv: Sequence[str]) -> cfg.ConfigOpts:
 
 
 def networks(conf: cfg.ConfigOpts) -> dict[str, Network]:
-    """By UUID."""
+    """Return the networks that desktops may be on, by UUID."""
     found = {}
     for name in conf.gpu_broker.networks:
         group = options.NETWORK_GROUP.format(name=name)

@@ -8,9 +8,10 @@ from typing import Any, Mapping, Sequence
 
 @dataclass(frozen=True)
 class Caller:
-    """`visit` names one sign-in to the portal, through all its changes of project.
+    """The user who makes a request.
 
-    `member` says that the policy counts them as a member of their project, and not just a reader.
+    `visit` names one sign-in to the portal, through all its changes of project. `member` says that
+    the policy counts them as a member of their project, and not just a reader.
     """
 
     user_id: str
@@ -24,7 +25,7 @@ class Caller:
 
     @classmethod
     def from_token(cls, token: str, body: Mapping[str, Any]) -> Caller:
-        """`body` is Keystone's description of it. A token with no project has an empty one."""
+        """Return the holder of the token that Keystone describes in `body`."""
         project = body.get("project", {})
         return cls(
             user_id=body["user"]["id"],

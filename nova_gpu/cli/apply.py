@@ -113,7 +113,8 @@ class _ChangeCommand(HostCommand, Lister):
 
 
 def _held_back(plan: CardPlan, outage: str) -> CardPlan:
-    """A server that is being built, or whose move can be reverted, has no domain on this host."""
+    """Return the plan, or a refusal if it takes away what only Placement could say is idle."""
+    # A server that is being built, or whose move can be reverted, has no domain on this host.
     if not plan.withdraws:
         return plan
     return CardPlan(plan.card, refusal=f"Placement did not say whether it is in use: {outage}")

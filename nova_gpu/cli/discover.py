@@ -58,7 +58,7 @@ def _row(host: Host, card: Card) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """YAML has no tuples."""
+    """Return the value with lists for its tuples, which YAML does not have."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, tuple) else value

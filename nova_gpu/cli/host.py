@@ -39,7 +39,7 @@ class HostCommand(Command):
         return file.load_layout(path) if path else Layout()
 
     def ask_placement(self, nova: Conf, name: str) -> list[Claim] | None:
-        """The node's allocations, asked for with --os-cloud or as nova-compute does.
+        """Return the node's allocations, as Placement gives them.
 
         None if there are no credentials, or Placement knows no node of this name.
         """
@@ -56,7 +56,7 @@ class HostCommand(Command):
         ]
 
     def placement(self, nova: Conf) -> PlacementClient | None:
-        """A client with --os-cloud's credentials or nova-compute's, or None without either."""
+        """Return a client with --os-cloud's credentials or nova-compute's, if there are any."""
         from nova_gpu.clients.cloud import connect
         from nova_gpu.placement import client
 

@@ -77,7 +77,7 @@ def refuse_orphans(
 
 
 def _guests(cards: Sequence[Card], gone: Collection[OfferedDevice]) -> Iterator[Claim]:
-    """The guests of a hypervisor that lists them with its cards."""
+    """Yield the claims of the guests, where the hypervisor lists them with its cards."""
     for card in cards:
         if any(each.provider == card.address for each in gone):
             for guest in filter(None, (card.guest, *(vgpu.guest for vgpu in card.vgpus))):
@@ -85,7 +85,7 @@ def _guests(cards: Sequence[Card], gone: Collection[OfferedDevice]) -> Iterator[
 
 
 def _lost_mdevs(machine: Machine, gone: Collection[OfferedDevice]) -> Iterator[Claim]:
-    """A reboot removes a stopped server's mdev, which may then have been on any parent."""
+    """Yield claims for the mdevs that a reboot has removed, which may have been on any parent."""
     live = {vgpu.uuid for function in machine.functions.values() for vgpu in function.vgpus}
     for domain in machine.domains or ():
         for uuid in set(domain.mdevs) - live:

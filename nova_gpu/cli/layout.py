@@ -90,7 +90,7 @@ class RenderLayout(HostCommand):
     def _nova_files(
         self, arguments: argparse.Namespace, layout: Layout, roles: set[str]
     ) -> tuple[dict[str, str], NovaFiles, Machine]:
-        """Nova's new files, once they have passed every check, and what they were made from."""
+        """Return Nova's new files once they pass every check, and what they were made from."""
         root = arguments.output_dir
         local = conf_files.read(novaconf.files_in(root / "nova"))
         given = conf_files.read(arguments.nova_conf)

@@ -73,7 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def monitor_here(arguments: argparse.Namespace) -> Monitor:
-    """A monitor that keeps nothing. A hypervisor is asked for its guests only if one is named."""
+    """Return a monitor that stores nothing, and asks a hypervisor only if one is named."""
     off = {Block.GRAPHICS: arguments.no_graphics, Block.ECC: arguments.no_ecc}
     blocks = frozenset(block for block in Block if not off.get(block))
     log = arguments.kernel_log or KERNEL_LOG

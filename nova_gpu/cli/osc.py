@@ -11,7 +11,7 @@ DEFAULT_API_VERSION = "1"
 
 
 def make_client(instance: object) -> object:
-    """Our commands need only the session that the client manager itself holds."""
+    """Return the client manager itself, whose session is all that our commands need."""
     return instance
 
 

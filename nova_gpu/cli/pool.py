@@ -30,7 +30,7 @@ _COLUMNS = (
 
 
 def _add_settings(parser: argparse.ArgumentParser, new: bool) -> None:
-    """One option for each setting in the API's schema."""
+    """Add an option for each setting in the API's schema."""
     defaults = {field.name: field.default for field in dataclasses.fields(PoolSpec)}
     for name, schema in POOL_FIELDS.items():
         if name == "name" or (name in FIXED and not new):

@@ -67,7 +67,7 @@ class Top(Command):
 
 
 def view(answer: Any) -> list[str]:
-    """A dash is a value that could not be read."""
+    """Return the lines of one view. A dash is a value that could not be read."""
     cards = answer["cards"]
     rows = [_HEADER, *(tuple(map(printable, row)) for card in cards for row in _rows(card))]
     widths = [max(map(len, column)) for column in zip(*rows)]
@@ -130,7 +130,7 @@ def _cells(values: Mapping[str, float]) -> tuple[str, ...]:
 
 
 def _fitted(lines: list[str]) -> str:
-    """vGPUs give way first, so that every card stays in sight."""
+    """Return the lines cut to the terminal. vGPUs give way first, so every card stays in sight."""
     width, height = shutil.get_terminal_size()
     if len(lines) > height:
         spare = height - 1 - sum(not line.startswith(" ") for line in lines)

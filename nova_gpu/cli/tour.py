@@ -68,7 +68,7 @@ class Tour:
         self._say(f"  no error and no warning; {len(findings)} note(s)")
 
     def open_pools(self) -> None:
-        """Then take a desktop as a user would, and see a picture of it through the gateway."""
+        """Create the pools, take a desktop as a user would, and see it through the gateway."""
         for name, (protocol, options) in _POOLS.items():
             if not displays.missing(protocol):
                 self._command("pool", "create", name, *_POOL_OPTIONS, *shlex.split(options))

@@ -16,7 +16,7 @@ from nova_gpu.placement.snapshot import SnapshotReader
 
 @dataclass(frozen=True)
 class CardUse:
-    """`used` is None where Placement does not track this card's slots one by one."""
+    """A card with its servers. `used` is None where Placement does not track its slots."""
 
     host: GpuHost
     card: CardFacts
@@ -29,7 +29,7 @@ def list_cards(
     hosts: Iterable[GpuHost],
     consumers_of: Callable[[Provider], Iterable[str]] | None = None,
 ) -> list[CardUse]:
-    """Servers are given as names by ID. A migration that holds a slot has its ID for a name."""
+    """Return each card with its servers' names by ID. A migration has its ID for a name."""
 
     def ask(provider: Provider) -> Iterable[str]:
         return cloud.placement.consumers(provider.uuid)

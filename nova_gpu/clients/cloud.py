@@ -45,7 +45,7 @@ class Cloud:
 
     @functools.cached_property
     def sdk(self) -> Any:
-        """openstacksdk's connection for the other services, with the same sign-in and time-out."""
+        """The openstacksdk connection for other services, with the same sign-in and time-out."""
         import openstack  # It takes a second to import, which most commands are spared.
 
         nova = self.nova.client
@@ -54,7 +54,7 @@ class Cloud:
         )
 
     def flavors(self) -> list[Any]:
-        """Every one that the user can see. Nova gives them a page at a time."""
+        """Return every flavor that the user can see. Nova gives them a page at a time."""
         found: list[Any] = []
         while page := self.nova.flavors.list(is_public=None, marker=found and found[-1].id):
             found += page
@@ -110,7 +110,7 @@ def is_windows(image: Mapping[str, Any]) -> bool:
 
 
 def is_no_host(fault: str) -> bool:
-    """Whether a server's fault is that the scheduler found no room."""
+    """Return whether a server's fault is that the scheduler found no room."""
     return fault.startswith("No valid host")
 
 

@@ -43,7 +43,7 @@ def write_all(site: Site) -> None:
 
 
 def write_broker(site: Site) -> None:
-    """Once Keystone has made Nova's user."""
+    """Write the broker's configuration, once Keystone has made Nova's user."""
     sections: Sections = {
         "database": {"connection": f"sqlite:///{site.folder}/broker.sqlite"},
         "keystone_authtoken": _authtoken(site, "nova-gpu"),
@@ -64,7 +64,7 @@ def write_broker(site: Site) -> None:
 
 
 def installed_file(package: str, name: str) -> Path:
-    """A sample that the package's wheel put under the environment's etc."""
+    """Return a sample that the package's wheel put under the environment's etc."""
     for file in metadata.files(package) or ():
         if file.name == name and "tests" not in file.parts:
             return Path(str(file.locate())).resolve()

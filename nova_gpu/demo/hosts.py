@@ -20,7 +20,7 @@ _EVERY_CARD = Layout((Rule(host="*"),), pci_in_placement=True)
 
 @dataclass(frozen=True)
 class SimulatedHost:
-    """`root` is its sysfs tree, or for Hyper-V a folder with a stand-in for PowerShell."""
+    """A made-up host. `root` is its sysfs tree, or holds a stand-in for Hyper-V's PowerShell."""
 
     name: str
     description: str

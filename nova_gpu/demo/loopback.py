@@ -10,13 +10,13 @@ from nova_gpu.model.urls import is_loopback
 
 
 def confine() -> None:
-    """This cannot be undone. Even importing nova.conf connects outward, to guess `my_ip`."""
+    """Forbid outward connections for good. Even importing nova.conf makes one, for `my_ip`."""
     os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1,localhost", os.getenv("no_proxy")]))
     sys.addaudithook(_check)
 
 
 def free_port() -> int:
-    """For a program that cannot be handed a socket."""
+    """Return a port that is free now, for a program that cannot be handed a socket."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
 

@@ -20,7 +20,7 @@ def kernel_log(site: Site, host: str) -> Path:
 
 
 def targets(site: Site) -> dict[str, str]:
-    """The URL of the metrics of each agent that has started, by its host."""
+    """Return the URL of the metrics of each agent that has started, by its host."""
     files = {host.name: _folder(site, host.name) / "agent.metrics" for host in site.hosts}
     return {name: file.read_text() for name, file in files.items() if file.exists()}
 
@@ -31,7 +31,7 @@ def log_xid(site: Site, host: str, address: str, number: int) -> None:
 
 
 def prepare(site: Site, host: str) -> None:
-    """An agent that is started again keeps its port and its log."""
+    """Write an agent's monitoring settings. One that starts again keeps its port and its log."""
     folder = _folder(site, host)
     if host in targets(site):
         return
@@ -52,7 +52,7 @@ def prepare(site: Site, host: str) -> None:
 
 
 def summary(site: Site) -> list[str]:
-    """Lines for the person who runs the demo."""
+    """Return the lines that tell the demo's user how to watch the cards."""
     hosts = {host.name: host.discover().cards for host in site.hosts}
     host = next((name for name, cards in hosts.items() if cards[0].profiles), next(iter(hosts)))
     address = hosts[host][0].address

@@ -16,7 +16,7 @@ _LOG_LINES = 15
 
 
 class Processes:
-    """Each child ends when its standard input closes, so none outlives even a killed parent."""
+    """The cloud's child processes. Each ends when its input closes, so none outlives us."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -61,7 +61,7 @@ class Processes:
         return "\n".join(lines[-_LOG_LINES:])
 
     def stop(self, name: str) -> None:
-        """There is no state worth a clean shutdown. Each child leads a group of its own."""
+        """Kill a child with its process group. No state is worth a clean shutdown."""
         with self._children.pop(name) as child, contextlib.suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
 

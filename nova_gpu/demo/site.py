@@ -50,7 +50,7 @@ class Backends:
 
 @dataclass(frozen=True)
 class Site:
-    """Only its owner can enter `folder`.
+    """The ports, passwords and files of one embedded cloud. Only its owner can enter `folder`.
 
     With `backends`, Nova and Placement use real servers, and the caller starts nova-scheduler.
     A `stock` cloud has none of nova-gpu's settings, services and accounts.
@@ -90,7 +90,7 @@ class Site:
         return self.folder / "hosts" / name / "etc"
 
     def guest_file(self, server_id: str) -> Path:
-        """Where the simulated hypervisor notes the host and the devices that a server got."""
+        """Return the file in which the simulated hypervisor notes a server's host and devices."""
         return self.folder / "guests" / f"{server_id}.json"
 
     def guest_files(self) -> Iterator[Path]:

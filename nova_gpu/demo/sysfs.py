@@ -17,7 +17,7 @@ _FIRST_VF = 4
 
 @dataclass(frozen=True)
 class Model:
-    """`types` gives the number of each workstation profile by its GiB."""
+    """A model of card. `types` gives the number of each workstation profile by its GiB."""
 
     ids: str
     family: str
@@ -77,7 +77,7 @@ class Sysfs:
         _write_mdev_types(path, model, one_each=False)
 
     def sriov(self, address: str, model: Model, vfs: int, numa_node: int = 0) -> None:
-        """Each VF is a GPU as it is, as on AMD's and Intel's cards."""
+        """Add a card whose VFs are GPUs as they are, as on AMD's and Intel's."""
         self._with_vfs(address, model, vfs, numa_node, driver="vfio-pci")
 
     def sriov_mdev(self, address: str, model: Model, vfs: int, numa_node: int = 0) -> None:
@@ -87,7 +87,7 @@ class Sysfs:
     def vendor_vfio(
         self, address: str, model: Model, vfs: int, profile_gb: int, numa_node: int = 0
     ) -> None:
-        """As many VFs as fit already have the profile, so the card lists no creatable type."""
+        """Add a full vendor-VFIO card, which therefore lists no creatable type."""
         for index, path in enumerate(self._with_vfs(address, model, vfs, numa_node)):
             typed = index < model.memory_gb // profile_gb
             write(

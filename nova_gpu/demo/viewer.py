@@ -39,7 +39,7 @@ class Viewer:
             self._received = list(guacd.decode(message.data))
 
     async def picture(self) -> bytes:
-        """The start of the next one on the screen itself, which is layer 0."""
+        """Return the start of the next picture on the screen itself, which is layer 0."""
         while (await self.next("img"))[2] != "0":
             pass
         return base64.b64decode((await self.next("blob"))[1])

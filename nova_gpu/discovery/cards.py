@@ -30,7 +30,7 @@ def find_cards(bus: Bus, extra_cards: Collection[str] = ()) -> tuple[Card, ...]:
 
 
 def _is_second_head(function: PciFunction, bus: Bus) -> bool:
-    """Older ATI and Intel GPUs show their second output as a display function of its own."""
+    """Return whether the function is only the second output of an older ATI or Intel GPU."""
     first = bus.functions.get(function.address[:-1] + "0", function)
     return (
         first.vendor_id == function.vendor_id
@@ -94,7 +94,7 @@ def _card(function: PciFunction, vfs: Sequence[PciFunction], bus: Bus) -> Card:
 
 
 def family_of(found: Sequence[Profile]) -> str | None:
-    """The vGPU driver names a card that pci.ids does not know, or gives two names."""
+    """Return the model in the profiles' names, for a card that pci.ids leaves unclear."""
     names = (parse_name(profile.name) for profile in found)
     return next((name.family for name in names if name), None)
 

@@ -43,7 +43,7 @@ def is_gpu(function: PciFunction, extra_cards: Collection[str] = ()) -> bool:
 
 
 def kind(function: PciFunction | None) -> str:
-    """A word for a companion."""
+    """Return a word for what a card's companion is, such as audio or bridge."""
     if function is None or function.class_code is None:
         return "unknown"
     if function.class_code >> 16 == _DISPLAY:
@@ -52,7 +52,8 @@ def kind(function: PciFunction | None) -> str:
 
 
 def _looks_like_gpu(function: PciFunction) -> bool:
-    """libvirt before 5.2 reports no class, and neither does Windows for a driverless card."""
+    """Return whether a function's driver or name is a GPU's."""
+    # libvirt before 5.2 reports no class, and neither does Windows for a driverless card.
     if function.vendor_id not in VENDORS:
         return False
     if function.driver in _GPU_DRIVERS:

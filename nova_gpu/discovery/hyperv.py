@@ -182,7 +182,7 @@ def _remotefx_removed(document: _Entry) -> str | None:
 
 
 def _strays(document: _Entry) -> list[Problem]:
-    """What Hyper-V knows of that cannot be tied to a device."""
+    """Return a problem for each thing that Hyper-V knows and that cannot be tied to a device."""
     present = {_key(device) for device in _entries(document, "devices")}
     missing = {
         _key(entry): Problem(
@@ -202,7 +202,7 @@ def _strays(document: _Entry) -> list[Problem]:
 
 
 def _unplaced_partitions(document: _Entry) -> list[_Entry]:
-    """An adapter names its card only if whoever added it chose one."""
+    """Return the partitions that name no card, because whoever added them chose none."""
     return [entry for entry in _entries(document, "partitions") if not entry.get("id")]
 
 

@@ -15,7 +15,7 @@ _VGA = 0x030000
 
 
 def key(device_id: str) -> str:
-    r"""The part that is the same in each spelling of a device's id.
+    r"""Return the part that is the same in each spelling of a device's id.
 
     Those are `PCI\ids\instance`, `PCIP\ids\instance` once dismounted, `pci#ids#instance` for
     RemoteFX, and `\\?\PCI#ids#instance#{interface}` for partitioning.
@@ -25,7 +25,7 @@ def key(device_id: str) -> str:
 
 
 def identify(device: Mapping[str, Any]) -> PciFunction:
-    """What the device is, with no address yet. Raises ValueError."""
+    """Return what the device is, with no address yet. Raise ValueError for an unreadable ID."""
     device_id = str(device.get("id")).upper()
     ids = _IDS.search(device_id)
     if not ids:
@@ -66,7 +66,7 @@ def locate(function: PciFunction, device: Mapping[str, Any]) -> PciFunction:
 
 
 def hidden_from_nova(device: Mapping[str, Any]) -> str | None:
-    """Why Nova would not list this device even when dismounted.
+    """Return why Nova would not list this device even when dismounted.
 
     os-win wants exactly three numbers in the location, and takes `device << 16 | function` for
     the slot, which Nova refuses above 0x1f.
@@ -80,5 +80,5 @@ def hidden_from_nova(device: Mapping[str, Any]) -> str | None:
 
 
 def _location(device: Mapping[str, Any]) -> list[int]:
-    """`PCI [segment 1] bus 59, device 0, function 0`, in the language of that Windows."""
+    """Return the numbers of `PCI [segment 1] bus 59, device 0, function 0`, in any language."""
     return [int(number) for number in re.findall("[0-9]+", str(device.get("location") or ""))]

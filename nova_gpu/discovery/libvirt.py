@@ -36,11 +36,11 @@ class LibvirtDriver(Driver):
         return self._in_time(self._read)
 
     def domains(self) -> tuple[str, tuple[Domain, ...]]:
-        """The host's name, and its guests, stopped ones too."""
+        """Return the host's name, and its guests, stopped ones too."""
         return self._in_time(_domains)
 
     def _in_time(self, read: Callable[[str], _T]) -> _T:
-        """libvirt's calls have no time limit and cannot be cancelled, so a thread makes them."""
+        """Return a reading within the time-out. libvirt's calls have none, so a thread reads."""
         uri = self.source.uri or _own_uri(self.source.sysfs_root or _LOCAL_SYSFS)
         self._readings = [reading for reading in self._readings if not reading.done()]
         if len(self._readings) >= _MAX_HUNG_READINGS:
@@ -76,7 +76,7 @@ def _domains(uri: str) -> tuple[str, tuple[Domain, ...]]:
 
 
 def _own_uri(root: Path) -> str:
-    """libvirt's QEMU driver answers in a dom0 too, but knows nothing of Xen's domains."""
+    """Return this host's URI. In a dom0 the QEMU driver answers too, but lacks Xen's domains."""
     return "xen:///system" if sysfs.is_xen(root) else "qemu:///system"
 
 

@@ -21,9 +21,9 @@ from nova_gpu.model.guest import Claim, Domain
 
 @dataclass(frozen=True)
 class Machine:
-    """`domains` is None where libvirt was not asked, and `root` where there is no sysfs.
+    """A host with its PCI functions and libvirt's `domains`, which are None if it was not asked.
 
-    For a hypervisor that lists only GPUs, `functions` holds just those.
+    `root` is its sysfs, if it has one. Some hypervisors list only the functions that are GPUs.
     """
 
     host: Host
@@ -32,7 +32,7 @@ class Machine:
     root: Path | None = None
 
     def card_of(self, address: str) -> Card | None:
-        """The card that is this function, or has it for a VF."""
+        """Return the card that is this function, or has it for a VF."""
         function = self.functions.get(address)
         wanted = (function and function.physfn) or address
         return next((card for card in self.host.cards if card.address == wanted), None)
@@ -47,7 +47,7 @@ class Machine:
 
 
 def read_machines(driver: str | None, source: Source, note: Callable[[str], None]) -> list[Machine]:
-    """The kernel's word goes before libvirt's, whose list of devices lags behind a change."""
+    """Return a source's machines, preferring sysfs to libvirt, whose devices lag behind."""
     if driver not in (None, "sysfs", "libvirt") or (driver == "sysfs" and source.uri):
         with contextlib.closing(load_driver(driver, source)) as loaded:
             hosts = loaded.discover()

@@ -87,7 +87,7 @@ def _shape(slice_type: SliceType) -> _Shape:
 
 
 def _revealed_memory_mb(shapes: dict[str, _Shape], live: Counter[str]) -> int | None:
-    """NVIDIA's largest profile is the whole card, but a busy card may not list it."""
+    """Return the size of the card by its largest NVIDIA profile, which a busy card may not list."""
     totals = [
         shape.size_mb * (shape.stated_max or 1)
         for type_id, shape in shapes.items()

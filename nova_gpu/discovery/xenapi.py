@@ -151,7 +151,7 @@ class _PoolRecords:
         )
 
     def _is_on_board(self, function: PciFunction, pgpu: Record) -> bool:
-        """Intel's integrated video is a card only where xapi has some way to give it to a VM."""
+        """Return whether it is Intel's integrated video, with no way to give it to a VM."""
         return (
             function.vendor_id == "8086"
             and function.address.startswith("0000:00:")
@@ -184,7 +184,7 @@ class _PoolRecords:
         )
 
     def _holder(self, ref: str, address: str) -> str | None:
-        """The VM that has the whole card, by a passthrough vGPU or, as Nova does it, by address."""
+        """Return the VM that has the whole card, by a passthrough vGPU or by its address."""
         pgpu = self._get("PGPU", ref)
         for vgpu in self._vgpus_on[ref].values():
             if _is_passthrough(self._find("VGPU_type", vgpu.get("type"))):
@@ -263,7 +263,7 @@ def _group_by(table: Mapping[str, Record], field: str) -> dict[str, dict[str, Re
 
 
 def _model(card: Card, profiles: Sequence[Profile]) -> str:
-    """The types tell apart two models that share an id."""
+    """Return the card's model. Its profiles tell apart two models that share an ID."""
     family = family_of(profiles)
     return family if family and " / " in card.model else card.model
 
@@ -319,7 +319,7 @@ def _hex(record: Record, name: str, lengths: Collection[int] = (4,)) -> str:
 
 
 def _count(value: object, what: str) -> int:
-    """XML-RPC's integers are too small for xapi, which sends them as strings."""
+    """Return a whole number, which xapi sends as text because XML-RPC's are too small."""
     if not re.fullmatch("[0-9]{1,19}", str(value)):
         raise ValueError(f"its {what} is missing or malformed")
     return int(str(value))

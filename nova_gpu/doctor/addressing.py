@@ -13,13 +13,13 @@ REMEDY = (
 
 
 def window(bar_bytes: Sequence[int]) -> int:
-    """A BAR is aligned to its size, so a small one beside the largest costs as much again."""
+    """Return the address space that BARs take, in whole multiples of the largest's alignment."""
     largest = max(bar_bytes, default=0)
     return -(-sum(bar_bytes) // largest) * largest if largest else 0
 
 
 def likely_bar(memory_mb: int) -> int:
-    """A compute card maps all its memory, and a BAR's size is a power of two."""
+    """Return the bytes of the BAR that maps all of a card's memory, which is a power of two."""
     return 1 << ((memory_mb << 20) - 1).bit_length()
 
 

@@ -33,7 +33,7 @@ def _migratable(entry: PciSetting) -> bool | None:
 
 
 def _placement_allows(alias: PciSetting, device: PciDevice, settings: NovaSettings) -> bool:
-    """Classes and traits count only with PCI in Placement, which an alias that has them implies."""
+    """Return whether the device has the alias's class and traits, or Placement plays no part."""
     fields = alias.fields
     implied = settings.pci_in_placement is None and "resource_class" in fields
     if not (settings.pci_in_placement or implied):
@@ -92,7 +92,7 @@ def _values(entries: Sequence[PciSetting], key: str) -> str:
 
 
 def _service(path: Path) -> Path:
-    """Other files may be other services', but one file and its drop-ins are read together."""
+    """Return the main file of the service that reads this file or drop-in."""
     path = path.resolve()
     return path.parent.with_suffix("") if path.parent.suffix == ".d" else path
 
@@ -103,7 +103,7 @@ def _computes(settings: NovaSettings) -> set[Path]:
 
 
 def only_on_compute(settings: NovaSettings, schedulers: Collection[Path]) -> Iterator[Finding]:
-    """A scheduler's file needs no alias, but one that has others is nova-api's."""
+    """Report the aliases that a compute host has and nova-api's file lacks."""
     computes = set(map(_service, _computes(settings)))
     controllers = [path for path in schedulers if _service(path) not in computes]
     known = {a.name for a in settings.aliases if _service(a.setting.path) not in computes}
@@ -147,7 +147,7 @@ def against_host(
     elsewhere: Collection[str],
     schedulers: Collection[Path],
 ) -> Iterator[Finding]:
-    """`elsewhere` names the aliases that other hosts are known to serve."""
+    """Report aliases and devices that do not meet. Other hosts serve the aliases `elsewhere`."""
     devices = list(offered(machine, settings).values()) if machine else []
     distinct = {(a.name, *sorted(a.fields.items())): a for a in settings.aliases}.values()
     idle = [a for a in distinct if not any(reaches(a, device, settings) for device in devices)]
@@ -172,7 +172,7 @@ def against_host(
 def _unreached(
     devices: Sequence[PciDevice], machine: Machine, settings: NovaSettings
 ) -> list[PciDevice]:
-    """A card and its VFs need only one alias between them."""
+    """Return the devices of the cards for which no alias asks, whole or by any VF."""
     by_card = defaultdict(list)
     for device in devices:
         if card := machine.card_of(device.address):
@@ -225,7 +225,8 @@ def _unmatched(
     settings: NovaSettings,
     schedulers: Collection[Path],
 ) -> Finding | None:
-    """A controller's aliases are for the whole cloud, so most match nothing on any one host."""
+    """Return a finding for an alias that matches no device of a compute host."""
+    # A controller's aliases are for the whole cloud, so most match nothing on any one host.
     if not settings.is_compute:
         return None
     ids = matching.ids_of(alias.fields)
@@ -257,7 +258,8 @@ def _unmatched(
 
 
 def _is_for_others(alias: PciSetting, settings: NovaSettings, schedulers: Collection[Path]) -> bool:
-    """Nova's guide has the cloud's aliases copied to each compute host. A typo names no product."""
+    """Return whether an alias seems to be meant for other hosts."""
+    # Nova's guide has the cloud's aliases copied to each compute host. A typo names no product.
     vendor_id, product_id = matching.ids_of(alias.fields)
     if vendor_id and product_id and catalog.describe(vendor_id, product_id)[0] is None:
         return False
@@ -272,7 +274,8 @@ def _is_for_others(alias: PciSetting, settings: NovaSettings, schedulers: Collec
 
 
 def _could_match(alias: PciSetting, spec: PciSetting, host_is_known: bool) -> bool:
-    """On some host. A spec with a wildcard for its ids says nothing of other hosts' models."""
+    """Return whether the alias could match the spec on some host, which need not be this one."""
+    # A spec with a wildcard for its ids says nothing of other hosts' models.
     wanted, given = matching.ids_of(alias.fields), matching.ids_of(spec.fields)
     if "resource_class" in alias.fields and not all(wanted):
         name = matching.resource_class(alias.fields, "", "")

@@ -21,7 +21,7 @@ _SETTLED = ("ACTIVE", "PAUSED", "SHUTOFF", "SUSPENDED", "RESCUE")
 
 @dataclass(frozen=True)
 class AuditedServer:
-    """One that is not `settled` is being built, moved or changed, and may hold anything."""
+    """A server of Nova's. Unless it is `settled` it is changing, and may hold anything."""
 
     id: str
     status: str
@@ -32,7 +32,7 @@ class AuditedServer:
 
 @dataclass(frozen=True)
 class Audit:
-    """The mappings are by the name of a compute node.
+    """What was read of a cloud, with the mappings by the name of a compute node.
 
     `unreported` has, for a node without an agent, the totals of its device providers by class.
     `tracked` has the functions that have a provider. `stocked` are the classes that flavors ask
@@ -104,13 +104,14 @@ def _server(facts: Mapping[str, Any]) -> AuditedServer:
 
 
 def _flavor(facts: Mapping[str, Any]) -> Flavor:
-    """As it asks least: a server that boots from a volume needs no root disk."""
+    """Return the flavor without its root disk, which a server on a volume does not need."""
     size = Size(facts["vcpus"], facts["ram"], facts.get("OS-FLV-EXT-DATA:ephemeral") or 0)
     return Flavor(facts["name"], size, facts.get("extra_specs", {}))
 
 
 def _stocked(cloud: Cloud, flavors: Sequence[Flavor], snapshot: Snapshot) -> frozenset[str]:
-    """XenServer keeps its vGPUs on the node itself, and Cyborg names its providers otherwise."""
+    """Return the classes that flavors ask for and that a node without an agent has."""
+    # XenServer keeps its vGPUs on the node itself, and Cyborg names its providers otherwise.
     wants = (want for flavor in flavors for want in wants_of(flavor.extra_specs))
     asked = {want.handle for want in wants if not want.by_alias}
     known = {each["name"] for each in cloud.placement.get("/resource_classes")["resource_classes"]}
@@ -126,7 +127,7 @@ def _stocked(cloud: Cloud, flavors: Sequence[Flavor], snapshot: Snapshot) -> fro
 
 
 def _strays(cloud: Cloud, consumers: set[str]) -> frozenset[str]:
-    """Asked again, since a server may have been deleted while the others were read."""
+    """Return those of these consumers that still hold something, and are no migration."""
     if not consumers:
         return frozenset()
     over = ("completed", "confirmed", "reverted", "done", "error", "failed", "cancelled")

@@ -39,7 +39,7 @@ def offered(machine: Machine, settings: NovaSettings) -> dict[str, PciDevice]:
 
 
 def device_type(function: PciFunction, machine: Machine) -> str:
-    """A card that could have VFs is a PF, even with none enabled."""
+    """Return Nova's device type. A card that could have VFs is a PF, even with none enabled."""
     if function.physfn:
         return "type-VF"
     card = machine.card_of(function.address)
@@ -47,7 +47,7 @@ def device_type(function: PciFunction, machine: Machine) -> str:
 
 
 def is_offered(card: Card, machine: Machine, settings: NovaSettings) -> bool:
-    """Whole or sliced, and whether or not that can work."""
+    """Return whether the settings offer the card, whole or sliced, even if that cannot work."""
     specs = [spec.fields for spec in settings.specs]
     for function in machine.functions.values():
         if card.address not in (function.address, function.physfn):

@@ -31,7 +31,7 @@ _AGENT_TIMEOUT = cfg.IntOpt("agent_timeout", default=AGENT_TIMEOUT_S)
 
 @dataclass(frozen=True)
 class DoctorInputs:
-    """Any part may be absent.
+    """What the doctor examines, of which any part may be absent.
 
     `commands` are the command lines of the host's processes. `node_names` are those under which
     Nova may know the machine.
@@ -52,7 +52,7 @@ class DoctorInputs:
 
 
 def examine(inputs: DoctorInputs) -> list[Finding]:
-    """The gravest first."""
+    """Return the findings of every check, the gravest first."""
     order = list(Severity)
     return sorted(dict.fromkeys(_findings(inputs)), key=lambda each: order.index(each.severity))
 

@@ -50,7 +50,7 @@ def invalid(conf: Conf) -> Iterator[Finding]:
 
 
 def misplaced(files: Sequence[File]) -> Iterator[Finding]:
-    """Findings for the GPU options that Nova parses and then passes over."""
+    """Report the GPU options that Nova parses and then passes over."""
     for setting in (setting for file in files for setting in file.settings):
         name = re.sub("[^!-~]", "", setting.key).lower()
         home = _HOMES.get(name)
@@ -77,7 +77,8 @@ def misplaced(files: Sequence[File]) -> Iterator[Finding]:
 
 
 def overridden(files: Sequence[File], commands: Sequence[Sequence[str]]) -> Iterator[Finding]:
-    """oslo.config reads NAME.conf.d first, and then each `--config-file`, unless told otherwise."""
+    """Report the options in a main file that win over its drop-ins."""
+    # oslo.config reads NAME.conf.d first, and then each `--config-file`, unless told otherwise.
     for position, main in enumerate(files):
         folder = f"{main.path.name}.d"
         dropins = [file for file in files if file.path.resolve().parent.name == folder]
@@ -115,7 +116,7 @@ def _plain(setting: ConfLine) -> str:
 
 
 def _runs(command: Sequence[str], program: str) -> bool:
-    """Itself or under its interpreter, and not as the argument of another program."""
+    """Return whether the command runs the program, by itself or under its interpreter."""
     names = [PurePosixPath(word).name.rstrip(":") for word in command[:3]]
     return program in names and (names[0] == program or names[0].startswith("python"))
 

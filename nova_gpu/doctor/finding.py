@@ -8,7 +8,7 @@ from typing import Iterable
 
 
 class Severity(str, enum.Enum):
-    """Something fails now; something fails under load or may; or it is only worth knowing."""
+    """Whether something fails now, fails under load or may fail, or is only worth knowing."""
 
     ERROR = "error"
     WARNING = "warning"
@@ -16,7 +16,7 @@ class Severity(str, enum.Enum):
 
 
 class Code(str, enum.Enum):
-    """Scripts depend on the values, so they never change."""
+    """The kind of a finding. Scripts depend on the values, so they never change."""
 
     CONFIG_UNREADABLE = "config-unreadable"
     OPTION_INVALID = "option-invalid"

@@ -26,7 +26,7 @@ from nova_gpu.model.request import valid_constraints
 def check(
     audit: Audit, settings: NovaSettings, is_controller: bool, windows: Mapping[str, int]
 ) -> Iterator[Finding]:
-    """`windows` are the address space that a card takes, by `vendor:product`, where it was read."""
+    """Report flavors that cannot work. `windows` are cards' address space, by `vendor:product`."""
     nodes = [_emptied(node) for node in audit.nodes]
     handles = fitting.handles_of([node.host for node in nodes])
     defined = {alias.name for alias in settings.aliases}
@@ -66,7 +66,7 @@ def check(
 
 
 def _emptied(node: Node) -> Node:
-    """With no server, and with all that is out of service only for now back in it."""
+    """Return the node with no server, and with its sick and cordoned cards back in service."""
     node = fitting.emptied(node)
     host = node.host
     cards = {
@@ -84,7 +84,7 @@ def _emptied(node: Node) -> Node:
 def _under_its_aliases(
     nodes: Sequence[Node], demand: FlavorNeeds, settings: NovaSettings
 ) -> Sequence[Node]:
-    """An agent reports one alias of a card, and only if its host defines any."""
+    """Return the nodes with the flavor's aliases on their cards. An agent reports only one."""
     asked = {want.handle for want in demand.wants if want.by_alias}
     aliases = [alias for alias in settings.aliases if alias.name in asked]
 

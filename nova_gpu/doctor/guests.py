@@ -22,7 +22,7 @@ _REATTACH = (
 
 
 def check(machine: Machine, settings: NovaSettings | None) -> Iterator[Finding]:
-    """`settings` are nova-compute's, if they were given."""
+    """Report domains whose devices are missing or do not fit. `settings` are nova-compute's."""
     live = {vgpu.uuid: vgpu for each in machine.functions.values() for vgpu in each.vgpus}
     unreadable = machine.host.unreadable
     devices = offered(machine, settings) if settings else {}
@@ -63,7 +63,7 @@ def check(machine: Machine, settings: NovaSettings | None) -> Iterator[Finding]:
 
 
 def _is_live(uuid: str, live: Container[str | None], machine: Machine) -> bool:
-    """Its parent may be no PCI function."""
+    """Return whether the mdev exists, even on a parent that is no PCI function."""
     if uuid in live:
         return True
     return machine.root is not None and (machine.root / "bus/mdev/devices" / uuid).exists()
@@ -133,7 +133,7 @@ def against_cloud(
 
 
 def _providers(domain: Domain | None, machine: Machine) -> dict[str, set[str]]:
-    """Each GPU function that it has, with those after which its provider could be named."""
+    """Return a domain's GPU functions, each with those after which its provider may be named."""
     if domain is None:
         return {}
     found = {

@@ -15,7 +15,7 @@ from nova_gpu.model.card import Hypervisor, Mode
 
 
 def check(machine: Machine, settings: NovaSettings | None) -> Iterator[Finding]:
-    """Without settings, any card but the host's console may be meant for servers."""
+    """Report the cards' faults. Without settings, any but the console may be meant for servers."""
     host = machine.host
     for problem in host.problems:
         yield warning(
@@ -59,7 +59,7 @@ def check(machine: Machine, settings: NovaSettings | None) -> Iterator[Finding]:
 
 
 def _companions(machine: Machine) -> Iterator[Finding]:
-    """A card on vfio-pci is meant to be passed through."""
+    """Report the functions that would keep a card on vfio-pci from being passed through."""
     for card in machine.host.cards:
         for other in card.companions if card.driver and not is_host_driver(card.driver) else ():
             if other.kind != "bridge" and is_host_driver(other.driver):
@@ -72,7 +72,7 @@ def _companions(machine: Machine) -> Iterator[Finding]:
 
 
 def _address_space(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
-    """Which flavors there are is not known here, but one card must fit, and all of them may."""
+    """Report a host whose whole cards would not all fit in one guest's address space."""
     devices = offered(machine, settings)
     whole = [card.address for card in machine.host.cards if card.address in devices]
     windows = sorted(filter(None, (window_of(machine, address) for address in whole)))
@@ -92,5 +92,5 @@ def _address_space(machine: Machine, settings: NovaSettings) -> Iterator[Finding
 
 
 def window_of(machine: Machine, address: str) -> int:
-    """0 where the BARs cannot be read."""
+    """Return the address space that a function's BARs take, or 0 if they cannot be read."""
     return addressing.window(sysfs.bar_bytes(machine.root, address)) if machine.root else 0

@@ -41,7 +41,7 @@ class CandidateCounts:
 
 
 def counts_of_host(machine: Machine, settings: NovaSettings) -> CandidateCounts:
-    """With no flavors to go by, one may ask for all the host's cards of a model."""
+    """Return the counts for a flavor that asks for all the host's cards of one model."""
     devices = offered(machine, settings)
     cards = {c.address: c for d in devices if (c := machine.card_of(d)) and c.address == d}
     whole = max(Counter(devices[address].resource_class for address in cards).values(), default=0)
@@ -81,7 +81,7 @@ def counts_of_cloud(audit: Audit) -> CandidateCounts:
 
 
 def is_placements(file: File) -> bool:
-    """In nova.conf, [placement] holds only how Nova reaches it."""
+    """Return whether the file is Placement's own. nova.conf has a [placement] section too."""
     own = (_MAX_CANDIDATES.name, _STRATEGY.name, _RETRIES.name)
     return not any(map(file.has, _NOVAS_SECTIONS)) and (
         file.has("placement", *own)

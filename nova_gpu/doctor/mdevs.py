@@ -37,7 +37,7 @@ def check(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
 
 
 def _definitions(machine: Machine) -> Iterator[Finding]:
-    """nova-compute starts every inactive mdev that is defined, whatever its settings say."""
+    """Report the defined mdevs that cannot start, since nova-compute tries to start them all."""
     stuck = [
         vgpu
         for vgpu in (mdevctl.defined(machine.root) if machine.root else ())
@@ -132,7 +132,7 @@ def _parents(card: Card, kind: MdevSection, machine: Machine, settings: NovaSett
 
 
 def _advertised(card: Card, profile: Profile, parents: Sequence[str]) -> int:
-    """Nova adds up what each VF says, and each free VF says one for as long as any fits."""
+    """Return the slots that Nova counts on these VFs. Each free one says 1 while any fits."""
     live = {vgpu.parent for vgpu in card.live(profile.id)}
     return sum(
         vf.address in parents and (vf.address in live or profile.id in vf.creatable)
@@ -190,7 +190,7 @@ def _slots(
 
 
 def _together(card: Card, machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
-    """Each profile may fit alone and not beside the others."""
+    """Report profiles that each fit on the card alone, and not beside each other."""
     slices = [
         profile
         for kind in settings.mdev_types

@@ -16,7 +16,8 @@ _RENDER = "`nova-gpu layout render --role controller` writes this"
 
 
 def is_schedulers(conf: Conf) -> bool:
-    """nova-api and nova-compute read `pci_in_placement` too, so that says nothing."""
+    """Return whether the files name filters or weighers, as only the scheduler's do."""
+    # nova-api and nova-compute read `pci_in_placement` too, so that says nothing.
     options = (AVAILABLE_FILTERS, ENABLED_FILTERS, WEIGHT_CLASSES)
     astray = any(s.key == ENABLED_FILTERS.name for file in conf.files for s in file.settings)
     return astray or any(conf.every(_SECTION, option) for option in options)
@@ -93,7 +94,7 @@ def check(conf: Conf, settings: NovaSettings) -> Iterator[Finding]:
 
 
 def _loadable(enabled: list[str], available: list[str]) -> Iterator[Finding]:
-    """Which filters another package brings cannot be known here."""
+    """Report filters that nova-scheduler cannot load, as far as Nova's and ours go."""
     packages = {path.partition(".")[0] for path in available}
     problem = None
     if any("," in path for path in available):

@@ -67,7 +67,7 @@ _MODELS = {
 def describe(
     vendor_id: str, product_id: str, subsystem_id: str | None = None, name: str | None = None
 ) -> tuple[str | None, int | None]:
-    """The model and its memory in MiB, each where known. `name` is the source's own."""
+    """Return the model and its memory in MiB, each where known. `name` is the source's own."""
     key = f"{vendor_id}:{product_id}"
     known = _MODELS.get(f"{key}:{subsystem_id}") or _MODELS.get(key)
     if known:

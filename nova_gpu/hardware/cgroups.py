@@ -31,7 +31,7 @@ def lacks_cpu_controller(sysfs_root: Path) -> bool:
 
 
 def _nova_ignores_version_2() -> bool:
-    """Nova's version does not tell, since vendors add that support to their older releases."""
+    """Return whether Nova's source lacks cgroup v2, which vendors add to older releases too."""
     try:
         driver = metadata.distribution("nova").locate_file("nova/virt/libvirt/host.py")
     except metadata.PackageNotFoundError:

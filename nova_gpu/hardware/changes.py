@@ -48,7 +48,7 @@ def perform(tools: Tools, step: Step, sleep: Callable[[float], None] = time.slee
 
 
 def _bind(tools: Tools, address: str, driver: str) -> None:
-    """By address, never by id, which would also take the host's other cards of this model."""
+    """Bind a function by its address, since its ID would take the host's like cards too."""
     if not (tools.root / "bus/pci/drivers" / driver).is_dir():
         tools.run(["modprobe", _MODULES[driver]])
     tools.write(f"bus/pci/devices/{address}/driver_override", driver)
@@ -65,7 +65,7 @@ def _unbind(tools: Tools, address: str) -> None:
 
 
 def _sriov_manage(tools: Tools, option: str, address: str, sleep: Callable[[float], None]) -> None:
-    """It fails for as long as any NVML client, such as the agent in a poll, has the card open."""
+    """Run sriov-manage, retrying while an NVML client, such as the agent, has the card open."""
     for tries_left in reversed(range(_LOCK_TRIES)):
         try:
             tools.run([SRIOV_MANAGE, option, address])

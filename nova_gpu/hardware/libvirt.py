@@ -71,7 +71,7 @@ def read_bus(connection: Any) -> Bus:
 
 
 def _is_active(device: Any) -> bool:
-    """An mdev can be defined and not started; before libvirt 7.8 only live ones are listed."""
+    """Return whether an mdev is started. Before libvirt 7.8 only such ones are listed."""
     try:
         return bool(device.isActive())
     except (AttributeError, _binding().libvirtError):
@@ -123,7 +123,7 @@ def read_domains(connection: Any, running_only: bool = False) -> tuple[Domain, .
 
 
 def _domain(root: Element) -> Domain:
-    """libvirt gives a domain an id while it runs, and writes its memory in KiB."""
+    """Return the domain in this XML, which has an id while it runs and its memory in KiB."""
     bits = _attribute(root, "cpu/maxphysaddr", "bits") or _attribute(
         root, "cpu/maxphysaddr", "limit"
     )
@@ -150,7 +150,7 @@ def _guests(connection: Any) -> dict[str, str]:
 
 
 def _uuid(mdev: Element) -> str | None:
-    """libvirt before 7.3 has the UUID only in the device's name."""
+    """Return an mdev's UUID, which before libvirt 7.3 is only in the device's name."""
     named = _MDEV_NAME.match(mdev.findtext("name", ""))
     return mdev.findtext("capability/uuid") or (named[1].replace("_", "-") if named else None)
 

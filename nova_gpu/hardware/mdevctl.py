@@ -9,7 +9,7 @@ from nova_gpu.model.card import Vgpu
 
 
 def defined(sysfs_root: Path) -> list[Vgpu]:
-    """Every definition, live or not. One that cannot be read has an empty profile ID.
+    """Return every defined mdev, live or not. One that cannot be read has an empty profile ID.
 
     mdevctl keeps a file for each, named by its UUID, in a folder named by its parent.
     """

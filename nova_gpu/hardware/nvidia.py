@@ -27,12 +27,12 @@ _FIRST_TYPES = {
 
 
 def type_name(type_id: str, vgpu_config: Path = VGPU_CONFIG) -> str | None:
-    """Name a type that sysfs does not: a full vendor-VFIO card lists no creatable types."""
+    """Return the name of a type, which sysfs does not give on a full vendor-VFIO card."""
     return _type_names(vgpu_config).get(type_id)
 
 
 def same_family(name: str) -> list[tuple[str, str, TypeName]]:
-    """The id, name and meaning of each known type of the model that has a type of this name."""
+    """Return the ID, name and meaning of each known type of the same model as this one."""
     own = parse_name(name)
     return [
         (type_id, other, parsed)

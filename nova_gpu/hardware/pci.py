@@ -52,5 +52,5 @@ class Bus:
 
 
 def is_passthrough_driver(driver: str | None) -> bool:
-    """Vendors have their own variants of vfio-pci, for cards that need more than it does."""
+    """Return whether the driver holds a device for guests, as vfio-pci and its variants do."""
     return "vfio" in (driver or "") or driver in ("pciback", "pci-stub", DISMOUNTED)

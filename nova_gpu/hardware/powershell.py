@@ -67,7 +67,7 @@ class Local:
 
 @dataclass(frozen=True)
 class Remote:
-    """Logs in with Negotiate, which never sends the password and encrypts plain HTTP."""
+    """PowerShell over WinRM, with Negotiate, which sends no password and encrypts plain HTTP."""
 
     endpoint: Endpoint
     timeout_s: float
@@ -174,7 +174,7 @@ def _document(who: str, output: str, errors: str) -> dict[str, Any]:
 
 
 def _plain(errors: str) -> str:
-    """Windows PowerShell serialises the errors of an encoded command, whatever it is asked."""
+    """Return errors as plain text. Windows PowerShell serialises those of an encoded command."""
     if errors.startswith("#< CLIXML"):
         errors = html.unescape("".join(re.findall(r'<S S="Error">(.*?)</S>', errors, re.DOTALL)))
         errors = re.sub("_x([0-9A-F]{4})_", lambda code: chr(int(code[1], 16)), errors)

@@ -23,7 +23,7 @@ def boot_id() -> str:
 
 
 def proc_beside(sysfs_root: Path) -> Path:
-    """This machine's for its own sysfs. A copy has only one that was copied with it."""
+    """Return the /proc that goes with a sysfs. A copy has only one that was copied with it."""
     if is_kernels(sysfs_root):
         return _OWN
     beside = sysfs_root.resolve().parent / "proc"
@@ -31,7 +31,7 @@ def proc_beside(sysfs_root: Path) -> Path:
 
 
 def open_devices(proc: Path) -> dict[str, str]:
-    """Each GPU device file that is open, with a process that has it. Only root sees them all."""
+    """Return each open GPU device file, with a process that has it. Only root sees them all."""
     found = {}
     for folder in _processes(proc):
         with contextlib.suppress(OSError):
@@ -45,7 +45,7 @@ def open_devices(proc: Path) -> dict[str, str]:
 
 
 def device_files(device: Path, proc: Path) -> Iterator[str]:
-    """Those through which a PCI function or an mdev is used. `device` is its folder in sysfs."""
+    """Yield the files in /dev of the PCI function or mdev that has this folder in sysfs."""
     if (device / "iommu_group").is_symlink():
         yield f"/dev/vfio/{os.path.basename(os.readlink(device / 'iommu_group'))}"
     yield from (f"/dev/vfio/devices/{path.name}" for path in device.glob("vfio-dev/vfio*"))
@@ -61,7 +61,7 @@ def command_lines(proc: Path) -> list[list[str]]:
 
 
 def may_be_running(proc: Path, program: str) -> bool:
-    """False only where every process shows, and none is the program."""
+    """Return False only if every process is visible, and none is the program."""
     # The kernel's own threads are hidden in a container, and by hidepid.
     sees_all = text_or_empty(proc / "2/comm").strip() == "kthreadd"
     # An interpreter and its options come before a script's name.

@@ -19,7 +19,7 @@ _FIELD = re.compile(r"^\s*(\S.*?)\s*: (.*?)\s*$", re.MULTILINE)
 
 
 def vgpu_types(tools: Tools, address: str) -> list[VgpuType]:
-    """Empty where the driver is not the vGPU host's, or is not up yet."""
+    """Return the types that a card can serve, or none unless the vGPU host driver is up."""
     try:
         text = tools.run([SMI, "vgpu", "-s", "-v", "-i", address])
     except ToolError:
@@ -44,7 +44,7 @@ def vgpu_types(tools: Tools, address: str) -> list[VgpuType]:
 
 
 def mig_state(tools: Tools, address: str) -> Mig | None:
-    """None for a card without MIG, or without nvidia-smi."""
+    """Return a card's MIG state, or None without MIG or without nvidia-smi."""
     try:
         query = [SMI, "--query-gpu=mig.mode.current", "--format=csv,noheader", "-i", address]
         mode = tools.run(query).strip()
@@ -65,7 +65,7 @@ def mig_state(tools: Tools, address: str) -> Mig | None:
 
 
 def mig_command(tools: Tools, address: str, option: str) -> str:
-    """To list or destroy instances is no failure where there are none."""
+    """Return the output of `nvidia-smi mig`, for which finding no instance is no failure."""
     try:
         return tools.run([SMI, "mig", "-i", address, option])
     except ToolError as error:
@@ -75,6 +75,6 @@ def mig_command(tools: Tools, address: str, option: str) -> str:
 
 
 def _number(text: str | None) -> int | None:
-    """Not for `N/A`: 0 is a real MIG profile."""
+    """Return the number that starts the text, or None for `N/A`, since 0 is a real MIG profile."""
     digits = re.match(r"\d+", text or "")
     return int(digits[0]) if digits else None

@@ -84,7 +84,7 @@ def _function(path: str, card_types: _CardTypes) -> PciFunction:
 
 
 def vf_range(root: Path, function: PciFunction) -> range:
-    """The routing IDs of a PF's VFs, enabled or not. A copied tree may say only how many."""
+    """Return the routing IDs of a PF's VFs, enabled or not. A copy may say only how many."""
     path = root / "bus/pci/devices" / function.address
     try:
         offset, stride = _number(path / "sriov_offset"), _number(path / "sriov_stride") or 1
@@ -97,7 +97,7 @@ def vf_range(root: Path, function: PciFunction) -> range:
 
 
 def bar_bytes(root: Path, address: str) -> list[int]:
-    """The sizes of a function's own six BARs, or none if they cannot be read."""
+    """Return the sizes of a function's own six BARs, or none if they cannot be read."""
     try:
         lines = _text(root / "bus/pci/devices" / address / "resource").splitlines()[:6]
         regions = [[int(word, 16) for word in line.split()[:2]] for line in lines]
@@ -107,7 +107,7 @@ def bar_bytes(root: Path, address: str) -> list[int]:
 
 
 def has_no_iommu_groups(root: Path) -> bool:
-    """A copied tree may lack the whole folder, which says nothing."""
+    """Return whether the folder of IOMMU groups is empty. A copy that lacks it says nothing."""
     groups = root / "kernel/iommu_groups"
     return groups.is_dir() and not _entries(groups)
 
@@ -117,7 +117,7 @@ def is_xen(root: Path) -> bool:
 
 
 def _read_mtty(path: Path) -> PciFunction:
-    """As the serial card that its guests see, so it is a GPU only through `extra_cards`."""
+    """Return mtty as the serial card that its guests see. Only `extra_cards` makes it a GPU."""
     types, vgpus = _mdevs(str(path), MTTY_ADDRESS, None, {})
     return PciFunction(
         MTTY_ADDRESS,
@@ -166,7 +166,7 @@ def _vendor_vgpus(path: str, address: str) -> tuple[list[SliceType], list[Vgpu]]
 
 
 def _text(path: Path | str) -> str:
-    """An attribute, or nothing where this device or kernel does not have it."""
+    """Return an attribute, or nothing where this device or kernel does not have it."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except FileNotFoundError:

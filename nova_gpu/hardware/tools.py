@@ -14,7 +14,7 @@ _TIMEOUT_S = 300
 
 
 class ToolError(LayoutError):
-    """`status` is the program's exit status, or None if it did not run to its end."""
+    """A failed change. `status` is the program's exit status, if it ran to its end."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -22,7 +22,7 @@ class ToolError(LayoutError):
 
 
 class Tools:
-    """Programs act on this machine whatever the root is, so a copy of a sysfs tree gets none."""
+    """The means of changing a host. Programs are run only if `root` is this machine's sysfs."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -50,7 +50,7 @@ class Tools:
         return done.stdout
 
     def write(self, name: str, value: str) -> None:
-        """To an attribute, by its path under the root."""
+        """Write to an attribute, by its path under the root."""
         path = (self.root / name).resolve()
         if self.root.resolve() not in path.parents:
             raise ToolError(f"{self.root / name} leads out of {self.root}")
@@ -63,6 +63,6 @@ class Tools:
 
 
 def is_kernels(root: Path) -> bool:
-    """Whether the running kernel's sysfs is mounted there."""
+    """Return whether the running kernel's sysfs is mounted there."""
     mounts = text_or_empty(Path("/proc/self/mounts")).splitlines()
     return any(line.split()[1:3] == [str(root.resolve()), "sysfs"] for line in mounts)

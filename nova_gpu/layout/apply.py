@@ -27,7 +27,7 @@ _NO_EFFECT = {
 
 @dataclass(frozen=True)
 class StepResult:
-    """`result` is planned, done, refused or failed. The last two have a `reason`."""
+    """What became of a step: planned, done, or with a `reason` refused or failed."""
 
     card: Card
     result: str
@@ -50,7 +50,7 @@ def apply(
     wait_s: float,
     sleep: Callable[[float], None] = time.sleep,
 ) -> list[StepResult]:
-    """A card that fails holds up no other. `wait_s` is how long a driver may take to come up."""
+    """Carry out every card's steps, even if another fails. A driver gets `wait_s` to come up."""
     results: list[StepResult] = []
     failed: set[str] = set()
     waited_s = 0
@@ -78,7 +78,7 @@ def apply(
 
 
 def _still_done(results: list[StepResult]) -> set[Step]:
-    """VFs are enabled a second time where the driver shows only then that MIG is needed."""
+    """Return the steps whose effect stands. VFs that were disabled for MIG can be enabled again."""
     done: set[Step] = set()
     for step in filter(None, (result.step for result in results)):
         if step.action is Action.DISABLE_VFS:
@@ -107,7 +107,7 @@ def _act(
 
 @contextlib.contextmanager
 def _alone(root: Path) -> Iterator[None]:
-    """The kernel drops this lock with the process, so a crash leaves none behind."""
+    """Hold the host's lock, which the kernel drops with the process if that crashes."""
     descriptor = os.open(root / "bus/pci/devices", os.O_RDONLY)
     try:
         try:

@@ -14,7 +14,7 @@ from nova_gpu.model.change import CardState
 
 
 def surplus(state: CardState, counts: Mapping[str, int], held: Collection[Vgpu]) -> list[Vgpu]:
-    """The inactive mdevs beyond `counts`, which are by profile ID. A count of 0 sets no limit.
+    """Return the inactive mdevs beyond `counts`, which are by profile ID. 0 sets no limit.
 
     Live mdevs and those `held` by a server stay, and count first.
     """

@@ -54,7 +54,7 @@ class NovaFiles:
         return Conf(_in_order([*self.by_hand, *self.ours()]))
 
     def compute(self, cards: Sequence[Card], target: NovaTarget) -> Present:
-        """What nova-compute offers of these cards."""
+        """Return what nova-compute offers of these cards."""
         conf, ours = self.conf, Conf(self.ours(settings.COMPUTE_FILE))
         by_hand = Conf(_in_order(self.by_hand))
         effective, written, own = map(novaconf.compute_settings, (conf, ours, by_hand))
@@ -97,7 +97,7 @@ class NovaFiles:
         return {str(alias.get("name")).strip() for alias in found}
 
     def scheduler(self, layout: Layout, insisted: bool) -> SchedulerSettings | None:
-        """The scheduler's settings, or None if no file tells which filters the cloud has.
+        """Return the scheduler's settings, or None if no file tells which filters it has.
 
         A compute host's nova.conf names no filters, and neither does that of a scheduler with
         Nova's defaults. So only a given file counts as the latter, and one that looks like a
@@ -148,7 +148,7 @@ class NovaFiles:
         return None
 
     def providers(self) -> tuple[list[Mapping[str, Any]], set[str]]:
-        """The entries of our provider file, and the names that the operator's own files use."""
+        """Return the entries of our provider file, and the names that the operator's files use."""
         ours, names = self.root / settings.PROVIDER_FILE, set()
         for path in sorted(ours.parent.glob("*.yaml")):
             if path != ours:

@@ -19,7 +19,7 @@ def use_of(assignment: Assignment) -> Use:
 
 
 def is_met(rule: Rule, now: Sequence[Assignment]) -> bool:
-    """Whether the rule asks for nothing, but perhaps a class, that a card does not serve now."""
+    """Return whether the card already serves what the rule asks for, but perhaps for a class."""
     if rule.profiles or rule.slots:
         return False
     return rule.use is None or any(use_of(each) is rule.use for each in now)
@@ -28,7 +28,7 @@ def is_met(rule: Rule, now: Sequence[Assignment]) -> bool:
 def with_classes(
     wanted: Sequence[Assignment], rules: Mapping[str, Rule], present: Present, target: NovaTarget
 ) -> list[Assignment]:
-    """Each assignment in its rule's class, or else in the one that flavors ask for now."""
+    """Return each assignment in its rule's class, or else in the one that flavors ask for now."""
     now = (*present.typed, *present.written, *present.by_hand)
     types = {each.profile.id for each in wanted if each.mode in TYPED_MODES and each.profile}
     # Two profiles in one class would give a flavor either, so only a lone one inherits VGPU.
@@ -64,7 +64,7 @@ def our_part(
     target: NovaTarget,
     in_placement: bool | None,
 ) -> LayoutPlan:
-    """What our files must say, beside the operator's own, for the host to offer what is wanted."""
+    """Return what our files must add to the operator's for the host to offer what is wanted."""
     changed = [card for card in cards if _changes(card, wanted, rules[card.address], present)]
     addresses = {card.address for card in changed}
     for each in present.by_hand:
@@ -137,7 +137,7 @@ def _offers(assignments: Iterable[Assignment]) -> set[object]:
 
 
 def _placement(present: Present, wanted: bool | None, has_pci: bool) -> tuple[bool, bool]:
-    """Whether PCI devices will be in Placement, and whether our file has to say so.
+    """Return whether PCI devices will be in Placement, and whether our file has to say so.
 
     nova-compute does not start if it has reported a device and is told to stop.
     """

@@ -11,7 +11,7 @@ from nova_gpu.model.card import Host
 
 
 def is_left_over(parent: str, host: Host, settings: ComputeSettings) -> bool:
-    """Whether the settings offer no mdev on the function at this address."""
+    """Return whether the settings offer no mdev on the function at this address."""
     kind = settings.type_of(parent)
     if kind is None or kind.addresses:
         return kind is None

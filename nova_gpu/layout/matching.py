@@ -19,7 +19,7 @@ _LARGEST = (0xFFFF, 0xFF, 0x1F, 7)
 def spec_for(
     specs: Iterable[Entry], vendor_id: str, product_id: str, address: str, parent: str | None = None
 ) -> Entry | None:
-    """The first match wins. Naming a PF's exact address also names its VFs."""
+    """Return the first spec that matches a function. A PF's exact address also names its VFs."""
     for spec in specs:
         if "devname" in spec or not ids_match(spec, vendor_id, product_id):
             continue
@@ -36,7 +36,7 @@ def ids_match(entry: Entry, vendor_id: str, product_id: str) -> bool:
 
 
 def ids_of(entry: Entry) -> tuple[str | None, str | None]:
-    """The vendor and the product, or None for any."""
+    """Return the vendor and the product, or None for any."""
     vendor, product = (_hex(entry.get(key, "*")) for key in ("vendor_id", "product_id"))
     return (
         None if vendor is None else f"{vendor:04x}",
@@ -45,7 +45,7 @@ def ids_of(entry: Entry) -> tuple[str | None, str | None]:
 
 
 def type_matches(alias: Entry, device_type: str) -> bool:
-    """Nova hands out a PF only to an alias that asks for one."""
+    """Return whether the alias takes this device type. Only one that asks for a PF gets one."""
     return bool(alias.get("device_type", device_type.replace("PF", "PCI")) == device_type)
 
 
@@ -59,7 +59,7 @@ def resource_class(entry: Entry, vendor_id: str, product_id: str) -> str:
 
 
 def is_managed(spec: Entry) -> bool:
-    """Whether libvirt binds the device to vfio-pci for each guest."""
+    """Return whether libvirt binds the device to vfio-pci for each guest."""
     return is_true(spec.get("managed", True))
 
 
@@ -69,7 +69,7 @@ def is_true(tag: object) -> bool:
 
 
 def exact_address(spec: Entry) -> str | None:
-    """The one function that it names, if it has no wildcard."""
+    """Return the one function that the spec names, if it has no wildcard."""
     parts = [part.strip() for part in _address_parts(spec)]
     if not all(re.fullmatch("[0-9a-fA-F]+", part) for part in parts):
         return None

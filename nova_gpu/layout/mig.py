@@ -10,7 +10,7 @@ from nova_gpu.model.change import MigInstance
 def place(
     wanted: Sequence[int], allowed: Sequence[MigInstance], kept: Sequence[MigInstance] = ()
 ) -> list[MigInstance] | None:
-    """Where each wanted profile goes beside those `kept`, or None if they cannot all fit.
+    """Return where each wanted profile goes beside those `kept`, or None if not all can fit.
 
     The driver's own choice for one instance can leave no place for the next.
     """

@@ -45,7 +45,7 @@ def card_facts(
 def whole_spec(
     card: Card, specs: Sequence[Mapping[str, Any]], hypervisor: Hypervisor
 ) -> Mapping[str, Any] | None:
-    """The device spec that matches the card itself."""
+    """Return the device spec that matches the card itself."""
     if hypervisor is Hypervisor.HYPERV:
         # That driver reports ids in upper case, and Nova compares them with lower case.
         specs = [s for s in specs if all((i or "0").isdigit() for i in matching.ids_of(s))]
@@ -140,7 +140,7 @@ def _pci_offer(
 
 
 def _merge(offers: Sequence[Offer]) -> tuple[Offer, ...]:
-    """Nova cannot tell apart what shares a class, so promise only what holds for all of it."""
+    """Return one offer a class, with only what holds for all, since Nova cannot tell them apart."""
     by_class = defaultdict(list)
     for offer in offers:
         by_class[offer.resource_class].append(offer)

@@ -28,7 +28,7 @@ class OfferedDevice:
 
 
 def devices(present: Present) -> set[OfferedDevice]:
-    """All that the settings offer. A server keeps its RemoteFX adapter whatever they say."""
+    """Return all that the settings offer but RemoteFX, which a server keeps whatever they say."""
     found = {
         OfferedDevice(address, address, each.profile.id, each.resource_class)
         for each in present.typed
@@ -54,7 +54,7 @@ def devices(present: Present) -> set[OfferedDevice]:
 def withdrawn(
     before: Collection[OfferedDevice], after: Collection[OfferedDevice]
 ) -> list[OfferedDevice]:
-    """The devices that go or change. Nova makes the allocations of one that enters Placement."""
+    """Return the devices that go or change. Entering Placement does not count as a change."""
     staying = {
         (each.address, each.type_id, c) for each in after for c in (each.resource_class, None)
     }
@@ -68,7 +68,7 @@ def orphaned(
     changed: Sequence[Card],
     guests_known: bool,
 ) -> list[Claim]:
-    """The claims on what is `gone`, and those on the `changed` cards that nothing `after` covers.
+    """Return the claims on what is `gone`, or on `changed` cards where nothing `after` covers them.
 
     The latter count where the settings that the servers were made under could not be seen.
     """

@@ -29,7 +29,7 @@ def plan_host(
     target: NovaTarget,
     present: Present = _NO_SETTINGS,
 ) -> LayoutPlan:
-    """What the host is to offer: what the rules say, and for the rest what it offers now."""
+    """Return what the host is to offer: what the rules say, and for the rest what it does now."""
     for problem in absent_addresses(layout, cards, node_name):
         raise LayoutError(problem)
     notes = [
@@ -61,7 +61,7 @@ def plan_host(
 def _plan_card(
     card: Card, rule: Rule, target: NovaTarget, present: Present
 ) -> tuple[list[Assignment], list[str]]:
-    """A card's assignments, and the notes on them."""
+    """Return a card's assignments, and the notes on them."""
     now = present.of(card)
     if now and keeping.is_met(rule, now):
         if card.mode is Mode.REMOTEFX and not rule.remotefx:
@@ -91,7 +91,7 @@ def _plan_card(
 
 
 def _why_unasked(card: Card, target: NovaTarget, present: Present) -> str | None:
-    """Why a card that nothing names gets no default."""
+    """Return why a card that nothing names gets no default."""
     if present.has_gpu_settings:
         return "this host's GPU settings do not offer it; give it a rule to offer it"
     # Linux binds nouveau to any NVIDIA card by itself, which shows no wish to use the card.
@@ -102,7 +102,7 @@ def _why_unasked(card: Card, target: NovaTarget, present: Present) -> str | None
 
 
 def rules_by_card(layout: Layout, cards: Sequence[Card], node_name: str) -> dict[str, Rule]:
-    """A rule for a card that has left the bus must not keep the others from their layout."""
+    """Return each card's rule by its address. A rule for a card that is absent is passed over."""
     rules = [rule for rule in layout.rules if _is_for_host(rule, node_name)]
     return {card.address: _rule_for(card, rules) for card in cards}
 
@@ -117,7 +117,7 @@ def absent_addresses(layout: Layout, cards: Sequence[Card], node_name: str) -> I
 
 
 def is_host_driver(driver: str | None) -> bool:
-    """Whether the host works the device through it. vfio-pci has variants for some cards."""
+    """Return whether the host itself works the device through this driver."""
     return driver is not None and driver not in _HARMLESS_DRIVERS and "vfio" not in driver
 
 
@@ -181,7 +181,7 @@ def _matches(rule: Rule, card: Card) -> bool:
 
 
 def _rule_for(card: Card, rules: Sequence[Rule]) -> Rule:
-    """An address beats a model and a model beats a host; among equals the first wins."""
+    """Return the card's rule. An address beats a model, a model a host, and then the first wins."""
     matching = [rule for rule in rules if _matches(rule, card)]
     return min(matching, key=lambda r: (not r.addresses, not r.model, not r.host), default=Rule())
 
@@ -285,7 +285,7 @@ def _assign(card: Card, profile: Profile, slots: int | None, rule: Rule) -> Assi
 
 
 def profiles_named(card: Card, wanted: str) -> list[Profile]:
-    """By id, by name, or by the end of the name, as in `4Q`."""
+    """Return the profiles with this ID, this name, or a name that ends so, as in `4Q`."""
     exact = [
         p
         for p in card.profiles
@@ -306,7 +306,7 @@ def find_profile(card: Card, wanted: str, rule: Rule) -> Profile:
 
 
 def default_profile(card: Card) -> Profile:
-    """What the card already runs, or else the workstation profile nearest to a desktop's size."""
+    """Return what the card runs, or else the workstation profile nearest to a desktop's size."""
 
     def preference(profile: Profile) -> tuple[bool, bool, int, bool, int]:
         return (
@@ -321,7 +321,7 @@ def default_profile(card: Card) -> Profile:
 
 
 def fit_together(card: Card, slices: Sequence[Profile], ids: Collection[str]) -> bool:
-    """Beside the card's live vGPUs of profiles other than those `ids`."""
+    """Return whether the slices fit beside the card's live vGPUs of profiles other than `ids`."""
     others = [card.profile(vgpu.profile_id) for vgpu in card.vgpus if vgpu.profile_id not in ids]
     every = [*slices, *filter(None, others)]
     memory_mb = sum(profile.framebuffer_mb or 0 for profile in every)

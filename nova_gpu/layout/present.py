@@ -21,7 +21,7 @@ Spec = Mapping[str, Any]
 def by_specs(
     card: Card, specs: Sequence[Spec], target: NovaTarget, reported: bool
 ) -> list[Assignment]:
-    """What device specs offer of a card. `reported` says whether PCI devices are in Placement."""
+    """Return what device specs offer of a card. With `reported`, PCI devices are in Placement."""
     if target.hypervisor is Hypervisor.XENSERVER:
         return []
     found = []
@@ -45,7 +45,7 @@ def by_specs(
 
 
 def _vf_profile(card: Card, address: str, resource_class: str) -> Profile | None:
-    """A class that names a profile goes before the VF's own, which a reboot takes away."""
+    """Return a VF's profile: the one that its class names, or its own, which a reboot removes."""
     if not card.mode.is_pci:
         return None
     if resource_class.startswith(resource_names.VF_CLASS):
@@ -61,7 +61,7 @@ def _vf_profile(card: Card, address: str, resource_class: str) -> Profile | None
 def by_our_specs(
     cards: Sequence[Card], specs: Sequence[Spec], target: NovaTarget, reported: bool
 ) -> tuple[list[Assignment], list[Unmatched]]:
-    """The assignments behind the specs that we wrote, and the specs that fit none now."""
+    """Return the assignments behind the specs that we wrote, and the specs that fit none now."""
     by_address = {matching.exact_address(spec): spec for spec in specs}
     found = [
         each
@@ -92,7 +92,7 @@ def _as_nova_names(assignment: Assignment, target: NovaTarget) -> set[str]:
 def by_types(
     cards: Sequence[Card], settings: ComputeSettings, target: NovaTarget
 ) -> tuple[list[Assignment], list[Unmatched]]:
-    """The assignments that the enabled vGPU types make, and the settings that fit none now."""
+    """Return the assignments that the enabled vGPU types make, and the settings that fit none."""
     read = settings.as_read_by(target).mdev_types
     types = [kind for kind in read if kind.id not in ("", FILLER_TYPE)]
     default = next((kind for kind in types if not kind.addresses), None)
@@ -124,7 +124,7 @@ def by_types(
 
 
 def _owner(address: str, cards: Sequence[Card], target: NovaTarget) -> str | None:
-    """The card that is at an address, or that has or would have a VF there."""
+    """Return the card that is at an address, or that has or would have a VF there."""
     for card in cards:
         own = resource_names.nova_address(card.address, target.hypervisor)
         if address in (own, *(vf.address for vf in card.vfs)):
@@ -139,7 +139,7 @@ def _owner(address: str, cards: Sequence[Card], target: NovaTarget) -> str | Non
 
 
 def gpu_specs(cards: Sequence[Card], specs: Sequence[Spec], target: NovaTarget) -> Iterator[Spec]:
-    """The specs that are meant for GPUs like these, whether or not one matches now."""
+    """Yield the specs that are meant for GPUs like these, whether or not one matches now."""
     for spec in specs:
         if spec.get("devname") or spec.get("physical_network"):
             continue

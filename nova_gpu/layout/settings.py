@@ -50,7 +50,7 @@ def compute_files(
     earlier_providers: Sequence[Mapping[str, Any]] = (),
     others_providers: Collection[str] = (),
 ) -> dict[str, str]:
-    """`others_providers` are the names in other provider files, which Nova lets no file repeat."""
+    """Return nova-compute's files. Nova lets none repeat a name among `others_providers`."""
     pci = [a for a in plan.assignments if a.mode.is_pci]
     if not plan.pci_in_placement:
         _check_aliases_can_tell_apart(pci)
@@ -71,12 +71,12 @@ def compute_files(
 
 
 def is_empty(text: str) -> bool:
-    """Whether a generated file sets nothing."""
+    """Return whether a generated file sets nothing."""
     return text == HEADER or text.endswith("providers: []\n")
 
 
 def alias_files(plan: LayoutPlan) -> dict[str, str]:
-    """One file an alias, because Nova rejects an alias that two hosts' files both define."""
+    """Return one file an alias, because Nova rejects an alias that two hosts' files define."""
     files: dict[str, str] = {}
     for assignment in plan.assignments:
         if not assignment.mode.is_pci:
@@ -126,8 +126,9 @@ def controller_files(
 def placement_files(
     layout: Layout, present: Mapping[str, str | None] | None = None, max_results: int = 0
 ) -> dict[str, str]:
-    """`present` has the options that are set already, with None for one that the operator set.
+    """Return Placement's file.
 
+    `present` has the options that are set already, with None for one that the operator set.
     `max_results` is how many candidates the scheduler asks for, which a new limit must not cut.
     """
     usual = int(PLACEMENT_DEFAULTS["placement", _MAX_CANDIDATES])
@@ -142,7 +143,7 @@ def placement_files(
 
 
 def _has_class(assignment: Assignment, plan: LayoutPlan) -> bool:
-    """Outside Placement Nova ignores a class, but a VF's tells `layout apply` its profile."""
+    """Return whether a spec names its class. A VF's always does, to tell `apply` its profile."""
     is_vf = assignment.profile is not None
     return plan.pci_in_placement or (is_vf and plan.target.has_pci_in_placement)
 

@@ -21,7 +21,7 @@ from nova_gpu.model.resource_names import VF_CLASS
 
 
 class StateReader:
-    """Keep one for a run: it remembers each card's profiles, which a change can hide."""
+    """The reader of cards' states for one run. It remembers the profiles that a change hides."""
 
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
@@ -103,7 +103,7 @@ class StateReader:
 
 
 def _unlisted(card: Card) -> Iterator[Profile]:
-    """A full vendor-VFIO card lists no profile but the one that it runs."""
+    """Yield the other profiles of a vendor-VFIO card, which lists only its own when it is full."""
     if card.mode is not Mode.VENDOR_VFIO or not card.profiles or not card.memory_mb:
         return
     for type_id, name, parsed in nvidia.same_family(card.profiles[0].name):
@@ -114,9 +114,9 @@ def _unlisted(card: Card) -> Iterator[Profile]:
 def lost_mdevs(
     cards: Sequence[Card], domains: Sequence[Domain], root: Path, settings: ComputeSettings
 ) -> Iterator[Claim]:
-    """A reboot removes every mdev, and a domain names no parent.
+    """Yield claims for the domains' mdevs that a reboot has removed.
 
-    mdevctl may remember it. Otherwise it may be any that Nova makes mdevs on.
+    A domain names no parent. mdevctl may remember it, or it may be any that Nova makes mdevs on.
     """
     live = {vgpu.uuid for card in cards for vgpu in card.vgpus}
     possible = [address for kind in settings.mdev_types for address in kind.addresses]

@@ -73,7 +73,7 @@ def plan_cards(
 
 
 def _use(state: CardState, rule: Rule, offered: Offered) -> Use | None:
-    """What the card is to serve, or None if neither a rule nor Nova's settings name it.
+    """Return what the card is to serve, or None if neither a rule nor Nova's settings name it.
 
     After a reboot a card that served vGPUs has no VFs, and looks like any other.
     """
@@ -117,7 +117,7 @@ def _whole(state: CardState, uses: Mapping[str, Use | None]) -> Iterator[Step]:
 
 
 def _is_on(present: str | None, driver: str) -> bool:
-    """A vendor's variant of vfio-pci serves as well."""
+    """Return whether the present driver is the wanted one, or a vendor's variant of vfio-pci."""
     return present == driver or (driver == "vfio-pci" and "vfio" in (present or ""))
 
 
@@ -144,7 +144,7 @@ def _undefinition(vgpu: Vgpu) -> Step:
 def _undefining(
     state: CardState, rule: Rule, offered: Offered, later: Sequence[Step]
 ) -> list[Step]:
-    """The steps for the inactive mdevs that a sliced card will have no room for."""
+    """Return the steps for the inactive mdevs that a sliced card will have no room for."""
     if not state.inactive:
         return []
     counts = {kind.profile.id: count for kind, count in _wanted(state, rule, offered).items()}
@@ -202,7 +202,7 @@ def _lacks_vfs(state: CardState) -> bool:
 
 
 def _plain_vfs(state: CardState, rule: Rule, offered: Offered) -> list[Step]:
-    """Their number sets their size, and a profile such as `1of4` names it."""
+    """Return the steps for plain VFs, whose number sets their size, as in the profile `1of4`."""
     card = state.card
     names = [name for name, _ in rule.profiles] or list(offered.profiles)
     share = re.search(r"1of([1-9]\d{0,3})$", names[0], re.IGNORECASE) if names else None
@@ -217,7 +217,7 @@ def _plain_vfs(state: CardState, rule: Rule, offered: Offered) -> list[Step]:
 
 
 def _wanted(state: CardState, rule: Rule, offered: Offered) -> Wanted:
-    """The rule's profiles, or else those that Nova offers, or else the card's default."""
+    """Return the rule's profiles, or else those that Nova offers, or else the card's default."""
     card = state.card
     kinds = {kind.profile.id: kind for kind in state.types}
     if not kinds:
@@ -264,7 +264,7 @@ def _instances(wanted: Wanted) -> Counter[int]:
 
 
 def _mig_mode(state: CardState, wanted: Wanted) -> list[Step]:
-    """The driver changes the mode only while the card has no VFs."""
+    """Return the steps that turn MIG on or off, which the driver does only without VFs."""
     backed = {kind.mig_profile is not None for kind in wanted}
     if len(backed) > 1:
         raise LayoutError("a card serves MIG-backed or time-sliced profiles, never both")
@@ -275,7 +275,7 @@ def _mig_mode(state: CardState, wanted: Wanted) -> list[Step]:
 
 
 def _clearing(state: CardState, wanted: Wanted) -> list[Step]:
-    """Idle vGPUs of other profiles take up the card. Mdevs in use can stay beside the new ones."""
+    """Return the steps that remove vGPUs of other profiles. Mdevs in use can stay."""
     ids = {kind.profile.id for kind in wanted}
     others = [vgpu for vgpu in state.card.vgpus if vgpu.profile_id not in ids]
     if state.card.mode is not Mode.VENDOR_VFIO and all(
@@ -303,7 +303,7 @@ def _carving(state: CardState, wanted: Wanted) -> list[Step]:
 def _typing(
     state: CardState, wanted: Wanted, offered: Offered, earlier: Sequence[Step]
 ) -> Iterator[Step]:
-    """The VFs that servers had, and then those that Nova offers, get the profile first."""
+    """Yield the steps that give VFs their profile: first those of servers, then those offered."""
     card = state.card
     cleared = {step.device for step in earlier if step.action is Action.CLEAR_PROFILE}
     kept = [vgpu for vgpu in card.vgpus if vgpu.parent not in cleared]
@@ -365,7 +365,7 @@ def _takes_slices(card: Card, step: Step, offered: Offered) -> bool:
 
 
 def _takes_card(card: Card, step: Step, offered: Offered) -> bool:
-    """No process has the card of a Xen guest open, even while that runs."""
+    """Return whether the step takes a whole card that a guest may have unseen, as under Xen."""
     return step.action is Action.RELEASE and (
         card.driver == "pciback" or (offered.use is Use.PASSTHROUGH and card.driver != _PF_STUB)
     )

@@ -79,7 +79,7 @@ class Companion:
 
 @dataclass(frozen=True)
 class RemoteFx:
-    """`max_monitors` pairs each resolution that the host supports with its limit."""
+    """A card's RemoteFX memory. `max_monitors` pairs each supported resolution with its limit."""
 
     total_mb: int
     available_mb: int
@@ -120,7 +120,7 @@ class Card:
         return [vgpu for vgpu in self.vgpus if vgpu.profile_id == profile_id]
 
     def room_for(self, profile: Profile) -> int:
-        """How many of this profile the card can hold beside the other profiles' live vGPUs."""
+        """Return how many of this profile the card can hold beside other profiles' live vGPUs."""
         return len(self.live(profile.id)) + profile.available
 
 
@@ -134,7 +134,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Host:
-    """`name` is the one under which Nova registers it. A pool may list a member that is down."""
+    """A host and its cards. `name` is Nova's for it. A pool may list a member that is down."""
 
     hypervisor: Hypervisor
     cards: tuple[Card, ...]

@@ -28,7 +28,7 @@ class Action(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Step:
-    """`value` is what the device gets. A step that is only `foreseen` waits for those before it."""
+    """One change that gives a device a `value`. If only `foreseen`, it waits for those before."""
 
     action: Action
     device: str
@@ -47,7 +47,7 @@ class VgpuType:
 
 @dataclass(frozen=True)
 class MigInstance:
-    """`size` memory slots of the card, from `start` on."""
+    """A MIG instance, which takes `size` memory slots of the card from `start` on."""
 
     profile: int
     start: int
@@ -56,7 +56,7 @@ class MigInstance:
 
 @dataclass(frozen=True)
 class Mig:
-    """`placements` are all the instances that the card allows, known only while it is enabled."""
+    """A card's MIG state. `placements` are all that it allows, known only while it is enabled."""
 
     enabled: bool
     instances: tuple[MigInstance, ...] = ()
@@ -65,11 +65,12 @@ class Mig:
 
 @dataclass(frozen=True)
 class CardState:
-    """`guests_known` says that `claims` include every stopped guest.
+    """All that planning a change needs to know of a card.
 
-    `vf_range` holds the routing IDs that its VFs have, or will have. `unbound_vfs` have no driver.
-    `unreadable` says why its MIG instances are not known. `inactive` are the mdevs that are
-    defined on it or its VFs, and do not exist now.
+    `guests_known` says that `claims` include every stopped guest. `vf_range` holds the routing IDs
+    that its VFs have, or will have. `unbound_vfs` have no driver. `unreadable` says why its MIG
+    instances are not known. `inactive` are the mdevs that are defined on it or its VFs, and do not
+    exist now.
     """
 
     card: Card
@@ -100,7 +101,7 @@ class Offered:
 
 @dataclass(frozen=True)
 class CardPlan:
-    """A card with a `refusal` has no steps. One that is `early` may pass as its driver starts.
+    """A card's steps, or else a `refusal`, which may pass as its driver starts if it is `early`.
 
     One that is `unnamed` is left alone, because neither a rule nor Nova's settings name it.
     One that `withdraws` has steps that take away something that Nova offers.

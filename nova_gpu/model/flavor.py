@@ -18,7 +18,7 @@ class Size:
 
 @dataclass(frozen=True)
 class HostSize:
-    """What guests can have without overcommit. A disk of None is shared with other hosts."""
+    """What a host's guests can have without overcommit. A disk of None is a shared one."""
 
     vcpus: int
     ram_mb: int

@@ -12,7 +12,7 @@ from nova_gpu.model.reading import Reading
 
 @dataclass(frozen=True)
 class Fault:
-    """`boot` names the run of the host's kernel in which it was last seen."""
+    """A fault of a card. `boot` names the run of the host's kernel in which it was last seen."""
 
     code: str
     since: float
@@ -29,7 +29,7 @@ class Streak:
 
 @dataclass(frozen=True)
 class Health:
-    """`accepted_errors` is the count of uncorrected errors at which the card was last recovered."""
+    """A card's faults. `accepted_errors` counts its uncorrected errors at its last recovery."""
 
     faults: tuple[Fault, ...] = ()
     uuid: str | None = None
@@ -45,7 +45,7 @@ class Health:
 
 @dataclass(frozen=True)
 class Server:
-    """Placement knows a server's ID and project; a hypervisor knows its name there."""
+    """A server on a card. Placement knows its ID and project, and a hypervisor its `guest` name."""
 
     id: str | None = None
     project: str | None = None

@@ -20,8 +20,9 @@ class Use(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Rule:
-    """`profiles` pairs each wanted profile with its number of slots, or None for all that fit.
+    """One entry of the layout: which cards it is for, and what they are to serve.
 
+    `profiles` pairs each wanted profile with its number of slots, or None for all that fit.
     `remotefx` is set only where the rule's mode says so by name.
     """
 

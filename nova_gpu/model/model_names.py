@@ -10,7 +10,7 @@ _BRANDS = ("NVIDIA", "GRID", "TESLA", "AMD", "INTEL")
 
 
 def slug(name: str) -> str:
-    """`NVIDIA A2-4Q` as `A2-4Q`: upper case, without the brand, and safe in any identifier."""
+    """Return `NVIDIA A2-4Q` as `A2-4Q`: in upper case, without the brand, and safe in any name."""
     words = re.findall("[A-Z0-9]+", name.upper())
     while len(words) > 1 and words[0] in _BRANDS:
         del words[0]
@@ -18,7 +18,7 @@ def slug(name: str) -> str:
 
 
 def model_matches(wanted: str, model: str) -> bool:
-    """Compare whole words, so that `A100` matches `A100 PCIe 40GB` and `A10` does not."""
+    """Return whether the model has these whole words: `A100 PCIe` has `A100`, and not `A10`."""
     return f"-{slug(wanted)}-" in f"-{slug(model)}-"
 
 

@@ -17,6 +17,6 @@ def pci_address(text: str) -> str:
 
 
 def routing_id(address: str) -> int:
-    """The number by which SR-IOV places a card's VFs after it."""
+    """Return the number by which SR-IOV places a card's VFs after it."""
     domain, bus, slot, function = (int(part, 16) for part in re.split("[:.]", address))
     return domain << 16 | bus << 8 | slot << 3 | function

@@ -15,7 +15,7 @@ class Block(str, enum.Enum):
 
 @dataclass(frozen=True, eq=False)
 class Quantity:
-    """`name` is the metric's without its prefix. That of a counter ends in `_total`."""
+    """A kind of measurement. `name` is its metric's without the prefix, `_total` for a counter."""
 
     name: str
     help: str
@@ -90,7 +90,7 @@ def known(values: Mapping[Quantity, float | None]) -> dict[Quantity, float]:
 
 
 def total(*parts: float | None) -> float | None:
-    """The sum of the parts that could be read."""
+    """Return the sum of the parts that could be read."""
     read = [part for part in parts if part is not None]
     return sum(read) if read else None
 
@@ -125,7 +125,7 @@ class Reading:
     host: str = ""
 
     def merged(self, other: Reading) -> Reading:
-        """Where both know a thing, this one holds."""
+        """Return both readings as one. Where both know a thing, this one holds."""
         return Reading(
             self.address,
             {**other.values, **self.values},

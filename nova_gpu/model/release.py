@@ -44,7 +44,7 @@ class NovaTarget:
 
     @property
     def has_mdev_classes(self) -> bool:
-        """Before this the options say `vgpu` for `mdev`, and every profile is of class VGPU."""
+        """Whether a type can have its own class, and the options say `mdev` for `vgpu`."""
         return self.release >= 24
 
     @property
@@ -57,12 +57,12 @@ class NovaTarget:
 
     @property
     def reads_mdev_sections(self) -> bool:
-        """21 looks for them before it has registered them, and gives every card the first type."""
+        """Whether it reads the types' sections. 21 gives every card the first type."""
         return self.release >= 22
 
     @property
     def reads_a_lone_mdev_type(self) -> bool:
-        """Before this a host's only type goes to every card, and its own section is ignored."""
+        """Whether it reads the section of a host's only type. Older ones give it to every card."""
         return self.release >= 29
 
     @property

@@ -92,7 +92,7 @@ _RULING_NOTHING_OUT = ("gpu:display", PRIORITY_SPEC, DISCARD_EPHEMERAL_SPEC, "gp
 
 @dataclass(frozen=True)
 class Constraints:
-    """An empty tuple accepts anything. `invalid` are the keys of bad specs, which no card meets."""
+    """What a flavor asks of a card. Empty accepts any, and no card meets an `invalid` spec."""
 
     vendors: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
@@ -110,7 +110,7 @@ class Constraints:
 
 @dataclass(frozen=True)
 class RemoteFxRequest:
-    """Nova's own `os:` specs. Without `os:vram`, count the least that Hyper-V gives."""
+    """What Nova's own `os:` specs ask for. The default memory is the least that Hyper-V gives."""
 
     resolution: str
     monitors: int = 1
@@ -118,7 +118,7 @@ class RemoteFxRequest:
 
 
 def parse_remotefx(extra_specs: Mapping[str, str]) -> RemoteFxRequest | None:
-    """Nova ignores the other two without a resolution."""
+    """Return what a flavor asks of RemoteFX, or None without the resolution that Nova needs."""
     if not extra_specs.get("os:resolution"):
         return None
     numbers = {}
@@ -151,7 +151,7 @@ def check_spec(key: str, value: str) -> None:
 def valid_constraints(
     extra_specs: Mapping[str, str], report: Callable[[ExtraSpecError], None]
 ) -> Constraints:
-    """The constraints of a flavor that may hold bad specs, set where no validator saw them.
+    """Return the constraints of a flavor that may hold bad specs, which no validator saw.
 
     A bad spec is `invalid`, unless it is one that could not have ruled a place out.
     """

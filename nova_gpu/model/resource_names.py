@@ -40,7 +40,7 @@ def card_trait(address: str) -> str:
 
 
 def descriptive_traits(card: Card) -> list[str]:
-    """What Nova's own providers for this card carry, for flavors and for linking them to it."""
+    """Return the traits of Nova's providers for this card, for flavors and to link them to it."""
     return [
         card_trait(card.address),
         MODEL_TRAIT + placement_word(card.model),
@@ -49,7 +49,7 @@ def descriptive_traits(card: Card) -> list[str]:
 
 
 def default_pci_class(vendor_id: str, product_id: str) -> str:
-    """Nova's own choice, which aliases written by vendor and product id ask for."""
+    """Return Nova's own class for a device, which aliases by vendor and product ID ask for."""
     return f"CUSTOM_PCI_{vendor_id}_{product_id}".upper()
 
 
@@ -62,14 +62,14 @@ def resource_class(card: Card, profile: Profile | None) -> str:
 
 
 def device_name(address: str) -> str:
-    """libvirt's, with which Nova ends the name of an mdev parent's provider."""
+    """Return libvirt's name for a function, with which Nova ends that of its mdev provider."""
     if address == MTTY_ADDRESS:
         return MTTY_NAME
     return "pci_" + address.replace(":", "_").replace(".", "_")
 
 
 def named_address(provider_name: str) -> str | None:
-    """The function after which Nova named a provider."""
+    """Return the function after which Nova named a provider."""
     if provider_name.endswith(f"_{MTTY_NAME}"):
         return MTTY_ADDRESS
     match = _NAMED_ADDRESS.search(provider_name.lower())
@@ -77,13 +77,13 @@ def named_address(provider_name: str) -> str | None:
 
 
 def mdev_parent(provider_name: str) -> str | None:
-    """The function whose mdevs a provider of Nova's holds, or None for any other provider."""
+    """Return the function whose mdevs a provider of Nova's holds, or None for other providers."""
     address = named_address(provider_name)
     return address if address and provider_name.endswith(f"_{device_name(address)}") else None
 
 
 def nova_address(address: str, hypervisor: Hypervisor) -> str:
-    """Nova's Hyper-V driver writes a device's function in the place of its slot, too."""
+    """Return the address as Nova writes it. On Hyper-V the function stands for the slot too."""
     if hypervisor is not Hypervisor.HYPERV:
         return address
     return f"{address[:-4]}0{address[-1]}.{address[-1]}"

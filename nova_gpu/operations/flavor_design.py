@@ -26,7 +26,7 @@ _MIXED = "-MIXED"
 
 @dataclass(frozen=True, order=True)
 class _Kind:
-    """`handle` is what Nova is asked for: an alias, or else a resource class."""
+    """A kind of slot. `handle` is what Nova is asked for: an alias, or else a resource class."""
 
     family: str
     label: str
@@ -116,7 +116,7 @@ def _request(kind: _Kind, count: int) -> dict[str, str]:
 
 
 def _names(kinds: Sequence[_Kind], existing: Mapping[str, Mapping[str, str]]) -> dict[_Kind, str]:
-    """Where one model is offered in two ways, the second way's name says which it is."""
+    """Return each kind's flavor name. A model's second way of being offered is in its name."""
 
     def plain(kind: _Kind) -> str:
         return f"{kind.family}.{kind.label.lower()}"
@@ -170,7 +170,7 @@ def _flavors(
 
 
 def _smallest(parts: Sequence[tuple[HostSize, Fraction]], disk_gb: int) -> Size:
-    """So that every slot of every host can be in use at once."""
+    """Return the size at which every slot of every host can be in use at once."""
     ram_mb = min(int(host.ram_mb * share) for host, share in parts)
     disks = [int(host.disk_gb * share) for host, share in parts if host.disk_gb is not None]
     return Size(

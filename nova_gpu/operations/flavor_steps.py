@@ -37,7 +37,7 @@ class SyncOptions:
 
 @dataclass(frozen=True)
 class FlavorStep:
-    """`action` is create, update, replace, delete, keep or skip.
+    """What a sync does to a flavor: create, update, replace, delete, keep or skip.
 
     `flavor` is as it will be, and `present` as it is.
     """
@@ -50,8 +50,9 @@ class FlavorStep:
 
 @dataclass(frozen=True)
 class FlavorPlanner:
-    """`present` has the cloud's flavors by name, and `ours` names those that a sync made.
+    """The planner of one sync.
 
+    `present` has the cloud's flavors by name, and `ours` names those that a sync made.
     `begun_private` names those that a sync left unfinished, and meant to be private.
     """
 
@@ -110,7 +111,7 @@ class FlavorPlanner:
         return self._settled(flavor, shares)
 
     def _peers_access(self, flavor: Flavor) -> list[Access]:
-        """Our twin of a present flavor is left out, since it may lag behind that flavor."""
+        """Return the access of the flavors for the same cards, but for our twins, which may lag."""
         return [
             other.access
             for name, other in self.present.items()
@@ -225,7 +226,7 @@ def _fixed(flavor: Flavor) -> tuple[object, ...]:
 
 
 def _asks_for_gpus(key: str, value: str, alone: bool) -> bool:
-    """A flavor's only request is for its GPU, whatever the class is called."""
+    """Return whether a spec asks for GPUs. A flavor's only request does, whatever its class."""
     return any(
         alone or want.by_alias or want.handle.startswith(("VGPU", MDEV_CLASS))
         for want in wants_of({key: value})

@@ -110,7 +110,7 @@ def _host_sizes(cloud: Cloud, hosts: Iterable[GpuHost]) -> dict[str, HostSize]:
 
 
 def _read(cloud: Cloud, stored: Any) -> Flavor:
-    """The access list costs a call, so it is read only where it can matter."""
+    """Return a flavor of Nova's. Its access list costs a call, so is read only if it matters."""
     matters = stored.id == flavor_id(stored.name) or handles_of(stored.extra_specs)
     listed = (
         cloud.nova.flavor_access.list(flavor=stored) if matters and not stored.is_public else []
@@ -162,7 +162,7 @@ def _create(cloud: Cloud, flavor: Flavor) -> None:
 
 
 def _update(cloud: Cloud, present: Flavor, flavor: Flavor) -> None:
-    """Projects are let in last, so that a sync which is cut short has opened nothing too wide."""
+    """Change a flavor. Projects are let in last, so a sync cut short opens nothing too wide."""
     stored, access = cloud.nova.flavors.get(flavor_id(flavor.name)), cloud.nova.flavor_access
     had, has = present.access.projects, flavor.access.projects
     _for_projects(access.remove_tenant_access, stored, had - has)
@@ -179,7 +179,7 @@ def _update(cloud: Cloud, present: Flavor, flavor: Flavor) -> None:
 def _for_projects(
     change: Callable[[Any, str], object], stored: Any, projects: Iterable[str]
 ) -> None:
-    """A project stays on access lists after Keystone has deleted it, and Nova then refuses it."""
+    """Change each project's access, but for deleted projects, which Nova lists and then refuses."""
     for project in sorted(projects):
         try:
             change(stored, project)

@@ -36,7 +36,7 @@ class Installation:
         layout: Path | None,
         broker_files: Sequence[str] | None,
     ) -> Installation:
-        """Whatever is not named is looked for where its service would look."""
+        """Return this machine's parts. One that is not named is sought where its service looks."""
         found = [*cfg.find_config_files("nova", "nova"), *cfg.find_config_dirs("nova", "nova")]
         return cls(
             novaconf.installed_release(),

@@ -39,17 +39,17 @@ COOLING_MARGIN_C = 5
 
 @dataclass(frozen=True)
 class HealthRules:
-    """`temperature_limit_c` is for a card that reports none. A longer gap breaks a streak."""
+    """The limits of health. `temperature_limit_c` is for a card that reports none of its own."""
 
     fatal_xids: frozenset[int] = frozenset(xids.FATAL)
     overheating_s: float = 300
     recovery_s: float = 600
     temperature_limit_c: float = 95
-    longest_gap_s: float = 120
+    longest_gap_s: float = 120  # A longer gap between readings breaks a streak.
 
 
 def describe(code: str) -> tuple[str, str]:
-    """What a fault means, and its remedy."""
+    """Return what a fault means, and its remedy."""
     if code.startswith(_XID) and code[len(_XID) :].isdigit():
         return xids.describe(int(code[len(_XID) :]))
     return _DESCRIPTIONS.get(code, ("another release of the agent found it", "see its manual"))
@@ -66,7 +66,7 @@ def after_xid(
 
 
 def after_reading(health: Health, reading: Reading, now: float, boot: str) -> Health:
-    """The faults that one source's word is enough for."""
+    """Return the health with the faults for which one source's word is enough."""
     values = reading.values
     if reading.uuid and health.uuid and reading.uuid != health.uuid:
         # Another card in the slot owes nothing to the last one, but its Xids can precede its UUID.
@@ -80,7 +80,7 @@ def after_reading(health: Health, reading: Reading, now: float, boot: str) -> He
 
 
 def after_poll(health: Health, values: Values, rules: HealthRules, now: float, boot: str) -> Health:
-    """Heat and healing, which take every source's values: one alone may lack the hot sensor."""
+    """Return the health after heat and healing, which need every source's sensors."""
     hot = _is_hot(values, rules)
     if hot is not None:
         health = replace(health, hot=_extended(health.hot, now, rules) if hot else None)

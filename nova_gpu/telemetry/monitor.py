@@ -26,7 +26,7 @@ LOG = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Report:
-    """`taken_at` is the end of the last poll. `projects` are by the ID of a server."""
+    """A host's cards as of `taken_at`, the end of the last poll. `projects` are by server ID."""
 
     host: str
     cards: tuple[CardStatus, ...] = ()
@@ -38,12 +38,12 @@ class Report:
 
 
 def member(host: Host) -> str:
-    """What a source calls this host: only the members of a pool have to be told apart."""
+    """Return what a source calls this host, which is nothing unless it is a member of a pool."""
     return (host.name or "") if host.hypervisor is Hypervisor.XENSERVER else ""
 
 
 class Monitor:
-    """Watches one host or pool. Any thread may call it.
+    """The keeper of one host's or pool's readings and health. Any thread may call it.
 
     `inside` is the guest that it runs in. A `quiet` one leaves it to its caller to tell of trouble.
     """
@@ -83,7 +83,7 @@ class Monitor:
             poller.sources[name].resume(self._bookmarks[name])
 
     def poll(self) -> None:
-        """Each source is judged as it answers, so a slow one delays no other's fault."""
+        """Read every source, and judge each as it answers so that a slow one delays no fault."""
         fresh: dict[str, PollResult] = {}
         waiting = []
         for result in self._poller.poll(self.report().cards):
@@ -171,7 +171,7 @@ class Monitor:
         return self._names.get(key[0], key[0])
 
     def _merged(self, results: Mapping[str, PollResult]) -> dict[Key, Reading]:
-        """Of two sources that measure the same thing, the one that is listed first holds."""
+        """Return one reading a card. Where sources overlap, the one that is listed first holds."""
         merged: dict[Key, Reading] = {}
         served = {host for host, _ in self._cards}
         for name in self._poller.sources:
@@ -196,7 +196,7 @@ class Monitor:
         self._store.save(self._health, self._bookmarks)
 
     def _card_at(self, address: str) -> Key:
-        """An Xid names a slot, which may be that of a card's VFs."""
+        """Return the card in the slot that an Xid names, which may be that of the card's VFs."""
         if ("", address) not in self._cards:
             for key, card in self._cards.items():
                 functions = (card.address, *(vf.address for vf in card.vfs))

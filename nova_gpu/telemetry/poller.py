@@ -19,7 +19,7 @@ LOG = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class PollResult:
-    """A source that is not `needed` is not installed, or was spared by the one it stands in for."""
+    """A source's answer or error. It is not `needed` if it is absent, or is an unused stand-in."""
 
     source: str
     sample: Sample = Sample()  # noqa: RUF009
@@ -29,8 +29,9 @@ class PollResult:
 
 
 class Poller:
-    """A call into a driver cannot be interrupted. So a source that hangs keeps its one thread,
-    and is not asked again until it has returned.
+    """The reader of all sources at once.
+
+    A call into a driver cannot be interrupted, so one that hangs is not made again until it ends.
     """
 
     def __init__(self, sources: Mapping[str, Source], timeout_s: float) -> None:

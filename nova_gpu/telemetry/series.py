@@ -43,7 +43,7 @@ class Family:
 
 
 def families(reports: Iterable[Report]) -> list[Family]:
-    """A label that is not known is left out, as is a value."""
+    """Return the series of these reports. A label or value that is not known is left out."""
     table = _Table()
     for report in reports:
         table.add_report(report)

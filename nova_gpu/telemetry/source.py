@@ -30,14 +30,14 @@ class NotInstalled(TelemetryError):
 
 
 def missing_for_nvidia(message: str, cards: Sequence[CardStatus]) -> TelemetryError:
-    """NVIDIA's driver is missed only where a card of theirs is not passed through."""
+    """Return the error for no NVIDIA driver, which matters only if the host runs such a card."""
     needed = any(s.card and s.card.vendor_id == "10de" and not s.passthrough for s in cards)
     return TelemetryError(message) if needed else NotInstalled(message)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`place` is where the cards were discovered."""
+    """What a source is built with. `place` is where the cards were discovered."""
 
     place: discovery.Source = field(default_factory=discovery.Source)
     blocks: frozenset[Block] = frozenset(Block)
@@ -48,7 +48,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Sample:
-    """`problems` tell of parts that could not be read. `bookmark` comes back to `resume`."""
+    """One answer of a source. `problems` name unread parts, and `bookmark` goes to `resume`."""
 
     readings: Sequence[Reading] = ()
     xids: Sequence[Xid] = ()
@@ -57,7 +57,7 @@ class Sample:
 
 
 class Source(abc.ABC):
-    """One that `stands_in_for` another is read only when that one fails."""
+    """A source of readings. One that `stands_in_for` another is read only when that one fails."""
 
     stands_in_for: ClassVar[str | None] = None
 
@@ -66,7 +66,7 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def read(self, cards: Sequence[CardStatus]) -> Sample:
-        """`cards` are those known so far. Raises NovaGpuError if nothing could be read.
+        """Return readings, given the `cards` known so far. Raise NovaGpuError if there are none.
 
         It is called in a thread of its own, and never again before it has returned.
         """
@@ -90,7 +90,7 @@ def load_sources(names: Sequence[str], settings: Settings) -> dict[str, Source]:
 
 
 def usual_sources(driver: str | None, settings: Settings) -> list[str]:
-    """This machine's driver and log say nothing of a remote host, whose addresses may be alike."""
+    """Return the sources that suit a host. This machine's driver says nothing of a remote one."""
     uri = settings.place.uri
     if driver == "xenapi":
         return ["xenserver"]

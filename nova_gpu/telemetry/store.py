@@ -19,7 +19,7 @@ Bookmarks = Dict[str, str]
 
 
 class Store:
-    """Without a file that it can use, it says so once and the agent goes on."""
+    """The file of cards' health. If it cannot be used, the agent says so once and goes on."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path

@@ -27,7 +27,7 @@ _OUTLIVE_THE_TOKEN = (desktops.show, desktops.extend)
 
 
 class Api:
-    """It takes the caller from what the middleware has put in the WSGI environment."""
+    """The API's routes, which take the caller from what the token middleware has found."""
 
     def __init__(self, broker: Broker) -> None:
         self._broker = broker

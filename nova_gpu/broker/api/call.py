@@ -15,7 +15,7 @@ from nova_gpu.errors import ApiError, UsageError
 
 @dataclass(frozen=True)
 class Call:
-    """`may` says whether the caller passes a policy rule."""
+    """A request with its caller. `may` says whether the caller passes a policy rule."""
 
     broker: Broker
     caller: Caller

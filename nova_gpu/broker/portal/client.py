@@ -20,7 +20,7 @@ _MEMBER = "package/dist/esm/guacamole-common.js"
 
 
 def fetch(archive: Path | None = None) -> None:
-    """npm knows this site's registry and proxy. `archive` is what `npm pack` gave elsewhere."""
+    """Install the client through npm, or from an `archive` that `npm pack` made elsewhere."""
     with tempfile.TemporaryDirectory() as folder:
         try:
             _install(archive or _pack(Path(folder)))

@@ -34,7 +34,7 @@ class SignIn:
         self._attempts = Attempts()
 
     def visit(self, request: Request) -> tuple[str, str]:
-        """Its name and its token; both are empty unless the user is signed in."""
+        """Return the name and the token of the user's sign-in, or two empty strings."""
         sealed = request.cookies.get(self._cookie_name(request))
         text = self._broker.vault.open(_SESSION, sealed) if sealed else None
         visit, _, token = (text or "").partition(" ")
@@ -94,7 +94,8 @@ class SignIn:
         return response
 
     def from_websso(self, request: Request) -> Response:
-        """Without these two checks, any page could sign a visitor in as somebody else."""
+        """Sign in the user whom Keystone's page posts back, if the sign-in began here."""
+        # Without these two checks, any page could sign a visitor in as somebody else.
         sealed = request.cookies.get(_WEBSSO, "")
         started = self._broker.vault.open(_WEBSSO, sealed, _WEBSSO_LIFETIME_S) is not None
         keystone = origin.of(self._broker.keystone.public_url())
@@ -153,14 +154,14 @@ class SignIn:
         return response
 
     def _is_secure(self, request: Request) -> bool:
-        """A proxy may have taken the TLS off, so a plain request proves nothing."""
+        """Return whether the browser uses HTTPS, although a proxy may have taken it off."""
         public_url = self._broker.conf.gpu_broker.public_url
         if request.is_secure and not public_url:
             return True
         return not origin.allows_plain_http(public_url, request.host)
 
     def _cookie_name(self, request: Request) -> str:
-        """With this prefix, another host of the same university cannot plant one."""
+        """Return the cookie's name, with a prefix that keeps other hosts from planting one."""
         return f"__Host-{_SESSION}" if self._is_secure(request) else _SESSION
 
     def _address(self, request: Request) -> str:
@@ -171,6 +172,6 @@ class SignIn:
 
 
 def _folded(name: str) -> str:
-    """Keystone's database and LDAP ignore case and accents, so variants share one count."""
+    """Return the name without case or accents, which Keystone's database and LDAP ignore."""
     plain = unicodedata.normalize("NFKD", name).casefold()
     return "".join(c for c in plain if unicodedata.category(c)[0] not in "MCZ")

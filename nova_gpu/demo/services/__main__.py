@@ -22,7 +22,7 @@ def _follow_parent() -> None:
 
 
 def _read_only_our_dropins(site: Site) -> None:
-    """On a real controller the services would also read /etc/nova/nova.conf.d and the like."""
+    """Keep the services from reading this machine's own /etc/nova/nova.conf.d and the like."""
 
     def find(project: str | None = None, prog: str | None = None, extension: str = "") -> list[str]:
         return [str(path) for path in site.etc.glob(f"{project}/{project}.conf.d")]

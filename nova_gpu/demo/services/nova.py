@@ -67,7 +67,7 @@ def _create_databases(site: Site, admin: context.RequestContext) -> None:
 
 
 def _start_compute(site: Site, host: SimulatedHost) -> None:
-    """The computes share one configuration, but each reads these options only as it starts."""
+    """Start a host's nova-compute. All share one CONF, but read these options only at start."""
     etc = site.host_etc(host.name) / "nova"
     own = novaconf.compute_settings(novaconf.load([etc / "nova.conf.d"]))
     CONF.set_override("device_spec", [json.dumps(spec) for spec in own.device_specs], "pci")

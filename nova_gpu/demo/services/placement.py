@@ -19,7 +19,8 @@ def run(site: Site, fd: str) -> None:
     application, turn = wsgi.init_application(), threading.Lock()
 
     def one_at_a_time(environ: Any, start_response: Any) -> Any:
-        """After a conflict Placement opens a second transaction, which SQLite never grants."""
+        """Serve one request at a time."""
+        # After a conflict Placement opens a second transaction, which SQLite never grants.
         with turn:
             return application(environ, start_response)
 

@@ -39,7 +39,7 @@ class Handler(BaseHTTPRequestHandler):
         return "nova-gpu-agent"
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A line for each scrape would bury the agent's own."""
+        """Log nothing, since a line for each scrape would bury the agent's own."""
 
 
 class _Server(socketserver.ThreadingTCPServer):

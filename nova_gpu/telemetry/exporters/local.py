@@ -141,7 +141,7 @@ class _Handler(http.Handler):
 
 @contextlib.contextmanager
 def serving(path: Path, monitors: Sequence[Monitor]) -> Iterator[None]:
-    """For the agent's user and group. Raises OSError if the path cannot be had."""
+    """Serve on a socket for the agent's user and group. Raise OSError if it cannot be had."""
     path.parent.mkdir(exist_ok=True)
     with socket.socket(socket.AF_UNIX) as listener:
         with _short_name(path) as name:
@@ -185,7 +185,7 @@ def ask(path: Path, route: str, method: str = "GET") -> Any:
 
 @contextlib.contextmanager
 def _short_name(path: Path) -> Iterator[str]:
-    """A socket's address has little room, so one deep in a tree is named through its folder."""
+    """Yield a name for the socket that fits in an address, through its folder if need be."""
     if len(os.fsencode(path)) <= _MAX_PATH_BYTES:
         yield str(path)
         return

@@ -46,7 +46,7 @@ class Sender:
         self._started_ns = time.time_ns()
 
     def run(self, interval_s: float, stop: threading.Event) -> None:
-        """Nothing is queued: a reading that is not taken gives way to the next."""
+        """Send the series at each interval until stopped. Nothing that is refused is sent again."""
         taken = True
         while not stop.wait(interval_s):
             was_taken, taken = taken, self.send()

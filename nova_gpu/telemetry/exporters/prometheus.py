@@ -46,7 +46,7 @@ class MetricsHandler(http.Handler):
 
 @contextlib.contextmanager
 def serving(address: tuple[str, int], monitors: Sequence[Monitor]) -> Iterator[int]:
-    """Yields the port."""
+    """Serve the metrics at this address, and yield the port."""
     family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
     try:
         listener = socket.create_server(address, family=family)

@@ -35,7 +35,7 @@ _HEAD_BYTES = 256
 
 
 def parse(messages: Iterable[str]) -> list[Xid]:
-    """A lost card is reported with an Xid, without one, or both; the last counts once."""
+    """Return the Xids in the driver's messages. A lost card counts once, with or without one."""
     xids: list[Xid] = []
     named, lines_left = "", 0
     for message in messages:
@@ -54,7 +54,7 @@ def parse(messages: Iterable[str]) -> list[Xid]:
 
 
 class KernelLogSource(Source):
-    """The bookmark is the log's identity and a place in it."""
+    """The source of Xids. Its bookmark is the log's identity and a place in it."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)

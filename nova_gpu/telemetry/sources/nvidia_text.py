@@ -29,7 +29,7 @@ _WORDS = {
 
 
 def number(text: str | None) -> float | None:
-    """In base units, with 1 and 0 for yes and no. Anything else, such as N/A, is None."""
+    """Return a value in base units, with 1 and 0 for yes and no, or None for such as N/A."""
     text = (text or "").strip().lower()
     match = _NUMBER.fullmatch(text)
     if match is None:
@@ -49,6 +49,6 @@ def word(text: str | None) -> str | None:
 
 
 def licensed(status: str | None) -> float | None:
-    """A guest whose driver has not started, or that needs no licence, says N/A."""
+    """Return 1 if licensed and 0 if not, or None if the guest needs none or has no driver up."""
     match = re.match(r"\s*(un|not )?licen[sc]ed", status or "", re.IGNORECASE)
     return None if match is None else float(not match[1])

@@ -91,7 +91,7 @@ class _Tags:
 
 @dataclass(frozen=True)
 class Document:
-    """`nameless` counts the cards that were left out for want of an address."""
+    """A parsed answer. `nameless` counts the cards that were left out for want of an address."""
 
     readings: list[Reading]
     hosts_vgpus: bool
@@ -99,7 +99,7 @@ class Document:
 
 
 def around(output: str) -> str:
-    """What the tool says outside its XML, which quotes whatever users call their processes."""
+    """Return what the tool says outside its XML, in which users' process names are quoted."""
     before, _, rest = output.partition(_START)
     _, ended, after = rest.rpartition(_END)
     return f"{before}\n{after}" if ended else before
@@ -153,7 +153,7 @@ def _version(text: str | None) -> str | None:
 
 
 def _with_plain_names(text: str) -> str:
-    """The name of a process can be any bytes, and one of them would spoil the whole document."""
+    """Return the XML with safe names of processes, which can be any bytes and would spoil it."""
     first, *rest = text.split("<process_name>")
     parts = (part.rpartition("</process_name>") for part in rest)
     return first + "".join(
@@ -164,7 +164,7 @@ def _with_plain_names(text: str) -> str:
 
 
 def _without(text: str, tag: str) -> str:
-    """The lists of supported clocks are most of the document, and of the time to parse it."""
+    """Return the XML without these elements. Supported clocks are most of the time to parse it."""
     first, *rest = text.split(f"<{tag}>")
     return first + "".join(part.partition(f"</{tag}>")[2] for part in rest)
 
@@ -248,7 +248,7 @@ def _mig_device(index: int, device: Element) -> Slice:
 
 
 def _processes(gpu: Element) -> Iterator[Slice]:
-    """On a host each vGPU is a process, which holds all of that vGPU's memory."""
+    """Yield a host's vGPUs, each of which is a process that holds all of its memory."""
     for process in gpu.iterfind("processes/process_info"):
         tags = _Tags(process)
         pid, name = tags.word("pid"), tags.word("process_name")

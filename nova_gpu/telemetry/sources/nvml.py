@@ -85,7 +85,7 @@ class NvmlSource(Source):
 
 
 class _Library:
-    """NVML's functions, giving None for what the card or driver cannot tell. `errors` say why."""
+    """The functions of NVML, giving None for what cannot be told, and keeping the `errors`."""
 
     def __init__(self) -> None:
         self.errors: set[int] = set()
@@ -98,7 +98,7 @@ class _Library:
             return None
 
     def vgpu_memory_used(self, vgpu: int) -> int | None:
-        """The binding's own function gives NVML 32 bits for this, and so wraps at 4 GiB."""
+        """Return the bytes in use. The binding's own function has 32 bits, and wraps at 4 GiB."""
         used = ctypes.c_ulonglong()
         try:
             function = pynvml._nvmlGetFunctionPointer("nvmlVgpuInstanceGetFbUsage")

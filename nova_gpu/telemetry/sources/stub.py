@@ -17,7 +17,7 @@ _NO_CARD = CardStatus("", Reading("0000:00:00.0", model="Stub"))
 
 
 class StubSource(Source):
-    """Each server on a shared card is a vGPU whose load rises and falls."""
+    """A source in which each server on a shared card is a vGPU whose load rises and falls."""
 
     def read(self, cards: Sequence[CardStatus]) -> Sample:
         shown = [card for card in cards or [_NO_CARD] if not (card.passthrough or card.missing)]

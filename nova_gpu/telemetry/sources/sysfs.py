@@ -38,7 +38,7 @@ _POWER_LIMITS = {
 
 @dataclass(frozen=True)
 class _Device:
-    """`drm` is its folder in class/drm, where i915 keeps its clocks."""
+    """A card in sysfs. `drm` is its folder in class/drm, where i915 keeps its clocks."""
 
     function: PciFunction
     path: Path
@@ -148,7 +148,7 @@ class SysfsSource(Source):
         return _Counters(self._clock(), next(filter(None, energy), None), idle_s)
 
     def _intel(self, device: _Device) -> dict[Quantity, float | None]:
-        """Its drivers give totals of energy and idle time, so rates take two readings."""
+        """Return an Intel card's values. Its driver gives totals, so rates take two readings."""
         now, before = self._count(device), self._counters.get(device.function.address)
         self._counters[device.function.address] = now
         megahertz = _first(device, "tile0/gt0/freq0/act_freq", "gt_act_freq_mhz")
@@ -181,7 +181,7 @@ def _first(device: _Device, of_xe: str, of_i915: str) -> float | None:
 
 
 def _header(device: _Device) -> bytes | None:
-    """A card that sleeps is not woken to be asked."""
+    """Return the start of a card's PCI header, or None if reading it would wake the card."""
     if _text(device.path / "power/runtime_status") == "suspended":
         return None
     return _bytes(device.path / "config", 4)
@@ -230,7 +230,7 @@ def _amdgpu(path: Path) -> dict[Quantity, float | None]:
 
 
 def _bytes(path: Path | str, most: int) -> bytes | None:
-    """A driver refuses a read in many ways: while the card sleeps, resets or lacks the sensor."""
+    """Return a file's start, or None if the card sleeps, is being reset, or lacks the sensor."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read(most)
@@ -248,7 +248,7 @@ def _number(path: Path, per_unit: float = 1) -> float | None:
 
 
 def _positive(path: Path, per_unit: float) -> float | None:
-    """A limit of 0 is one that is not set."""
+    """Return a limit, or None for 0, which is one that is not set."""
     value = _number(path, per_unit)
     return value if value is not None and value > 0 else None
 
