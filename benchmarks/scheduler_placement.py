@@ -49,7 +49,8 @@ token = admin
 def measure(folder, count, rounds, stock_settings):
     """Half of the hosts pass cards through, and half have vGPUs."""
     hosts = simulated.gpu_hosts("pci", count // 2) + simulated.gpu_hosts("vgpu", count - count // 2)
-    with serving(folder, hosts) as nova_conf:
+    paths = []
+    with serving(folder, hosts, paths.append) as nova_conf:
         admin = _nova(folder, hosts)
         ours = manager.SchedulerManager()
         with stock_settings():
@@ -58,7 +59,7 @@ def measure(folder, count, rounds, stock_settings):
             # As computes report; otherwise each request would ask the database for every host.
             for host in hosts:
                 each.update_instance_info(admin, host.name, objects.InstanceList(objects=[]))
-        result = {"placement_hosts": count, **_refresh(count), **_workers(nova_conf, count)}
+        result = {"placement_hosts": count, **_refresh(count), **_workers(nova_conf, count, paths)}
         requests = {"pci": ("pci", 1), "vgpu": ("vgpu", 1), "cpu_only": ("vgpu", 0)}
         for name, arguments in requests.items():
             times = [
@@ -134,20 +135,20 @@ def _refresh(count):
     }
 
 
-def _workers(nova_conf, count):
+def _workers(nova_conf, count, paths):
     """Placement's CPU time to give eight workers their snapshots, over that for one."""
-    (one_s, period_s), (eight_s, period_of_8_s) = (
-        scheduler_workers.run(nova_conf, count, workers) for workers in (1, 8)
-    )
-    return {
-        "refresh_period_s": round(period_s, 1),
-        "refresh_8_workers_period_s": round(period_of_8_s, 1),
-        "refresh_8_workers_ratio": round(eight_s / one_s, 2),
-    }
+    result, spent_s = {}, []
+    for name, workers in (("1_worker", 1), ("8_workers", 8)):
+        paths.clear()
+        cpu_s, period_s = scheduler_workers.run(nova_conf, count, workers)
+        spent_s.append(cpu_s)
+        result[f"refresh_{name}_calls"] = len(paths)
+        result[f"refresh_{name}_period_s"] = round(period_s, 1)
+    return {**result, "refresh_8_workers_ratio": round(spent_s[1] / spent_s[0], 2)}
 
 
 @contextlib.contextmanager
-def serving(folder, hosts):
+def serving(folder, hosts, on_call=lambda path: None):
     """Run Placement with these hosts in it, and yield the part of nova.conf that reaches it."""
     path = folder / "placement.conf"
     path.write_text(settings.placement_files(Layout())[settings.PLACEMENT_FILE])
@@ -161,7 +162,12 @@ def serving(folder, hosts):
     application = deploy.loadapp(conf)
     _fill_placement(hosts)
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
-    server = make_server("127.0.0.1", 0, application)
+
+    def observed(environ, start_response):
+        on_call(environ["PATH_INFO"])
+        return application(environ, start_response)
+
+    server = make_server("127.0.0.1", 0, observed)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     nova_conf = _NOVA_CONF.format(port=server.port)
     simulated.configure_nova(nova_conf)

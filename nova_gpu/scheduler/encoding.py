@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
+import sys
 from typing import Any
 
 from nova_gpu.model.card import Hypervisor, Mode, RemoteFx
@@ -15,11 +17,16 @@ from nova_gpu.placement.snapshot import Snapshot, interned
 def encode(snapshot: Snapshot) -> bytes:
     """Return the snapshot for a `Decoder`."""
     lines = [(snapshot.unreadable, snapshot.holds), *snapshot.hosts.values()]
-    return "\n".join(map(json.JSONEncoder(default=_plain).encode, lines)).encode()
+    return "\n".join(map(_to_json, lines)).encode()
 
 
 def _plain(value: object) -> object:
+    if isinstance(value, CardFacts):
+        return _to_json(vars(value))  # Many hosts have like cards, and a text is decoded only once.
     return sorted(value) if isinstance(value, frozenset) else vars(value)
+
+
+_to_json = json.JSONEncoder(default=_plain).encode
 
 
 class Decoder:
@@ -49,7 +56,9 @@ def _host(fields: dict[str, Any]) -> GpuHost:
     return GpuHost(**fields)
 
 
-def _card(fields: dict[str, Any]) -> CardFacts:
+@functools.lru_cache(maxsize=1024)
+def _card(text: str) -> CardFacts:
+    fields = json.loads(text)
     if remotefx := fields["remotefx"]:
         remotefx["max_monitors"] = tuple(map(tuple, remotefx["max_monitors"]))
         fields["remotefx"] = RemoteFx(**remotefx)
@@ -63,5 +72,9 @@ def _card(fields: dict[str, Any]) -> CardFacts:
 
 
 def _provider(fields: dict[str, Any]) -> Provider:
-    fields["traits"] = interned(frozenset(fields["traits"]))
+    fields.update(
+        card=sys.intern(fields["card"]),
+        resource_class=sys.intern(fields["resource_class"]),
+        traits=interned(frozenset(fields["traits"])),
+    )
     return Provider(**fields)
