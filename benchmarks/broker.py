@@ -5,6 +5,7 @@ The loop, harvesting and the API are the real ones, on SQLite. Nova is the tests
 
 import argparse
 import contextlib
+import dataclasses
 import json
 import logging
 import statistics
@@ -19,10 +20,8 @@ import sqlalchemy as sa
 
 from nova_gpu.broker import webhook
 from nova_gpu.broker.db.tables import Event, Lease, Server, Stage, new_id
-from nova_gpu.broker.openstack.free_slots import FreeSlots
 from nova_gpu.broker.openstack.supply import Supply
-from nova_gpu.broker.pools import catalog, checks, steps
-from nova_gpu.broker.pools.loop import Loop
+from nova_gpu.broker.pools import catalog, checks, probes
 from nova_gpu.broker.vault import PASSWORD
 from nova_gpu.clients.cloud import Cloud
 from nova_gpu.errors import CloudError, DisplayError
@@ -41,7 +40,7 @@ TIMETABLE = [
 ]
 PASSES, POLLS_A_SECOND = 7, 17
 # How many of the sick pool's desktops are affected, and how long each call for one hangs.
-STALLS = {"probe": (400, steps.PROBE_TIMEOUT_S), "webhook": (40, 64), "cell": (150, 2)}
+STALLS = {"probe": (400, probes.TIMEOUT_S), "webhook": (40, 64), "cell": (150, 2)}
 BOOT_S, HOSTS = 5, 1000
 
 
@@ -162,7 +161,7 @@ def wait_beside(folder, stall):
     offset = world.db.clock() - time.monotonic()
     world.db.clock = lambda: offset + time.monotonic()
     no_answer = mock.patch.object(webhook, "send", lambda *_: over.wait(hang_s))
-    with mock.patch.object(steps, "display_failure", probe), no_answer:
+    with mock.patch.object(probes, "display_failure", probe), no_answer:
         loop = threading.Thread(target=world.loop.run, args=[over])
         loop.start()
         time.sleep(2)
@@ -182,24 +181,42 @@ def wait_beside(folder, stall):
 
 
 def placement_calls(folder):
-    """Count those of a pass in which a pool is short of GPUs, against real Placement."""
+    """Count the most of a steady pass in which a pool is short of GPUs, against real Placement."""
     # Late, since Nova's heap would slow the garbage collector in the other measurements.
     from benchmarks import scheduler_hosts, scheduler_placement
 
-    hosts = scheduler_hosts.gpu_hosts("vgpu", HOSTS)
-    nothing = SimpleNamespace(list=lambda **_: [])
-    nova = SimpleNamespace(hypervisors=nothing, services=nothing, flavors=nothing)
-    world = World(make_broker(folder))
+    hosts = [filled(host) for host in scheduler_hosts.gpu_hosts("vgpu", HOSTS)]
+    facts = {"name": "vgpu", "vcpus": 4, "ram": 8192, "disk": 0}
+    facts["extra_specs"] = {f"resources:{scheduler_hosts.KINDS['vgpu'].offer.resource_class}": "1"}
+    flavor = SimpleNamespace(id="vgpu", name="vgpu", to_dict=lambda: facts)
+    up = {"state": "up", "status": "enabled"}
+    hypervisors = [SimpleNamespace(id=h.uuid, service={"host": h.name}, **up) for h in hosts]
+
+    def listing(found):
+        return SimpleNamespace(list=lambda marker=None, **_: [] if marker else found)
+
+    nova = SimpleNamespace(
+        hypervisors=listing(hypervisors), services=listing([]), flavors=listing([flavor])
+    )
     with scheduler_placement.serving(folder, hosts):
         placement = client.from_conf(scheduler_hosts.CONF, timeout_s=600)
-        supply = Supply(Cloud(nova, placement))
+        supply, counts = Supply(Cloud(nova, placement)), []
         if len(supply.survey().nodes) != HOSTS:
             raise RuntimeError("Placement does not show every host")
-        world.loop = Loop(world.broker, lambda: FreeSlots(supply.survey))
+        world = World(dataclasses.replace(make_broker(folder), supply=supply))
         world.open_pool(rounds=0)
-        with mock.patch.object(placement, "_call", wraps=placement._call) as calls:
-            world.run(1)
-    return calls.call_count
+        for _ in range(3):
+            with mock.patch.object(placement, "_call", wraps=placement._call) as calls:
+                world.run(1)
+            counts.append(calls.call_count)
+    if world.pool.waiting_for != "no-gpu" or world.nova.servers:
+        raise RuntimeError("the pool is not short of GPUs")
+    return max(counts)
+
+
+def filled(host):
+    providers = {key: dataclasses.replace(p, used=p.capacity) for key, p in host.providers.items()}
+    return dataclasses.replace(host, providers=providers)
 
 
 def main():
@@ -209,7 +226,7 @@ def main():
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     results = {}
-    steps.display_failure = checks.try_guacd = lambda *_: None
+    probes.display_failure = checks.try_guacd = lambda *_: None
     with tempfile.TemporaryDirectory() as root:
 
         def folder():

@@ -15,9 +15,7 @@ from oslo_log import log
 
 from nova_gpu.broker import config, metrics, server
 from nova_gpu.broker.api.app import Api, with_tokens
-from nova_gpu.broker.harvest.harvester import Harvester
-from nova_gpu.broker.openstack.free_slots import FreeSlots
-from nova_gpu.broker.pools.loop import Loop
+from nova_gpu.broker.loop import Loop
 from nova_gpu.broker.portal import client
 from nova_gpu.broker.portal.app import Portal
 from nova_gpu.broker.service import Broker
@@ -48,9 +46,7 @@ async def _serve(broker: Broker, listener: socket.socket) -> None:
     signalled, stop = asyncio.Event(), threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
-    harvester = Harvester(broker, broker.supply)
-    pools = Loop(broker, lambda: FreeSlots(broker.supply.survey), harvester.when_due)
-    loop = threading.Thread(target=pools.run, args=[stop])
+    loop = threading.Thread(target=Loop(broker).run, args=[stop])
     async with server.serving(broker, Portal(broker, with_tokens(broker, Api(broker))), listener):
         loop.start()
         LOG.info("Listening on %s port %d", *listener.getsockname()[:2])

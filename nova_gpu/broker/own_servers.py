@@ -9,7 +9,8 @@ from sqlalchemy import delete, select
 
 from nova_gpu.broker.db.tables import Lease, Server, Stage, new_id
 from nova_gpu.broker.openstack.nova import NovaServer
-from nova_gpu.broker.pools import steps
+from nova_gpu.broker.pools import probes
+from nova_gpu.broker.pools.observe import MISSING_S
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import PASSWORD
 from nova_gpu.display import guest
@@ -20,7 +21,6 @@ from nova_gpu.model.protocols import Protocol
 # With these on the server, its record can be made again from Nova.
 _TAG = "nova-gpu:own-display"
 _PASSWORD_KEY = "nova-gpu:sealed-password"
-_MISSING_S = 3600
 _AT_REST_CHECK_S = 30
 _STAGES = {
     "BUILD": Stage.BOOTING,
@@ -63,7 +63,7 @@ def recover(broker: Broker) -> None:
 
 def is_due(row: Server, now: float) -> bool:
     if row.stage in (Stage.BOOTING, Stage.STARTING):
-        return steps.probe_is_due(row, now)
+        return probes.is_due(row, now)
     return now - row.probed_at >= _AT_REST_CHECK_S
 
 
@@ -82,7 +82,7 @@ def follow(broker: Broker, row: Server, halted: bool) -> None:
         if row.network_id is None:
             stage = Stage.STARTING if halted else Stage.BROKEN
         else:
-            stage = Stage.STARTING if steps.display_failure(broker, row) else Stage.READY
+            stage = Stage.STARTING if probes.display_failure(broker, row) else Stage.READY
     with broker.db.transaction() as session:
         current = session.get_one(Server, row.id)
         current.network_id, current.probed_at = row.network_id, broker.db.clock()
@@ -95,7 +95,7 @@ def _missing(broker: Broker, row: Server, is_deleted: bool, halted: bool) -> Non
     now = broker.db.clock()
     since = row.missing_since or now
     with broker.db.transaction() as session:
-        if is_deleted or (now - since >= _MISSING_S and not halted):
+        if is_deleted or (now - since >= MISSING_S and not halted):
             session.execute(delete(Lease).where(Lease.server_id == row.id))
             session.execute(delete(Server).where(Server.id == row.id))
         else:

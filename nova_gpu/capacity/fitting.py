@@ -17,6 +17,7 @@ from nova_gpu.model.request import (
     CPU_CONTROL_SPECS,
     Constraints,
     RemoteFxRequest,
+    is_harvest,
     parse_remotefx,
     valid_constraints,
 )
@@ -25,13 +26,14 @@ from nova_gpu.model.resource_names import REMOTEFX_CLASS
 NO_SUCH_GPU = "no-such-gpu"
 GPUS_IN_USE = "gpus-in-use"
 TOO_FEW_GPUS = "too-few-gpus"
+HELD = "held"
 NO_CPU_CONTROLLER = "no-cpu-controller"
 LIMIT_OF_CLASS = {"VCPU": "cpu", "PCPU": "pinned-cpu", "MEMORY_MB": "ram", "DISK_GB": "disk"}
 
 
 @dataclass(frozen=True)
 class FlavorNeeds:
-    """`own` is what it takes of the compute node itself, by resource class."""
+    """What a flavor asks for. `own` is what it takes of the compute node itself, by class."""
 
     name: str
     own: Mapping[str, int]
@@ -41,6 +43,7 @@ class FlavorNeeds:
     isolate: bool = False
     remotefx: RemoteFxRequest | None = None
     cpu_control_specs: Sequence[str] = ()
+    is_harvest: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,9 +63,10 @@ class Node:
 
 @dataclass(frozen=True)
 class Fit:
-    """`free` has the free part of each card that the flavor names, and `unfit` why some are out.
+    """How many servers of a flavor fit on a host, and the `limit` that stops the next.
 
-    `gpus` is what one server takes of them. `limit` stops the server after the last that fits.
+    `free` has the free part of each card that the flavor names, and `unfit` why some are out,
+    wholly or but for some `usable` virtual functions. `gpus` is what one server takes of them.
     """
 
     count: int
@@ -71,6 +75,7 @@ class Fit:
     gpus: float = 0.0
     free: Mapping[str, float] = field(default_factory=dict)
     unfit: Mapping[str, str] = field(default_factory=dict)
+    usable: frozenset[str] = frozenset()
 
     @property
     def stranded(self) -> dict[str, float]:
@@ -118,11 +123,12 @@ def demand_of(flavor: Flavor) -> FlavorNeeds:
         isolate=specs.get("group_policy") == "isolate",
         remotefx=parse_remotefx(specs),
         cpu_control_specs=tuple(key for key in CPU_CONTROL_SPECS if key in specs),
+        is_harvest=is_harvest(specs),
     )
 
 
 def count_fitting(node: Node, demand: FlavorNeeds, gpu_handles: frozenset[str]) -> Fit:
-    """Wants outside `gpu_handles`, the cloud's GPU classes and aliases, are for other devices."""
+    """Return the flavor's fit on a host. Wants outside `gpu_handles` are for other devices."""
     wants = [want for want in demand.wants if want.handle in gpu_handles]
     if demand.remotefx is not None:
         cards = _remotefx(node.host, demand, demand.remotefx)
@@ -140,11 +146,11 @@ def count_fitting(node: Node, demand: FlavorNeeds, gpu_handles: frozenset[str]) 
     if (cards.count, cards.limit) == (0, TOO_FEW_GPUS) and limit in LIMIT_OF_CLASS.values():
         # The server on the missing GPU has the missing RAM, so more RAM alone would not help.
         limit, detail = cards.limit, f"{cards.detail}; {detail}"
-    return Fit(count, limit, detail, cards.gpus, cards.free, cards.unfit)
+    return dataclasses.replace(cards, count=count, limit=limit, detail=detail)
 
 
 def emptied(node: Node) -> Node:
-    """With no server, and nothing else that changes from minute to minute."""
+    """Return the host with no server, and nothing else that changes from minute to minute."""
     host = dataclasses.replace(
         node.host,
         heartbeat=0,
@@ -262,7 +268,8 @@ def _cards(node: Node, demand: FlavorNeeds, wants: Sequence[Want]) -> Fit:
         detail = ", ".join(f"{a} ({reason})" for a, reason in unfit.items() if free[a])
         return Fit(0, ruled_out.most_common(1)[0][0], f"ruled out: {detail}", gpus, free, unfit)
     detail = f"needs {sum(want.slots for want in wants)} GPU slots, {spare} left"
-    return Fit(count, TOO_FEW_GPUS if spare else GPUS_IN_USE, detail, gpus, free, unfit)
+    able = frozenset(source.card.address for each in usable.values() for source in each)
+    return Fit(count, TOO_FEW_GPUS if spare else GPUS_IN_USE, detail, gpus, free, unfit, able)
 
 
 def _sources(host: GpuHost, card: CardFacts, offer: Offer, free: int) -> list[_Source]:

@@ -44,18 +44,6 @@ class Stranded:
     cause: str
 
 
-def flavor_capacities(
-    demands: Iterable[FlavorNeeds], nodes: Sequence[Node]
-) -> list[FlavorCapacity]:
-    handles = fitting.handles_of([node.host for node in nodes])
-    return [
-        FlavorCapacity(
-            demand, {node.host.name: fitting.count_fitting(node, demand, handles) for node in nodes}
-        )
-        for demand in demands
-    ]
-
-
 def stranded(node: Node, flavors: Sequence[FlavorCapacity]) -> list[Stranded]:
     """The free GPUs that even the flavor which suits them best would leave."""
     name = node.host.name

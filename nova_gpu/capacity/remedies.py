@@ -13,6 +13,7 @@ _REMEDIES = {
     fitting.TOO_FEW_GPUS: "migrate GPU servers to gather free cards on one host, or ask for fewer",
     fitting.NO_CPU_CONTROLLER: "run `nova-gpu flavor sync`, which takes CPU shares off its own "
     "flavors, or else unset the flavor's quota:cpu_ specs",
+    fitting.HELD: "wait, or submit it with `nova-gpu harvest submit`, which boots it in its turn",
     NO_FLAVOR: "create a flavor for these cards with `nova-gpu flavor sync`",
     "cpu": _FREE_UP + "fewer vCPUs",
     "pinned-cpu": _FREE_UP + "fewer pinned CPUs",

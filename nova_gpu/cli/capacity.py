@@ -10,6 +10,7 @@ from cliff.lister import Lister
 from nova_gpu.capacity import outlook
 from nova_gpu.capacity.remedies import remedy
 from nova_gpu.cli.base import CloudCommand, Lines
+from nova_gpu.planner import room
 
 _COLUMNS = ("flavor", "can_start", "hosts", "stranded_gpus", "causes")
 _STRANDED_COLUMNS = ("host", "cards", "stranded_gpus", "cause", "remedy")
@@ -35,7 +36,7 @@ class ShowCapacity(CloudCommand, Lister):
         found = cloud_state.read(self.connect())
         for note in found.notes:
             self.note(note)
-        flavors = outlook.flavor_capacities(found.demands, found.nodes)
+        flavors = room.flavor_capacities(found.demands, found.nodes, found.held)
         stranded = [each for node in found.nodes for each in outlook.stranded(node, flavors)]
         if parsed_args.stranded:
             return _STRANDED_COLUMNS, [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Mapping, Sequence
@@ -33,6 +34,11 @@ class CloudState:
     demands: Sequence[FlavorNeeds]
     notes: Sequence[str]
     holds: Mapping[str, Hold] = field(default_factory=dict)
+
+    @property
+    def held(self) -> dict[str, Mapping[str, int]]:
+        """The amounts of the holds that have not lapsed, by host."""
+        return {host: h.amounts for host, h in self.holds.items() if h.until >= time.time()}
 
 
 class Reader:

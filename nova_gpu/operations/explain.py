@@ -20,6 +20,7 @@ from nova_gpu.clients import cloud_state
 from nova_gpu.clients.cloud import Cloud
 from nova_gpu.clients.cloud_state import CloudState
 from nova_gpu.errors import UsageError
+from nova_gpu.planner import room
 
 _OTHER_CAUSES = (
     "If Nova still finds no host, the cause is one that is not counted here: an aggregate, the "
@@ -47,7 +48,7 @@ def explain(cloud: Cloud, found: CloudState, subject: str) -> Explanation:
         nodes = _open_to(cloud, found, server)
     if not demand.wants and demand.remotefx is None:
         raise UsageError(f"flavor {demand.name} asks for no GPU, so nova-gpu cannot explain it")
-    wanted, *others = outlook.flavor_capacities([demand, *found.demands], nodes)
+    wanted, *others = room.flavor_capacities([demand, *found.demands], nodes, found.held)
     nearest = None if wanted.can_start else outlook.nearest(wanted, others)
     return Explanation(wanted, _summary(wanted, server), nearest, server)
 

@@ -9,7 +9,6 @@ from typing import Any, Callable, Iterator
 
 from novaclient import exceptions
 
-from nova_gpu.capacity import outlook
 from nova_gpu.clients import cloud_state
 from nova_gpu.clients.broker import BrokerClient
 from nova_gpu.clients.cards import cards_of
@@ -19,6 +18,7 @@ from nova_gpu.model.request import is_harvest
 from nova_gpu.operations import launch
 from nova_gpu.options import AGENT_TIMEOUT_S
 from nova_gpu.placement.snapshot import SnapshotReader
+from nova_gpu.planner.room import flavor_capacities
 
 PREFIX = "nova-gpu-smoke-"
 PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
@@ -115,7 +115,7 @@ class SmokeTest:
         """A member cannot see the cards, and goes by the names that `flavor sync` gives."""
         if self._is_admin:
             found = cloud_state.read(self._cloud)
-            prospects = outlook.flavor_capacities(found.demands, found.nodes)
+            prospects = flavor_capacities(found.demands, found.nodes)
             able = {each.demand.name for each in prospects if each.can_start}
             flavors = [f for f in found.flavors if f.name in able and not f.name.startswith(PREFIX)]
         else:

@@ -1,1 +1,1 @@
-"""What the pools and the harvest servers should get. Pure functions only."""
+"""Who gets the GPUs: claims, the inventory, and the plan that weighs them. Pure functions only."""

@@ -25,10 +25,15 @@ class PoolCounts:
 
 
 def spares_wanted(spec: PoolSpec, demand: DesktopsWanted, census: PoolCounts) -> int:
-    """Those for the queue included, and never so many that a shelved desktop cannot return."""
+    """Return the spares to keep, with those for the queue. Shelved desktops keep their place."""
     users = census.in_use + census.waking
     wanted = census.queued + demand.spares_beside(users + census.queued)
     return max(min(wanted, spec.maximum - users), 0)
+
+
+def boots_allowed(parallel_boots: int, booting: int, unready: int, has_failed: bool) -> int:
+    """Return how many more spares may boot. After a failure, one shows whether it is over."""
+    return 1 - unready if has_failed else parallel_boots - booting
 
 
 def retry_after_s(failures: int) -> float:

@@ -6,7 +6,7 @@ import functools
 import re
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
-from typing import Iterator, Sequence
+from typing import Callable, Iterator, Sequence, Tuple
 
 from nova_gpu.errors import UsageError
 
@@ -18,7 +18,7 @@ _LINE = re.compile(
     r"(?P<counts>(?: (?:spares|seats)=\d{1,6}){1,2})",
     re.ASCII,
 )
-_DAY_MINUTES = 24 * 60
+_DAY_MINUTES, _DAY_S = 24 * 60, 86400
 # Only a time from here on shows that its writer uses the 24-hour clock.
 _ONE_PM = 13 * 60
 
@@ -46,6 +46,10 @@ class TimetableLine:
     seats: int
 
 
+# A line on one day, with its start and its end.
+_Span = Tuple[float, float, TimetableLine]
+
+
 @functools.lru_cache(maxsize=4096)
 def parse_entry(line: str) -> TimetableLine:
     text = re.sub(" ?([,=-]) ?", r"\1", " ".join(line.lower().replace("\u2013", "-").split()))
@@ -67,11 +71,29 @@ def parse_entry(line: str) -> TimetableLine:
         raise UsageError(f"timetable line {line!r}: {error}") from None
 
 
-def demand(
-    lines: Sequence[str], zone: tzinfo, spares: int, now: float, ahead_s: float
-) -> DesktopsWanted:
-    """The most that is wanted from `now` until `ahead_s` later. `spares` holds outside any line."""
-    spans = list(_spans([parse_entry(line) for line in lines], zone, now, now + ahead_s))
+@functools.lru_cache(maxsize=1024)
+def of(
+    lines: tuple[str, ...], zone: tzinfo, spares: int
+) -> Callable[[float, float], DesktopsWanted]:
+    """Return a function from a time and some seconds to the most that is wanted in between.
+
+    `spares` holds outside any line.
+    """
+    entries = [parse_entry(line) for line in lines]
+
+    @functools.lru_cache(maxsize=8)
+    def spans(first_day: int, last_day: int) -> list[_Span]:
+        return list(_spans(entries, zone, first_day * _DAY_S, (last_day + 1) * _DAY_S))
+
+    def wanted(now: float, ahead_s: float) -> DesktopsWanted:
+        nearby = spans(int(now // _DAY_S), int((now + ahead_s) // _DAY_S))
+        touched = [span for span in nearby if span[0] <= now + ahead_s and now < span[1]]
+        return _most(touched, spares, now, ahead_s) if touched else DesktopsWanted(spares)
+
+    return wanted
+
+
+def _most(spans: Sequence[_Span], spares: int, now: float, ahead_s: float) -> DesktopsWanted:
     edges = [edge for start, end, _ in spans for edge in (start, end)]
     most_spares = most_seats = 0
     for moment in (now, *(edge for edge in edges if now < edge <= now + ahead_s)):
@@ -95,7 +117,7 @@ def check_fits(lines: Sequence[str], most: int, limit: str) -> None:
 
 def _spans(
     entries: Sequence[TimetableLine], zone: tzinfo, since: float, until: float
-) -> Iterator[tuple[float, float, TimetableLine]]:
+) -> Iterator[_Span]:
     day = datetime.fromtimestamp(since, zone).date() - timedelta(days=1)
     while day <= datetime.fromtimestamp(until, zone).date():
         dated = [e for e in entries if e.dates and e.dates[0] <= day <= e.dates[1]]

@@ -1,4 +1,4 @@
-"""A synthetic week of desktops and batch work, under the broker's own policy functions."""
+"""A synthetic week of desktops and batch work. It decides nothing: the broker's planner does."""
 
 from __future__ import annotations
 
@@ -6,22 +6,26 @@ import dataclasses
 import functools
 import heapq
 import itertools
+import math
 import random
 from bisect import bisect_left, bisect_right
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from typing import Any, Callable, Iterator, Mapping
+from typing import Any, Callable
 
-from nova_gpu.planner import harvest, lookahead, pool_rules, timetable
-from nova_gpu.planner.jobs import Amounts, Footprint, HarvestSettings, Job, Phase, SlotShortfall
-from nova_gpu.planner.lookahead import MeasuredDurations, Readiness
-from nova_gpu.planner.pool_rules import PoolCounts
+from nova_gpu.planner import desktops, lookahead, pool_rules, timetable
+from nova_gpu.planner.claims import Action, Claim, PlanSettings, Rank, State, Verb, Yields
+from nova_gpu.planner.desktops import PoolFacts, PoolServer, QueuedUser
+from nova_gpu.planner.inventory import Footprint, Inventory, MeasuredDurations, remeasured
+from nova_gpu.planner.lookahead import Readiness
+from nova_gpu.planner.plan import plan
 from nova_gpu.planner.pool_spec import PoolSpec
 
 POLICIES = ("default", "reactive", "none")
 
 HOSTS, SLOTS_A_HOST = 25, 8
+# A park and a resume also move the disk.
 PARK_S, BOOT_S, DELETE_S = 90, 60, 10
 CLASS_HOURS, CLASS_SEATS, CLASS_S = (9, 11, 14, 16), 40, 90 * 60
 REACTIVE_SPARES = 8
@@ -32,7 +36,19 @@ _MONDAY = datetime(2027, 1, 4, tzinfo=timezone.utc).timestamp()
 _PROJECTS = ("a", "b", "c")
 _SLOTS = HOSTS * SLOTS_A_HOST
 _FOOTPRINT = Footprint("vGPU", {}, 1, {f"host-{n}": ["card"] for n in range(HOSTS)})
-_TERMS = HarvestSettings(notice_s=60)
+_SETTINGS = PlanSettings()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What the jobs are like. Each has between a tenth of `disk_gb` and all of it to move.
+
+    A park loses the work since the last checkpoint. With no minutes, a job saves it at its notice.
+    """
+
+    disk_gb: int = 100
+    transfer_mb_s: int = 200
+    checkpoint_minutes: int = 30
 
 
 @dataclass(frozen=True)
@@ -44,24 +60,18 @@ class Login:
 
 @dataclass
 class _Pool:
-    """`ready` has the host of each warm spare."""
+    """Its spares are by ID, in the order that they were booted."""
 
     spec: PoolSpec
-    ready: list[str] = field(default_factory=list)
-    booting: int = 0
+    ready: dict[str, PoolServer] = field(default_factory=dict)
+    booting: dict[str, PoolServer] = field(default_factory=dict)
+    leaving: dict[str, PoolServer] = field(default_factory=dict)
     in_use: int = 0
     queue: deque[Login] = field(default_factory=deque)
     logins: list[float] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        own = self.spec.timetable, timezone.utc, self.spec.spares
-        self.timetable = functools.lru_cache(512)(functools.partial(timetable.demand, *own))
-
     def between(self, since: float, until: float) -> list[float]:
         return self.logins[bisect_left(self.logins, since) : bisect_right(self.logins, until)]
-
-    def census(self) -> PoolCounts:
-        return PoolCounts(self.in_use, len(self.ready) + self.booting, len(self.queue))
 
 
 def logins(seed: int) -> list[Login]:
@@ -77,12 +87,12 @@ def logins(seed: int) -> list[Login]:
     return sorted(found, key=lambda login: login.at)
 
 
-def run(policy: str, seed: int) -> dict[str, float]:
-    return _Week(policy).run(logins(seed))
+def run(policy: str, seed: int, batch: Batch) -> dict[str, float]:
+    return _Week(policy, batch, random.Random(seed)).run(logins(seed))
 
 
 def _pools(policy: str) -> tuple[_Pool, _Pool]:
-    """For those who drop in, and for classes. Nobody tells the first when the day begins."""
+    """Return one for those who drop in, and one for classes. The first has no timetable."""
     spec = PoolSpec("open", "", "", "", "", _SLOTS, spares=3, lead_minutes=5)
     if policy == "reactive":
         return (_Pool(dataclasses.replace(spec, spares=REACTIVE_SPARES)),) * 2
@@ -91,25 +101,27 @@ def _pools(policy: str) -> tuple[_Pool, _Pool]:
 
 
 class _Week:
-    def __init__(self, policy: str) -> None:
-        self._policy = policy
+    """The cloud and its users. It reports them as claims, and does what the plan says."""
+
+    def __init__(self, policy: str, batch: Batch, dice: random.Random) -> None:
+        self._policy, self._batch, self._dice = policy, batch, dice
         self._open, self._classes = _pools(policy)
-        self._pools = [self._open] if self._open is self._classes else [self._open, self._classes]
+        self._pools = {pool.spec.name: pool for pool in (self._open, self._classes)}
         self._now = _MONDAY
         self._free = {host: {"card": SLOTS_A_HOST} for host in _FOOTPRINT.cards}
-        self._jobs: dict[str, Job] = {}
-        self._notices: dict[str, float] = {}
+        self._jobs: dict[str, Claim] = {}
+        self._transfer_s: dict[str, float] = {}
         self._numbers = itertools.count()
         self._events: list[tuple[float, int, Callable[[], None]]] = []
-        self._took: dict[str, float] = {}
+        self._took: dict[str, Any] = {}
         self._waits: list[float] = []
         self._parks = self._working = 0
-        self._longest_parked_s = 0.0
+        self._longest_parked_s = self._lost_s = 0.0
 
     def run(self, arrivals: list[Login]) -> dict[str, float]:
         for login in arrivals:
             self._at(login.at, functools.partial(self._log_in, login))
-        useful_s = 0
+        busy_s = 0
         for second in range(0, _WEEK_S, _PASS_S):
             self._now = _MONDAY + second
             # A pass that can learn nothing new is left out, but for one a minute.
@@ -119,16 +131,49 @@ class _Week:
                 due = True
             if due:
                 self._pass()
-            useful_s += _PASS_S * (self._working + sum(pool.in_use for pool in self._pools))
-        still = [self._now - job.since for job in self._jobs.values() if job.phase is Phase.PARKED]
+            busy_s += _PASS_S * (self._working + sum(p.in_use for p in self._pools.values()))
+        still = [self._now - job.since for job in self._jobs.values() if job.state is State.PARKED]
         return {
-            "useful_pct": 100 * useful_s / (_SLOTS * _WEEK_S),
+            "useful_pct": 100 * (busy_s - self._lost_s) / (_SLOTS * _WEEK_S),
             "instant_login_pct": 100 * self._waits.count(0) / len(arrivals),
             "parks": self._parks,
             "logins": len(arrivals),
             "longest_login_wait_s": max(self._waits),
             "longest_parked_hours": max([self._longest_parked_s, *still]) / _HOUR,
+            "lost_work_pct": 100 * self._lost_s / (_SLOTS * _WEEK_S),
         }
+
+    def _pass(self) -> None:
+        self._submit()
+        inventory = Inventory(
+            self._free, {_FOOTPRINT.kind: _SLOTS}, MeasuredDurations(**self._took)
+        )
+        pools = [self._facts(pool, inventory.durations) for pool in self._pools.values()]
+        claims = [*self._jobs.values(), *desktops.claims(pools, inventory, _SETTINGS, self._now)]
+        for action in plan(inventory, claims, _SETTINGS, self._now).actions:
+            if action.claim.rank is Rank.HARVEST:
+                self._act_on_job(action)
+            else:
+                self._act_on_pool(self._pools[action.claim.owner], action)
+
+    def _facts(self, pool: _Pool, durations: MeasuredDurations) -> PoolFacts:
+        spec, ready, booting = pool.spec, Readiness(), len(pool.booting)
+        wanted = timetable.of(tuple(spec.timetable), timezone.utc, spec.spares)
+        if self._policy == "default":
+            ready = lookahead.readiness(wanted, pool.between, durations, _SETTINGS, self._now)
+        spares = [*pool.ready.values(), *pool.booting.values()]
+        return PoolFacts(
+            spec=spec,
+            footprint=_FOOTPRINT,
+            boot_s=durations.boot_s,
+            wanted=functools.partial(lookahead.demand, spec, wanted, ready, self._now),
+            in_use=pool.in_use,
+            spares=spares,
+            queue=[QueuedUser(login.at) for login in pool.queue],
+            may_start=spec.maximum - pool.in_use - len(spares) - len(pool.leaving),
+            may_boot=pool_rules.boots_allowed(durations.parallel_boots, booting, booting, False),
+            moving=list(pool.leaving.values()),
+        )
 
     def _at(self, when: float, event: Callable[[], None]) -> None:
         heapq.heappush(self._events, (when, next(self._numbers), event))
@@ -142,111 +187,94 @@ class _Week:
             pool.queue.append(login)
 
     def _seat(self, pool: _Pool, login: Login, waited_s: float) -> None:
-        host = pool.ready.pop()
+        server = pool.ready.popitem()[1]
         pool.in_use += 1
         self._waits.append(waited_s)
 
         def log_out() -> None:
             pool.in_use -= 1
-            self._at(self._now + DELETE_S, deleted)
-
-        def deleted() -> None:
-            self._free[host]["card"] += 1
+            self._delete(pool, server)
 
         self._at((login.at if login.in_class else self._now) + login.stay_s, log_out)
 
-    def _pass(self) -> None:
-        pace = MeasuredDurations(
-            self._took.get("park_s", MeasuredDurations.park_s),
-            self._took.get("boot_s", MeasuredDurations.boot_s),
-        )
-        needs = [self._tend(pool, pace) for pool in self._pools]
-        if self._policy == "none":
-            return
-        queued = Counter(job.project for job in self._jobs.values() if job.phase is Phase.QUEUED)
-        for project in _PROJECTS:
-            for _ in range(4 - queued[project]):
-                job = Job(str(next(self._numbers)), project, Phase.QUEUED, self._now, _FOOTPRINT)
-                self._jobs[job.id] = job
-        jobs = list(self._jobs.values())
-        plan = harvest.plan(self._free, {_FOOTPRINT.kind: _SLOTS}, needs, jobs, _TERMS, self._now)
-        for job_id in self._notices.keys() - plan.park.keys():
-            del self._notices[job_id]
-            self._change(job_id, phase=Phase.RUNNING)
-        for job_id in plan.park:
-            self._park(job_id)
-        for job_id, host in zip(plan.start, self._places(plan.holds)):
-            self._start(job_id, host)
+    def _act_on_pool(self, pool: _Pool, action: Action) -> None:
+        if action.verb is Verb.DELETE:
+            spares = pool.ready if action.claim.id in pool.ready else pool.booting
+            self._delete(pool, spares.pop(action.claim.id))
+        for host in Counter(action.hosts).elements():
+            server = PoolServer(str(next(self._numbers)), State.RUNNING, host)
+            self._free[str(host)]["card"] -= 1
+            pool.booting[server.id] = server
+            self._at(self._now + BOOT_S, functools.partial(self._booted, pool, server))
 
-    def _tend(self, pool: _Pool, pace: MeasuredDurations) -> SlotShortfall:
-        ready = Readiness()
-        if self._policy == "default":
-            ready = lookahead.readiness(pool.timetable, pool.between, pace, _TERMS, self._now)
-        demand = functools.partial(lookahead.demand, pool.spec, pool.timetable, ready, self._now)
-        missing = (
-            pool_rules.spares_wanted(pool.spec, demand(), pool.census()) - pool.census().spares
-        )
-        for _ in range(min(-missing, len(pool.ready))):
-            self._free[pool.ready.pop()]["card"] += 1
-        boots = range(min(missing, pace.parallel_boots - pool.booting))
-        for _, host in zip(boots, self._places({})):
-            self._boot(pool, host)
-        return lookahead.need(pool.spec, _FOOTPRINT, pool.census(), demand, pace, _TERMS)
-
-    def _places(self, holds: Mapping[str, Amounts]) -> Iterator[str]:
-        """As the scheduler's filter does, keep off the slots that are held."""
-        for host, free in self._free.items():
-            while free["card"] > holds.get(host, {}).get("card", 0):
-                yield host
-
-    def _boot(self, pool: _Pool, host: str) -> None:
-        self._free[host]["card"] -= 1
-        pool.booting += 1
-
-        def booted() -> None:
+    def _booted(self, pool: _Pool, server: PoolServer) -> None:
+        if pool.booting.pop(server.id, None):
             self._measure("boot_s", BOOT_S)
-            pool.booting -= 1
-            pool.ready.append(host)
+            pool.ready[server.id] = server
             if pool.queue:
                 login = pool.queue.popleft()
                 self._seat(pool, login, max(self._now - login.at, 1))
 
-        self._at(self._now + BOOT_S, booted)
+    def _delete(self, pool: _Pool, server: PoolServer) -> None:
+        def deleted() -> None:
+            self._free[str(pool.leaving.pop(server.id).host)]["card"] += 1
 
-    def _park(self, job_id: str) -> None:
-        if job_id not in self._notices:
-            self._notices[job_id] = self._now + _TERMS.notice_s
-            self._change(job_id, phase=Phase.NOTICED)
-            self._at(self._notices[job_id], lambda: None)
-        if self._notices[job_id] > self._now:
-            return
-        del self._notices[job_id]
-        self._change(job_id, phase=Phase.PARKING)
+        pool.leaving[server.id] = server._replace(state=State.LEAVING)
+        self._at(self._now + DELETE_S, deleted)
+
+    def _submit(self) -> None:
+        """Keep a few jobs of each project queued."""
+        queued = Counter(job.owner for job in self._jobs.values() if job.state is State.WANTED)
+        batch, facts = self._batch, (_FOOTPRINT, Rank.HARVEST)
+        for project in _PROJECTS if self._policy != "none" else ():
+            for _ in range(4 - queued[project]):
+                key = str(next(self._numbers))
+                job = Claim(key, project, *facts, since=self._now, yields=Yields.BY_SHELVING)
+                disk_mb = 1000 * batch.disk_gb * self._dice.uniform(0.1, 1)
+                self._jobs[key], self._transfer_s[key] = job, disk_mb / batch.transfer_mb_s
+
+    def _act_on_job(self, action: Action) -> None:
+        job = action.claim
+        if action.verb is Verb.NOTICE:
+            self._change(job, state=State.NOTICED, notice_ends_at=self._now + _SETTINGS.notice_s)
+            self._at(self._now + _SETTINGS.notice_s, lambda: None)
+        elif action.verb is Verb.LET_OFF:
+            self._change(job, state=State.RUNNING, notice_ends_at=math.inf)
+        elif action.verb is Verb.SHELVE:
+            self._park(job)
+        else:
+            self._start(job, str(next(iter(action.hosts))))
+
+    def _park(self, job: Claim) -> None:
+        took_s, every_s = PARK_S + self._transfer_s[job.id], self._batch.checkpoint_minutes * 60
+        self._change(job, state=State.LEAVING, notice_ends_at=math.inf)
         self._parks += 1
         self._working -= 1
+        self._lost_s += every_s and (self._now - job.since) % every_s
 
         def parked() -> None:
-            self._measure("park_s", PARK_S)
-            self._free[str(self._jobs[job_id].host)]["card"] += 1
-            self._change(job_id, phase=Phase.PARKED, since=self._now, host=None)
+            self._measure("park_s", took_s)
+            self._free[str(job.host)]["card"] += 1
+            self._change(job, state=State.PARKED, since=self._now, host=None)
 
-        self._at(self._now + PARK_S, parked)
+        self._at(self._now + took_s, parked)
 
-    def _start(self, job_id: str, host: str) -> None:
-        job = self._jobs[job_id]
-        if job.phase is Phase.PARKED:
+    def _start(self, job: Claim, host: str) -> None:
+        took_s: float = BOOT_S
+        if job.state is State.PARKED:
             self._longest_parked_s = max(self._longest_parked_s, self._now - job.since)
+            took_s += self._transfer_s[job.id]
         self._free[host]["card"] -= 1
-        self._change(job_id, phase=Phase.RESUMING, host=host, takes={"card": 1})
+        self._change(job, state=State.COMING, host=host, takes=_FOOTPRINT.on(host))
 
         def started() -> None:
             self._working += 1
-            self._change(job_id, phase=Phase.RUNNING, since=self._now)
+            self._change(job, state=State.RUNNING, since=self._now)
 
-        self._at(self._now + BOOT_S, started)
+        self._at(self._now + took_s, started)
 
     def _measure(self, name: str, took_s: float) -> None:
-        self._took[name] = lookahead.remeasured(self._took.get(name), took_s)
+        self._took[name] = remeasured(self._took.get(name), took_s)
 
-    def _change(self, job_id: str, **facts: Any) -> None:
-        self._jobs[job_id] = dataclasses.replace(self._jobs[job_id], **facts)
+    def _change(self, job: Claim, **facts: Any) -> None:
+        self._jobs[job.id] = dataclasses.replace(self._jobs[job.id], **facts)

@@ -5,8 +5,8 @@ import pytest
 from sqlalchemy import select
 
 from nova_gpu.broker.db.tables import Event, Lease, Pool, Server
-from nova_gpu.broker.pools import checks, steps
-from nova_gpu.broker.pools.loop import Loop
+from nova_gpu.broker.loop import Loop
+from nova_gpu.broker.pools import checks, probes
 from nova_gpu.errors import DisplayError
 from tests.broker.client import client_of
 from tests.broker.fakes import ADMIN, POOL, make_broker, student
@@ -18,15 +18,11 @@ class World:
     def __init__(self, broker):
         self.broker, self.db, self.nova = broker, broker.db, broker.nova
         self.silent_hop = None
-        self.knows_room = True
         self.loop = self.new_loop()
         self.call = client_of(self)
 
     def new_loop(self):
-        return Loop(self.broker, lambda: self.room)
-
-    def room(self, spec):
-        return self.nova.slots - self.nova.holding() if self.knows_room else None
+        return Loop(self.broker)
 
     def display_failure(self, broker, server):
         return self.silent_hop and DisplayError(self.silent_hop, "no answer")
@@ -135,7 +131,7 @@ def new_world(monkeypatch):
     def make(folder, kind=World, **options):
         folder.mkdir(exist_ok=True)
         world = kind(make_broker(folder, **options))
-        monkeypatch.setattr(steps, "display_failure", world.display_failure)
+        monkeypatch.setattr(probes, "display_failure", world.display_failure)
         monkeypatch.setattr(checks, "try_guacd", world.try_guacd)
         return world
 

@@ -11,9 +11,14 @@ from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import Vault
+from nova_gpu.capacity.fitting import Node
+from nova_gpu.clients import cloud_state
 from nova_gpu.display.software import Software
 from nova_gpu.errors import ApiError, CloudError, UsageError
+from nova_gpu.model.card import Mode
+from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
 
+ADDRESS = "0000:17:00.0"
 NETWORK = "11111111-2222-4333-8444-555555555555"
 ADMIN = Caller("admin", "admin", "admin", roles=("admin",), token="admin")
 POOL = {
@@ -43,7 +48,8 @@ class Nova:
     def __init__(self, clock):
         self.servers = {}
         self.slots = self.max_instances = 100
-        self.fault = None
+        self.fault = self.held = None
+        self.flavors, self.is_surveyed = {"vgpu"}, True
         self.down = self.reclaims = False
         self.hidden, self.stuck = set(), set()
         self.sick, self.refusals = {}, {}
@@ -106,6 +112,10 @@ class Nova:
     def ours(self):
         return [server for server in self._listed() if server.installation]
 
+    def changed(self, since):
+        gone = [dataclasses.replace(each, status="DELETED") for each in self.deleted]
+        return [*self._listed(), *(gone if since else ())]
+
     def tagged(self, tag):
         return [server for server in self._listed() if ("add_tag", server.id) in self.calls]
 
@@ -164,8 +174,10 @@ class Nova:
         return None
 
     def flavor(self, name):
-        ephemeral = 20 * (name == "scratch")
-        return SimpleNamespace(id=name, vcpus=4, ram=8192, ephemeral=ephemeral, extra_specs={})
+        self.flavors.add(name)
+        facts = {"name": name, "vcpus": 4, "ram": 8192, "disk": 0}
+        facts.update(ephemeral=20 * (name == "scratch"), extra_specs={"resources:VGPU": "1"})
+        return SimpleNamespace(id=name, to_dict=lambda: facts, **facts)
 
     def image(self, name):
         if name == "absent":
@@ -177,6 +189,23 @@ class Nova:
 
     def quota(self, project_id):
         return {"instances": self.max_instances, "cores": -1, "ram": -1}
+
+    def survey(self):
+        self._call("survey")
+        if not self.is_surveyed:
+            raise CloudError("no host has reported GPUs")
+        offer, used = Offer("VGPU", self.slots, 4096, "T4-4Q"), self.holding()
+        host = GpuHost(
+            "host",
+            "host",
+            cards={ADDRESS: CardFacts(ADDRESS, "T4", mode=Mode.MDEV, offers=(offer,))},
+            providers={"card": Provider("card", ADDRESS, "VGPU", self.slots, used)},
+            stock={"VCPU": Stock(2**20, 4 * used), "MEMORY_MB": Stock(2**30)},
+        )
+        holds = {"host": self.held} if self.held else {}
+        return cloud_state.CloudState(
+            [Node(host)], {}, list(map(self.flavor, list(self.flavors))), [], [], holds
+        )
 
     def most_desktops(self, spec):
         return None

@@ -7,21 +7,13 @@ from types import SimpleNamespace
 
 from nova_gpu.broker.db.tables import Harvested
 from nova_gpu.broker.harvest import submissions
-from nova_gpu.broker.harvest.harvester import Harvester
 from nova_gpu.broker.openstack.nova import NovaServer
-from nova_gpu.broker.pools.loop import Loop
-from nova_gpu.capacity.fitting import Node
-from nova_gpu.clients import cloud_state
 from nova_gpu.errors import ApiError, CloudError, NovaGpuError, UsageError
-from nova_gpu.model.card import Mode
-from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
 from nova_gpu.placement.holds import LIFE_S, Hold
 from nova_gpu.planner.jobs import JobSpec
 from tests.broker import fakes
 from tests.broker.conftest import World
 
-ADDRESS = "0000:17:00.0"
-OFFER = Offer("VGPU", 0, 4096, "T4-4Q")
 GPU = {"resources:VGPU": "1"}
 HARVEST = {**GPU, "gpu:priority": "harvest"}
 SIZE = {"vcpus": 4, "ram": 8192, "disk": 0}
@@ -42,7 +34,7 @@ class Nova(fakes.Nova):
     def __init__(self, keystone, clock):
         super().__init__(clock)
         self.slots = 2
-        self.held = None
+        self.flavors = set(FLAVORS)
         self.shelvers = {}
         self.refused = {}
         self.broken = set()
@@ -87,7 +79,7 @@ class Nova(fakes.Nova):
             elif server.task in ("shelve", "shelve_offload"):
                 done.update(status="SHELVED_OFFLOADED", node=None)
             elif server.task and not (server.task == "unshelve" and (full or failed)):
-                done.update(status="ACTIVE", node="host")
+                done.update(status="ACTIVE", node="host", has_run=True)
             if server.task:
                 self.change(server.id, **done)
 
@@ -96,11 +88,6 @@ class Nova(fakes.Nova):
             if (self.servers[server_id].status, self.servers[server_id].task) == ("ACTIVE", None):
                 self.change(server_id, status="SHUTOFF")
         self.off.clear()
-
-    def changed(self, since):
-        self._call("list")
-        gone = [dataclasses.replace(each, status="DELETED") for each in self.deleted]
-        return [*list(self.servers.values()), *(gone if since else ())]
 
     def we_shelved(self, server_id):
         self._call("actions")
@@ -155,21 +142,6 @@ class Nova(fakes.Nova):
             self.change(server_id, task=action)
         return None
 
-    def survey(self):
-        self._call("survey")
-        offer = dataclasses.replace(OFFER, slots=self.slots)
-        host = GpuHost(
-            "host",
-            "host",
-            cards={ADDRESS: CardFacts(ADDRESS, "T4", mode=Mode.MDEV, offers=(offer,))},
-            providers={"card": Provider("card", ADDRESS, "VGPU", self.slots, self.holding())},
-            stock={"VCPU": Stock(400, 4 * self.holding()), "MEMORY_MB": Stock(2**20)},
-        )
-        holds = {"host": self.held} if self.held else {}
-        return cloud_state.CloudState(
-            [Node(host)], {}, list(map(self.flavor, FLAVORS)), [], [], holds
-        )
-
     def allocations(self, server_id):
         self._call("allocations")
         taken = {"host": {"VCPU": 4}, "card": {"VGPU": 1}}
@@ -185,17 +157,10 @@ class Lending(World):
         nova = Nova(broker.keystone, broker.db.clock)
         super().__init__(dataclasses.replace(broker, nova=nova, supply=nova))
 
-    def new_loop(self):
-        self.harvester = Harvester(self.broker, self.nova)
-        return Loop(self.broker, lambda: self.room)
-
     def go_round(self):
-        """The pools and harvesting take turns, so that a test is the same each time."""
         with contextlib.suppress(NovaGpuError):
             self.loop.once()
         self.loop.wait()
-        with contextlib.suppress(NovaGpuError):
-            self.harvester.when_due(self.db.paused())
 
     def set(self, **options):
         for name, value in options.items():

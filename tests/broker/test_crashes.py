@@ -4,8 +4,8 @@ import contextlib
 import itertools
 import threading
 
-from nova_gpu.broker import workers
 from nova_gpu.broker.db.tables import Lease, Server
+from nova_gpu.broker.executor import workers
 
 
 class Killed(BaseException):

@@ -12,7 +12,7 @@ import pytest
 
 from nova_gpu.broker.db.tables import Lease, Pool
 from nova_gpu.broker.gateway import relay, watch
-from nova_gpu.broker.pools import catalog, leases, steps
+from nova_gpu.broker.pools import catalog, leases, probes
 from nova_gpu.demo import displays, viewer
 from nova_gpu.errors import DemoError
 from tests.broker import gateway_rig as rig
@@ -170,7 +170,7 @@ def test_a_closed_port_is_no_display(real, tmp_path, protocol):
     broker = make_broker(tmp_path, guacd_port=real[1])
     broker.neutron.fixed_ip = real[0].replace("127.9.", "127.11.")
     rig.give_desktop(broker, PASSWORD, protocol=protocol)
-    assert steps.display_failure(broker, only(broker, Lease).server).hop == "guest"
+    assert probes.display_failure(broker, only(broker, Lease).server).hop == "guest"
 
 
 def test_a_dead_guacd_is_named(scenario):

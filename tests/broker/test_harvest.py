@@ -336,12 +336,13 @@ def test_a_refused_boot_says_why(world, code, phase):
     ]
 
 
-def test_a_boot_that_finds_no_host_is_tried_three_times_and_nothing_is_deleted(world):
+def test_a_boot_that_finds_no_host_is_tried_three_times_and_leaves_no_server(world):
     world.nova.broken = {"scheduling"}
     world.submit()
     for _ in range(5):
-        world.run(3, after_minutes=6)
-    assert (world.phases(), len(world.nova.servers), world.calls("delete")) == (["failed"], 3, [])
+        world.run(4, after_minutes=6)
+    assert (world.phases(), world.nova.servers, len(world.calls("delete"))) == (["failed"], {}, 3)
+    assert world.reasons("harvest-failed") == ["Nova found no host for it"] * 3
 
 
 def test_a_job_that_waits_too_long_fails(world):

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from nova_gpu.broker.db.tables import Harvested, Lease
-from nova_gpu.broker.harvest import harvester
+from nova_gpu.broker.executor import workers
 from nova_gpu.errors import ApiError, CloudError
 from tests.broker.fakes import student
 from tests.broker.lending import Lending
@@ -28,7 +28,7 @@ class Fault:
     def __init__(self, world, error, fatal):
         self.error, self.left, self.struck, self.armed = error, fatal, False, False
         self.read = set()
-        transaction, when_due = world.db.transaction, harvester.Harvester.when_due
+        transaction, go_round = world.db.transaction, world.go_round
 
         @contextlib.contextmanager
         def mortal_transaction():
@@ -37,17 +37,17 @@ class Fault:
                 if error is Killed and any(isinstance(r, Harvested) for r in session.dirty):
                     self.step()
 
-        def harvest(paused):
-            self.armed = not self.struck
-            try:
-                when_due(world.harvester, paused)
-            except Killed:
+        def mortal_round():
+            self.armed = was_armed = not self.struck
+            with contextlib.suppress(Killed):
+                go_round()
+            world.loop.wait()
+            if was_armed and self.struck and error is Killed:
                 world.loop = world.new_loop()
-                world.harvester.when_due = harvest
                 world.db.clock.now += 60
             self.armed = False
 
-        world.db.transaction, world.harvester.when_due = mortal_transaction, harvest
+        world.db.transaction, world.go_round = mortal_transaction, mortal_round
         for name in CALLS:
             setattr(world.nova, name, self._faulty(world, name, getattr(world.nova, name)))
 
@@ -82,7 +82,8 @@ def until(world, condition):
 
 
 @pytest.mark.parametrize("error", [Killed, CloudError])
-def test_no_server_is_lost_or_left_parked(new_world, tmp_path, error):
+def test_no_server_is_lost_or_left_parked(new_world, tmp_path, monkeypatch, error):
+    monkeypatch.setattr(workers, "LANE_THREADS", 1)
     first = new_world(tmp_path / "first", Lending)
     first.open_pool(rounds=0, spares=0)
     for fatal in itertools.count():
@@ -128,7 +129,8 @@ def test_whatever_happens_the_invariants_hold(new_world, tmp_path, seed):
 
     def restart():
         world.loop.wait()
-        world.harvester = harvester.Harvester(world.broker, nova)
+        world.loop = world.new_loop()
+        world.db.clock.now += 60
 
     happenings = [
         lambda: world.request(dice.randrange(4)),
@@ -152,7 +154,7 @@ def test_whatever_happens_the_invariants_hold(new_world, tmp_path, seed):
         for action, server in (call for call in nova.calls if len(call) > 1):
             assert server not in ordinary
             if "gpu:priority" in before[server].extra_specs:
-                assert action != "delete"
+                assert action != "delete" or not before[server].has_run
             if action == "set_meta":
                 told[server] = now
             if action == "shelve" and before[server].status != "SHUTOFF":

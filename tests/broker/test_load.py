@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from nova_gpu.broker import server, webhook
 from nova_gpu.broker.db.tables import Event
-from nova_gpu.broker.pools import steps
+from nova_gpu.broker.pools import probes
 from nova_gpu.display import guacd
 from nova_gpu.display.metadata import Display
 from nova_gpu.errors import CloudError, DisplayError
@@ -73,7 +73,7 @@ def test_a_pool_is_served_while_anothers_work_hangs(new_world, tmp_path, monkeyp
     world.open_pool(spares=0)
     if slow == "probe":
         monkeypatch.setattr(
-            steps, "display_failure", lambda _, s: (s.nova_id in sick and hang()) or None
+            probes, "display_failure", lambda _, s: (s.nova_id in sick and hang()) or None
         )
         with world.db.transaction() as session:
             session.execute(sa.text("UPDATE servers SET stage = 'starting'"))

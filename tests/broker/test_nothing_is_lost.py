@@ -11,8 +11,8 @@ from concurrent.futures import Future
 
 import pytest
 
-from nova_gpu.broker.pools import loop
-from nova_gpu.broker.workers import Workers
+from nova_gpu.broker import loop
+from nova_gpu.broker.executor.workers import Workers
 from nova_gpu.errors import CloudError
 from nova_gpu.model.times import seconds_of
 from tests.broker.fakes import ADMIN, POOL, student

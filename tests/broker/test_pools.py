@@ -207,7 +207,7 @@ def test_a_failed_unshelve_is_noticed_and_retried(world):
     world.nova.fault = "no image"
     world.request(1)
     world.run(4)
-    assert world.reasons("notice") == ["it could not be unshelved; will retry"]
+    assert world.reasons("notice") == ["Nova did not unshelve it; will retry"]
     world.nova.fault = None
     world.run(10)
     assert world.stage(1) == "ready"
@@ -249,7 +249,7 @@ def test_failed_boots_are_replaced_with_back_off(world):
 
 
 def test_a_full_cloud_is_named_even_where_its_room_is_unknown(world):
-    world.nova.slots, world.knows_room = 0, False
+    world.nova.slots, world.nova.is_surveyed = 0, False
     world.open_pool()
     assert world.pool.waiting_for == "no-gpu"
 
@@ -327,7 +327,7 @@ def test_one_switch_pauses_every_automatic_action_but_no_users(world):
     world.nova.calls.clear()
     world.run(after_minutes=600)
     world.run(after_minutes=600)
-    assert set(world.nova.calls) == {("list",), ("find",), ("delete", released)}
+    assert set(world.nova.calls) == {("list",), ("find",), ("survey",), ("delete", released)}
     assert (world.stage(1), world.pool.waiting_for) == ("ready", "paused")
 
 

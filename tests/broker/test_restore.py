@@ -196,7 +196,7 @@ def test_many_servers_vanishing_at_once_is_an_outage(world):
     world.nova.hidden = set(world.nova.servers)
     world.nova.calls.clear()
     world.run(after_minutes=30)
-    assert set(world.nova.calls) == {("list",), ("find",)}
+    assert set(world.nova.calls) == {("list",), ("find",), ("survey",)}
     assert world.call(ADMIN, "GET", "/pools/lab")["pool"]["waiting_for"] == "cloud-outage"
     assert world.desktop(1)["state"] == "ready"
 

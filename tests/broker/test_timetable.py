@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from nova_gpu.errors import UsageError
 from nova_gpu.planner.pool_rules import PoolCounts, spares_wanted
 from nova_gpu.planner.pool_spec import PoolSpec
-from nova_gpu.planner.timetable import DesktopsWanted, TimetableLine, demand, parse_entry
+from nova_gpu.planner.timetable import DesktopsWanted, TimetableLine, of, parse_entry
 
 OSLO = ZoneInfo("Europe/Oslo")
 LINES = [
@@ -35,7 +35,7 @@ LINES = [
 )
 def test_demand_a_quarter_of_an_hour_ahead(moment, expected):
     now = datetime.fromisoformat(moment).replace(tzinfo=OSLO).timestamp()
-    assert demand(LINES, OSLO, 1, now, 900) == expected
+    assert of(tuple(LINES), OSLO, 1)(now, 900) == expected
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_demand_a_quarter_of_an_hour_ahead(moment, expected):
 def test_a_dated_line_replaces_the_weekly_ones_only_during_its_hours(hour, seats):
     lines = ["sun 10:00-12:00 seats=5", "2027-03-21 18:00-19:00 seats=1"]
     now = datetime.fromisoformat(f"2027-03-21 {hour}").replace(tzinfo=OSLO).timestamp()
-    assert demand([*lines, "2027-03-21 11:00-12:00 seats=2"], OSLO, 0, now, 0).seats == seats
+    assert of((*lines, "2027-03-21 11:00-12:00 seats=2"), OSLO, 0)(now, 0).seats == seats
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import dataclasses
 import itertools
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -10,9 +11,12 @@ from nova_gpu.capacity import fitting
 from nova_gpu.model.card import Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, State, Stock
 from nova_gpu.model.flavor import Flavor, Size
-from nova_gpu.planner import harvest, lookahead, victims
-from nova_gpu.planner.inventory import Inventory
-from nova_gpu.planner.jobs import Footprint, HarvestSettings, Job, Phase, SlotShortfall
+from nova_gpu.planner import lookahead, victims
+from nova_gpu.planner.claims import Claim, PlanSettings, Rank, Verb, Yields
+from nova_gpu.planner.claims import State as Phase
+from nova_gpu.planner.cloud_inventory import CloudInventory
+from nova_gpu.planner.inventory import Footprint, Inventory, MeasuredDurations
+from nova_gpu.planner.plan import plan as weigh
 from nova_gpu.planner.timetable import DesktopsWanted
 
 NOW = 100_000.0
@@ -20,16 +24,28 @@ SLOT = Footprint("4Q", {"ram": 4}, 1, {"a": ["4Q"], "b": ["4Q"]})
 OTHER = Footprint("8Q", {"ram": 4}, 1, {"a": ["8Q"]})
 
 
-def job(name, host="a", footprint=SLOT, ram=4, project="p", age=3600, **facts):
-    facts.setdefault("phase", Phase.RUNNING if host else Phase.PARKED)
+def job(name, host="a", footprint=SLOT, ram=4, project="p", age=3600, can_shelve=True, **facts):
+    facts.setdefault("state", Phase.RUNNING if host else Phase.PARKED)
+    facts.update(since=NOW - age, yields=Yields.BY_SHELVING if can_shelve else Yields.NEVER)
     takes = {footprint.kind: footprint.slots, "ram": ram} if host else {}
-    return Job(name, project, since=NOW - age, footprint=footprint, host=host, takes=takes, **facts)
+    return Claim(name, project, footprint, Rank.HARVEST, host=host, takes=takes, **facts)
 
 
-def plan(jobs, a=0, b=0, ram=100, slots=8, **counts):
+def plan(jobs, a=0, b=0, ram=100, slots=8, waiting=0, soon=0, later=0):
+    """Return, by ID, the jobs that are to go and to start beside a pool's wishes."""
     free = {"a": {"4Q": a, "8Q": 0, "ram": ram}, "b": {"4Q": b, "ram": ram}}
-    return harvest.plan(
-        free, {"4Q": slots}, [SlotShortfall("lab", SLOT, **counts)], jobs, HarvestSettings(), NOW
+    wishes = [
+        Claim("waiting", "lab", SLOT, Rank.USER, count=waiting),
+        Claim("soon", "lab", SLOT, Rank.SPARE, count=soon, start=NOW + 200),
+        Claim("later", "lab", SLOT, Rank.SPARE, count=later, start=NOW + 900),
+        Claim("reserve", "", SLOT, Rank.RESERVE, count=slots // 100),
+    ]
+    found = weigh(Inventory(free), [*jobs, *wishes], PlanSettings(), NOW)
+    actions = [action for action in found.actions if action.claim.rank is Rank.HARVEST]
+    return SimpleNamespace(
+        park={each.claim.id: each.reason for each in actions if each.verb is Verb.NOTICE},
+        start={each.claim.id: each.reason for each in actions if each.verb is Verb.START},
+        holds=found.holds,
     )
 
 
@@ -68,7 +84,7 @@ def test_volumes_go_first_and_the_unshelvable_never():
 
 
 def test_a_park_under_way_is_counted_and_held():
-    found = plan([job("going", phase=Phase.PARKING), job("next"), job("waits", None)], soon=1)
+    found = plan([job("going", state=Phase.LEAVING), job("next"), job("waits", None)], soon=1)
     assert (found.park, found.start, found.holds) == ({}, {}, {"a": {"4Q": 1, "ram": 4}})
 
 
@@ -81,21 +97,21 @@ def test_the_reserve_and_later_needs_are_kept_but_not_parked_for():
 def test_projects_lose_and_gain_slots_evenly():
     jobs = [job(f"big{n}", project="big") for n in range(4)] + [job("small", age=9999)]
     assert parked(jobs, soon=3) == ["big0", "big1", "big2"]
-    waiting = [job("big9", None, project="big"), job("new", None, age=1, phase=Phase.QUEUED)]
+    waiting = [job("big9", None, project="big"), job("new", None, age=1, state=Phase.WANTED)]
     assert list(plan(jobs + waiting, a=1).start) == ["new"]
 
 
 def test_a_project_that_has_too_much_makes_way_but_equals_do_not_swap():
-    newcomers = [job(f"new{n}", None, project="new", phase=Phase.QUEUED) for n in range(5)]
+    newcomers = [job(f"new{n}", None, project="new", state=Phase.WANTED) for n in range(5)]
     assert parked([job(str(n)) for n in range(5)] + newcomers) == ["0", "1"]
     assert parked([job("0"), *newcomers]) == []
 
 
 def test_a_stale_server_gets_a_turn_unless_a_desktop_would_take_the_slot():
-    jobs = [job("young", age=60), job("old"), job("waits", None, age=HarvestSettings().turn_s)]
+    jobs = [job("young", age=60), job("old"), job("waits", None, age=PlanSettings().turn_s)]
     assert plan(jobs).park["old"].code == "turn"
     assert parked(jobs, later=1) == parked([jobs[0], jobs[2]]) == []
-    assert parked([jobs[1], job("waits", None, age=HarvestSettings().turn_s - 1)]) == []
+    assert parked([jobs[1], job("waits", None, age=PlanSettings().turn_s - 1)]) == []
 
 
 JOBS = st.lists(
@@ -118,7 +134,7 @@ FEW = st.integers(0, 2)
 def test_a_plan_gives_nothing_out_twice(jobs, a, b, ram, waiting, soon, later):
     found = plan(jobs, a, b, ram, waiting=waiting, soon=soon, later=later)
     leaving = [each for each in jobs if each.id in found.park]
-    assert all(each.host and each.can_shelve for each in leaving)
+    assert all(each.host and each.yields is Yields.BY_SHELVING for each in leaving)
     assert waiting or not any(each.nearly_done or each.since > NOW - 600 for each in leaving)
     assert all(each.host is None for each in jobs if each.id in found.start)
     room_now = room_soon = 0
@@ -161,12 +177,12 @@ def test_parking_a_server_on_a_sick_card_frees_no_slot():
         stock={"VCPU": Stock(8, 2), "MEMORY_MB": Stock(8, 2)},
     )
     demand = fitting.demand_of(Flavor("f", Size(1, 1, 0), {"resources:VGPU": "1"}))
-    inventory = Inventory([fitting.Node(host)])
+    inventory = CloudInventory([fitting.Node(host)])
     footprint = inventory.footprint(demand)
     jobs = [
-        Job(name, "p", Phase.RUNNING, 0, footprint, "h", inventory.takes("h", demand, {name: held}))
+        Claim(name, "p", footprint, Rank.HARVEST, host="h", takes=takes)
         for name in states
-        for held in [{"VGPU": 1}]
+        for takes in [inventory.takes("h", demand, {name: {"VGPU": 1}})]
     ]
     assert [each.id for each in victims.choose(footprint, 2, inventory.free, jobs[::-1])] == [
         "well"
@@ -175,13 +191,13 @@ def test_parking_a_server_on_a_sick_card_frees_no_slot():
 
 def test_spares_follow_the_rate_and_the_pace_but_not_a_class():
     def spares(logins, seats=0, park_s=90):
-        pace = lookahead.MeasuredDurations(park_s, 60)
+        pace = MeasuredDurations(park_s, 60)
 
         def between(since, until):
             return [at for at in logins if since <= at <= until]
 
         return lookahead.readiness(
-            lambda *_: DesktopsWanted(1, seats), between, pace, HarvestSettings(), NOW
+            lambda *_: DesktopsWanted(1, seats), between, pace, PlanSettings(), NOW
         ).spares
 
     busy = [NOW - 72 * n for n in reversed(range(50))]

@@ -2,17 +2,15 @@
 
 import pytest
 
-from nova_gpu.capacity import outlook
 from nova_gpu.clients import cloud_state
+from nova_gpu.planner.room import flavor_capacities
 
 
 def check(cloud, flavor, expected):
     cloud.boot(flavor)
     cloud.publish()
     found = cloud_state.read(cloud.api)
-    predicted = {
-        p.demand.name: p.can_start for p in outlook.flavor_capacities(found.demands, found.nodes)
-    }
+    predicted = {p.demand.name: p.can_start for p in flavor_capacities(found.demands, found.nodes)}
     assert predicted[flavor] == expected
     cloud.boot(flavor, count=predicted[flavor])
     cloud.refusal(flavor)

@@ -8,7 +8,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from nova_gpu.broker.db.tables import Figure
-from nova_gpu.planner import lookahead
+from nova_gpu.planner import inventory
 
 # The subject of these is a pool's name.
 BOOT_S = "boot_s"
@@ -45,6 +45,12 @@ def subjects(session: Session, name: str) -> dict[str, dict[str, float]]:
     return found
 
 
+def durations(session: Session) -> dict[tuple[str, str], float]:
+    """Return the measured times to boot and to park, by name and subject."""
+    rows = session.scalars(select(Figure).where(Figure.name.in_((BOOT_S, PARK_S))))
+    return {(row.name, row.subject): row.value for row in rows}
+
+
 def put(session: Session, name: str, value: float, subject: str = "", detail: str = "") -> None:
     session.merge(Figure(name=name, subject=subject, detail=detail, value=value))
 
@@ -64,7 +70,7 @@ def replace(session: Session, name: str, values: Mapping[str, Mapping[str, float
 
 
 def measure(session: Session, name: str, subject: str, took_s: float) -> None:
-    put(session, name, lookahead.remeasured(get(session, name, subject), took_s), subject)
+    put(session, name, inventory.remeasured(get(session, name, subject), took_s), subject)
 
 
 def count_login(session: Session, pool: str, waited_s: float) -> None:

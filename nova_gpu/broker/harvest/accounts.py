@@ -8,12 +8,14 @@ from typing import Iterator, Mapping, NamedTuple
 from sqlalchemy import select
 
 from nova_gpu.broker.db import figures
-from nova_gpu.broker.db.tables import Lease, Server, Usage
-from nova_gpu.broker.harvest.inputs import PlannerInputs
+from nova_gpu.broker.db.tables import Usage
 from nova_gpu.broker.harvest.records import HarvestRecords
+from nova_gpu.broker.openstack.nova import NovaServer
+from nova_gpu.broker.planning.inputs import PlannerInputs
 from nova_gpu.model.request import HARVEST, is_harvest
 from nova_gpu.model.times import timestamp
-from nova_gpu.planner.jobs import TERMS, Amounts
+from nova_gpu.planner.inventory import Amounts
+from nova_gpu.planner.jobs import TERMS
 
 ORDINARY, DESKTOP, SPARE = "ordinary", "desktop", "spare"
 
@@ -32,34 +34,39 @@ class _Holder(NamedTuple):
 
 
 def update(
-    records: HarvestRecords, inputs: PlannerInputs, holds: Mapping[str, Amounts], every_s: float
+    records: HarvestRecords,
+    inputs: PlannerInputs,
+    seen: Mapping[str, NovaServer],
+    holds: Mapping[str, Amounts],
+    every_s: float,
 ) -> None:
-    holders = list(_holders(records, inputs))
+    """Store the terms of the rule, and every so often charge the hours since the last time."""
+    holders = list(_holders(inputs, seen))
     figures.replace(records.session, figures.RULE, _rule(inputs, holders, holds))
     figures.put(records.session, figures.PLANNED_AT, records.now)
     counted_at = figures.get(records.session, figures.COUNTED_AT)
-    if counted_at is None or records.now - counted_at >= every_s:
+    if counted_at is None or not 0 <= records.now - counted_at < every_s:
         figures.put(records.session, figures.COUNTED_AT, records.now)
-        if counted_at is not None:
+        if counted_at is not None and counted_at < records.now:
             _charge(records, holders, min(records.now - counted_at, _LONGEST_GAP_S))
 
 
-def _holders(records: HarvestRecords, inputs: PlannerInputs) -> Iterator[_Holder]:
-    pooled = (
-        select(Server.nova_id, Lease.project_id).outerjoin(Lease).where(Server.pool_id.is_not(None))
-    )
-    users = {row.nova_id: row.project_id for row in records.session.execute(pooled)}
-    for server in inputs.seen.values():
-        host, demand = inputs.host_of(server), inputs.demand_of(server)
-        footprint = demand and inputs.inventory.footprint(demand)
-        if not (host and demand and footprint) or server.status == "DELETED":
+def _holders(inputs: PlannerInputs, seen: Mapping[str, NovaServer]) -> Iterator[_Holder]:
+    users: dict[str | None, str | None] = {}
+    for state in inputs.this.pools:
+        users.update(dict.fromkeys(row.nova_id for row in state.servers))
+        users.update((each.server.nova_id, each.project_id) for each in state.leases if each.server)
+    for server in seen.values():
+        host, demand = inputs.host_of(server), inputs.needs_of(server)
+        if not (host and demand) or server.status == "DELETED":
             continue
+        footprint = inputs.cloud.footprint(demand)
         if server.id in users:
             priority = DESKTOP if users[server.id] else SPARE
         else:
             priority = HARVEST if is_harvest(server.extra_specs) else ORDINARY
-        for key in inputs.inventory.reached(host, demand)[:1]:
-            card, project_id = inputs.inventory.cards[host][key], users.get(server.id)
+        for key in inputs.cloud.reached(host, demand)[:1]:
+            card, project_id = inputs.cloud.cards[host][key], users.get(server.id)
             yield _Holder(
                 project_id or server.project_id,
                 priority,
@@ -74,7 +81,7 @@ def _rule(
     inputs: PlannerInputs, holders: list[_Holder], holds: Mapping[str, Amounts]
 ) -> dict[str, dict[str, float]]:
     terms: dict[str, Counter[str]] = defaultdict(Counter)
-    for host, cards in inputs.inventory.cards.items():
+    for host, cards in inputs.cloud.cards.items():
         for key, card in cards.items():
             free = card.total - card.used if card.in_service else 0
             held = min(holds.get(host, {}).get(key, 0), free)

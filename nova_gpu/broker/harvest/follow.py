@@ -4,34 +4,38 @@ from __future__ import annotations
 
 from typing import Collection, Mapping
 
-from nova_gpu.broker import stuck
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Harvested, new_id
+from nova_gpu.broker.executor import machine, stuck
+from nova_gpu.broker.executor.machine import Cause, Failure
+from nova_gpu.broker.harvest import tracked
 from nova_gpu.broker.harvest.records import HarvestRecords
 from nova_gpu.broker.openstack.nova import NovaServer
-from nova_gpu.clients.cloud import is_no_host
 from nova_gpu.model.request import is_harvest
 from nova_gpu.model.times import seconds_of
-from nova_gpu.planner.jobs import DONE_AT_KEY, Phase, Reason
+from nova_gpu.planner.claims import Reason
+from nova_gpu.planner.jobs import DONE_AT_KEY, Phase
+from nova_gpu.planner.pool_rules import LONGEST_RETRY_S
 
 SHELVED = ("SHELVED", "SHELVED_OFFLOADED")
 
-# A call that has shown no effect for this long never arrived.
-_ARRIVAL_S = 30
 _BOOTS = 3
-_CREATION_S = 120
+_NO_HOST = "Nova found no host for it"
+# For how long the broker tries to delete the server that such a boot leaves.
+_DELETE_S = 900
 _OUTAGE_S = 120
 _FAILED_KEPT_S = 7 * 86400
 
 
-def newly_shelved(rows: Collection[Harvested], seen: Mapping[str, NovaServer]) -> list[str]:
-    """Those of which we must learn who shelved them."""
+def newly_shelved(phases: Mapping[str, str], seen: Mapping[str, NovaServer]) -> list[str]:
+    """Return the servers of which we must learn who shelved them. `phases` are by Nova's ID."""
     settled = (Phase.PARKED, Phase.SHELVED, Phase.RESUMING)
-    known = {row.nova_id for row in rows if row.phase in settled}
     return [
         each.id
         for each in seen.values()
-        if each.status in SHELVED and is_harvest(each.extra_specs) and each.id not in known
+        if each.status in SHELVED
+        and is_harvest(each.extra_specs)
+        and phases.get(each.id) not in settled
     ]
 
 
@@ -39,31 +43,38 @@ def run(
     records: HarvestRecords,
     seen: Mapping[str, NovaServer],
     seen_at: float,
+    busy: Collection[str],
     ours: Mapping[str, bool],
     finish_s: float,
 ) -> list[Harvested]:
-    """`ours` says of the newly shelved whether we parked them. Return the rows that are left."""
+    """Follow all but the `busy` rows, and return those that are left.
+
+    `ours` says of the newly shelved whether we parked them.
+    """
     rows = records.rows()
     # Anyone can set a tag, but not the user who created a server.
     tagged = {(each.row_id, each.user_id, each.project_id): each for each in seen.values()}
     linked = {row.nova_id for row in rows}
     for row in rows:
         made = tagged.get((row.tag, row.user_id, row.project_id))
-        if row.nova_id is None and made and made.id not in linked and row.phase != Phase.FAILED:
+        is_unborn = row.nova_id is None and row.phase != Phase.FAILED
+        if is_unborn and made and made.id not in linked and made.status != "DELETED":
             row.nova_id = made.id
             linked.add(made.id)
             records.move(row, Phase.STARTING)
     for each in seen.values():
         if each.id not in linked and is_harvest(each.extra_specs) and not _never_ran(each):
             rows.append(_adopt(records, each))
-    for row in rows:
+    for row in (row for row in rows if row.id not in busy):
+        row.retry_at = min(row.retry_at, records.now + LONGEST_RETRY_S)  # The clock was set back.
         if row.nova_id is None:
             _unborn(records, row)
         elif row.nova_id in seen and not seen_at < row.changed_at < records.now:
             server = seen[row.nova_id]
             _seen(records, row, server, ours.get(server.id))
             _note_nearly_done(records, row, server, finish_s)
-    return [row for row in rows if row not in records.session.deleted]
+    deleted = set(records.session.deleted)
+    return [row for row in rows if row not in deleted]
 
 
 def is_nearly_done(row: Harvested, server: NovaServer, finish_s: float, now: float) -> bool:
@@ -98,56 +109,73 @@ def _adopt(records: HarvestRecords, server: NovaServer) -> Harvested:
 
 
 def _unborn(records: HarvestRecords, row: Harvested) -> None:
-    if row.phase == Phase.STARTING and records.now - row.changed_at >= _CREATION_S:
-        records.move(row, Phase.QUEUED, "Nova never got the request")
+    if failure := machine.failure(tracked.intent_of(row, None, records.now), None, records.now):
+        records.move(row, Phase.QUEUED, failure.text)
     elif row.phase == Phase.FAILED and records.now - row.changed_at >= _FAILED_KEPT_S:
         records.session.delete(row)
 
 
 def _seen(records: HarvestRecords, row: Harvested, server: NovaServer, ours: bool | None) -> None:
-    phase = Phase(row.phase)
+    phase, now = Phase(row.phase), records.now
     if server.status == "UNKNOWN":
         return
+    if tracked.found_no_host(row, server):
+        if now - row.changed_at < _DELETE_S:
+            row.reason = _NO_HOST
+        else:
+            _boot_failed(records, row, f"{_NO_HOST}, and its server {server.id} is left to you")
+        return
+    if server.status == "DELETED" and (phase, row.reason) == (Phase.STARTING, _NO_HOST):
+        _boot_failed(records, row, _NO_HOST)
+        return
     if server.status == "ERROR" and not server.node and (row.batch_id or phase != Phase.STARTING):
-        _in_error(records, row, server)
+        text = f"its server {server.id} is in ERROR, and is left to you: {server.fault}"
+        row.nova_id, row.boots = None, row.boots + 1
+        code = "boot" if phase is Phase.STARTING else "unshelve"
+        records.fail(row, Phase.FAILED, Reason(code, text))
         return
     if _never_ran(server) or not is_harvest(server.extra_specs):
         records.session.delete(row)
         return
     row.name, row.flavor = server.name, server.flavor["original_name"]
-    waited_s = records.now - row.changed_at
-    if (
-        phase is Phase.PARKING
-        and server.task in stuck.SHELVING
-        and stuck.is_stuck(server, records.now)
-    ):
-        records.fail(
-            row, Phase.RUNNING, Reason("shelve", f"Nova left it in the task {server.task}")
-        )
+    failure = machine.failure(tracked.intent_of(row, server, now), server, now)
+    if failure is not None and _failed(records, row, server, failure):
+        return
     if server.task is not None or server.status == "BUILD":
         return
     if server.status in SHELVED:
         _shelved(records, row, server, ours)
-    elif phase is Phase.PARKING:
-        if waited_s >= _ARRIVAL_S:
-            records.fail(row, Phase.RUNNING, Reason("shelve", "Nova did not shelve it"))
-    elif phase not in (Phase.RUNNING, Phase.NOTICED):
+    elif phase not in (Phase.RUNNING, Phase.NOTICED, Phase.PARKING):
         records.move(row, Phase.RUNNING, "")
         row.since, row.spared_at, row.batch_id = records.now, None, None
         row.failures, row.retry_at, row.was_stopped, row.maybe_off = 0, 0, False, False
+
+
+def _failed(records: HarvestRecords, row: Harvested, server: NovaServer, failure: Failure) -> bool:
+    """Record the failure if it is one of the broker's own steps, and return whether it is."""
+    phase, is_stuck = Phase(row.phase), failure.cause is Cause.STUCK
+    if phase is Phase.PARKING and (not is_stuck or server.task in stuck.SHELVING):
+        records.fail(row, Phase.RUNNING, Reason("shelve", failure.text))
+    elif phase is Phase.RESUMING and failure.cause is Cause.NO_EFFECT:
+        records.fail(row, Phase.PARKED, Reason("unshelve", failure.text))
+    elif is_stuck and phase in (Phase.STARTING, Phase.RESUMING) and row.reason != failure.text:
+        row.reason, code = failure.text, "boot" if phase is Phase.STARTING else "unshelve"
+        records.record("harvest-failed", row.label, Reason(code, failure.text))
+    else:
+        return False
+    return True
 
 
 def _shelved(
     records: HarvestRecords, row: Harvested, server: NovaServer, ours: bool | None
 ) -> None:
     phase = Phase(row.phase)
-    if phase is Phase.RESUMING:
-        # Nova gives a failed unshelve no fault; the server is simply still shelved.
-        records.fail(row, Phase.PARKED, Reason("unshelve", "Nova did not unshelve it; will retry"))
-    elif ours is None or phase in (Phase.PARKED, Phase.SHELVED):
+    if phase is Phase.RESUMING and row.asked_at is not None:
+        records.move(row, Phase.PARKED)
+    elif ours is None or phase in (Phase.PARKED, Phase.SHELVED, Phase.RESUMING):
         return
     elif not ours:
-        records.act("leave-shelved", row, Phase.SHELVED, Reason("owner", "its owner shelved it"))
+        records.act("leave-shelved", row, Phase.SHELVED, tracked.OWNERS_SHELVE)
     elif server.status == "SHELVED":
         if phase is not Phase.PARKING:
             records.move(row, Phase.PARKING)
@@ -163,13 +191,9 @@ def _shelved(
             records.move(row, Phase.PARKED)
 
 
-def _in_error(records: HarvestRecords, row: Harvested, server: NovaServer) -> None:
-    booting = row.phase == Phase.STARTING
+def _boot_failed(records: HarvestRecords, row: Harvested, text: str) -> None:
     row.nova_id, row.boots = None, row.boots + 1
-    again = booting and is_no_host(server.fault) and row.boots < _BOOTS
-    text = f"its server {server.id} is in ERROR, and is left to you: {server.fault}"
-    reason = Reason("boot" if booting else "unshelve", text)
-    records.fail(row, Phase.QUEUED if again else Phase.FAILED, reason)
+    records.fail(row, Phase.QUEUED if row.boots < _BOOTS else Phase.FAILED, Reason("boot", text))
 
 
 def _note_nearly_done(

@@ -11,7 +11,8 @@ from sqlalchemy.orm import Session
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Harvested, Setting
-from nova_gpu.planner.jobs import Phase, Reason
+from nova_gpu.planner.claims import Reason
+from nova_gpu.planner.jobs import Phase
 from nova_gpu.planner.pool_rules import retry_after_s
 
 ACTIONS = (

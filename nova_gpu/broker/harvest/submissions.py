@@ -19,7 +19,8 @@ from nova_gpu.broker.vault import ORDER
 from nova_gpu.capacity.flavor_wants import wants_of
 from nova_gpu.errors import ApiError, CloudError, UsageError
 from nova_gpu.model.request import DISCARD_EPHEMERAL_SPEC, discards_ephemeral, is_harvest
-from nova_gpu.planner.jobs import JobSpec, Phase, Reason
+from nova_gpu.planner.claims import Reason
+from nova_gpu.planner.jobs import JobSpec, Phase
 
 # Nova goes on using the user's token while a server builds, and a token dies with its trust.
 _BUILD_S = 86400

@@ -46,6 +46,7 @@ class NovaServer:
     installation: str | None = None
     host_status: str = ""
     updated_at: float | None = None
+    has_run: bool = False
 
     @property
     def is_running(self) -> bool:
@@ -304,4 +305,5 @@ def _server_of(server: Any) -> NovaServer:
         installation=tagged(_INSTALLATION_TAG),
         host_status=facts.get("host_status", ""),
         updated_at=seconds_of(facts.get("updated") or ""),
+        has_run=bool(facts.get("OS-SRV-USG:launched_at")),
     )

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import Any, Iterator, Mapping, Sequence
 
-from nova_gpu.broker.openstack.free_slots import FreeSlots
 from nova_gpu.broker.openstack.nova import NovaServer
+from nova_gpu.capacity import fitting
 from nova_gpu.capacity.flavor_wants import wants_of
 from nova_gpu.clients import cloud_state
 from nova_gpu.clients.cards import CardUse, list_cards
 from nova_gpu.clients.cloud import Cloud, explained
+from nova_gpu.errors import CloudError, ExtraSpecError
 from nova_gpu.model.cloud import CardFacts, GpuHost, Provider, State
 from nova_gpu.placement import holds
 from nova_gpu.placement.snapshot import SnapshotReader
+from nova_gpu.planner import room
 from nova_gpu.planner.pool_spec import PoolSpec
 
 
@@ -49,7 +52,16 @@ class Supply:
         return uses
 
     def most_desktops(self, spec: PoolSpec) -> int | None:
-        return FreeSlots(self.survey).when_empty(spec)
+        """Return how many could run with no other server and all in service, if that is known."""
+        try:
+            state = self.survey()
+            flavor = next(each for each in state.flavors if each.id == spec.flavor)
+            needs = cloud_state.demand_of(flavor.to_dict(), bool(spec.boot_volume_gb))
+        except (CloudError, ExtraSpecError, StopIteration):
+            return None
+        (found,) = room.flavor_capacities([needs], list(map(_at_its_best, state.nodes)))
+        is_known = any(fit.limit != fitting.NO_SUCH_GPU for fit in found.fits.values())
+        return found.can_start if is_known else None
 
     def card_troubles(self, servers: Sequence[NovaServer]) -> dict[str, str]:
         """Say, by server ID, which of them are on a card that is out of service."""
@@ -69,6 +81,12 @@ class Supply:
 
     def hold(self, host: GpuHost, amounts: Mapping[str, int], now: float) -> None:
         holds.publish(self._cloud.placement, host.uuid, host.name, amounts, now)
+
+
+def _at_its_best(node: fitting.Node) -> fitting.Node:
+    host = fitting.emptied(node).host
+    cards = {key: dataclasses.replace(card, state=State.OK) for key, card in host.cards.items()}
+    return fitting.Node(dataclasses.replace(host, cards=cards), max_units=node.max_units)
 
 
 def _cards_of(server: NovaServer, host: GpuHost, held: Mapping[str, Any]) -> Iterator[CardFacts]:

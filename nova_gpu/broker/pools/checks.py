@@ -8,8 +8,8 @@ from typing import Callable, Iterator, Mapping, Sequence
 
 from nova_gpu.broker.db.tables import Pool, Server, Stage
 from nova_gpu.broker.openstack.nova import NovaServer
+from nova_gpu.broker.pools import probes
 from nova_gpu.broker.pools.state import lock_pool
-from nova_gpu.broker.pools.steps import PROBE_TIMEOUT_S
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guacd
 
@@ -21,7 +21,7 @@ Check = tuple[str, Callable[[], object]]
 
 
 def try_guacd(address: tuple[str, int]) -> None:
-    asyncio.run(guacd.check(address, PROBE_TIMEOUT_S))
+    asyncio.run(guacd.check(address, probes.TIMEOUT_S))
 
 
 class Checks:
@@ -54,6 +54,17 @@ class Checks:
         spares = [(row, nova_servers[row.id]) for row in ready if row.id in nova_servers]
         if spares and self.is_due("cards", _CARDS_S):
             yield "cards", functools.partial(self._check_cards, spares)
+
+    def wants_probe(self, row: Server, server: NovaServer, now: float) -> bool:
+        """Return whether to try the display of a server for which no call to Nova is due."""
+        if server.task is not None or not server.is_running:
+            return False
+        if row.stage == Stage.READY and not row.used:
+            # A host that is silent towards Nova may be dead, or only cut off from its queue.
+            every_s = probes.REPEAT_S if server.is_out_of_reach else probes.SPARE_EVERY_S
+            return now - row.probed_at >= every_s and self.is_due(row.id, every_s)
+        is_awaited = row.stage == Stage.STARTING or (row.stage == Stage.BROKEN and row.used)
+        return is_awaited and probes.is_due(row, now)
 
     def is_due(self, key: str, every_s: float) -> bool:
         """Return whether that long has passed since it was last due."""

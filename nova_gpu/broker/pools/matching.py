@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, Collection
 
 from nova_gpu.broker.db.tables import Server, Stage
+from nova_gpu.broker.executor.workers import Lane, Workers
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools.observe import MISSING_S
 from nova_gpu.broker.service import Broker
-from nova_gpu.broker.workers import Lane, Workers
 
 # The longest that a pass waits for Nova's answers about the servers that its list left out.
 _WAIT_S = 1

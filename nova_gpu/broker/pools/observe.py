@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from nova_gpu.broker.db.tables import Server, Stage
+from nova_gpu.broker.executor import machine, stuck
+from nova_gpu.broker.executor.machine import Cause, Failure
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import deletion
 from nova_gpu.broker.pools.state import PoolState
+from nova_gpu.broker.pools.tracked import intent_of
 from nova_gpu.clients.cloud import is_no_host
 from nova_gpu.planner.pool_spec import PERSONAL
 
@@ -53,24 +56,40 @@ def seen(state: PoolState, server: Server, nova_server: NovaServer, boot_timeout
         deletion.discard(state, server, "it was deleted in Nova")
     elif stage is Stage.READY and not server.used and nova_server.host_trouble:
         _broken(state, server, "boot-failed", nova_server.host_trouble)
-    elif stage in _COMING_UP and state.now - server.changed_at > boot_timeout_s:
-        _broken(state, server, "boot-failed", f"its display did not answer in {boot_timeout_s} s")
+    elif stage is Stage.READY and nova_server.status == "ACTIVE":
+        pass
+    elif failure := machine.failure(
+        intent_of(state, server, boot_timeout_s), nova_server, state.now
+    ):
+        _failed(state, server, nova_server, failure)
     elif nova_server.task is None and not (stage is Stage.WAKING and server.asked_at is None):
         _settled(state, server, nova_server)
+
+
+def _failed(state: PoolState, server: Server, nova_server: NovaServer, failure: Failure) -> None:
+    if failure.cause is Cause.STUCK:
+        # A reset is the executor's way out. Without one, its user must not wait for ever.
+        if server.stage == Stage.WAKING and not stuck.can_reset(nova_server):
+            _broken(state, server, "boot-failed", failure.text)
+    elif failure.cause is not Cause.NO_EFFECT:
+        if server.stage != Stage.BROKEN:
+            cause = "no-gpu" if is_no_host(failure.text) else "boot-failed"
+            _broken(state, server, cause, failure.text)
+    elif server.stage == Stage.WAKING:
+        state.record("notice", state.label(server), failure.text)
+        server.probed_at = state.now + WAKE_RETRY_S
+        _fall_asleep(state, server, Stage.SHELVED)
+    else:
+        _settled(state, server, nova_server)
+        if server.stage == Stage.SHELVING:
+            state.record("notice", state.label(server), failure.text)
+            _move(state, server, Stage.STARTING if nova_server.is_running else Stage.STOPPED)
 
 
 def _settled(state: PoolState, server: Server, nova_server: NovaServer) -> None:
     stage = Stage(server.stage)
     would_lose = nova_server.would_lose_a_disk(state.spec.discard_ephemeral)
-    if nova_server.status == "ERROR":
-        if stage is not Stage.BROKEN:
-            cause = "no-gpu" if is_no_host(nova_server.fault) else "boot-failed"
-            _broken(state, server, cause, nova_server.fault or "Nova shows it in ERROR")
-    elif nova_server.status == "SHELVED_OFFLOADED":
-        if stage is Stage.WAKING:
-            # Nova gives a failed unshelve no fault; the server is simply still shelved.
-            state.record("notice", state.label(server), "it could not be unshelved; will retry")
-            server.probed_at = state.now + WAKE_RETRY_S
+    if nova_server.status == "SHELVED_OFFLOADED":
         _fall_asleep(state, server, Stage.SHELVED)
     elif nova_server.status == "SHELVED" and would_lose:
         if stage is Stage.WAKING:

@@ -1,8 +1,8 @@
-"""Decide which servers a pool gives up, wakes and boots. The loop then asks Nova for it."""
+"""How many spares a pool wants and may boot, and the records of what the plan gave it."""
 
 from __future__ import annotations
 
-import functools
+from typing import Sequence
 
 import zoneinfo
 
@@ -14,99 +14,98 @@ from nova_gpu.broker.vault import PASSWORD
 from nova_gpu.display import guest
 from nova_gpu.model.protocols import Protocol
 from nova_gpu.planner import lookahead, pool_rules, timetable
+from nova_gpu.planner.claims import Action, Rank, Verb
 from nova_gpu.planner.pool_spec import PoolSpec
 
 _SOUND = (Stage.BOOTING, Stage.STARTING, Stage.READY)
-# The least finished go first.
-_EXPENDABLE = {Stage.BOOTING.value: 0, Stage.STARTING.value: 1, Stage.READY.value: 2}
 
 
 def timetable_of(spec: PoolSpec) -> lookahead.Timetable:
-    zone = zoneinfo.ZoneInfo(spec.time_zone)
-    return functools.partial(timetable.demand, spec.timetable, zone, spec.spares)
+    return timetable.of(tuple(spec.timetable), zoneinfo.ZoneInfo(spec.time_zone), spec.spares)
+
+
+def wants_spares(state: PoolState) -> bool:
+    return not (state.pool.closing or state.pool.has_users)
 
 
 def spares_wanted(state: PoolState) -> int:
-    if state.pool.closing or state.pool.has_users:
-        return 0
     spec = state.spec
     demand = lookahead.demand(spec, timetable_of(spec), state.readiness, state.now)
-    return pool_rules.spares_wanted(spec, demand, state.counts())
+    return pool_rules.spares_wanted(spec, demand, state.counts()) if wants_spares(state) else 0
 
 
-def shortfall(state: PoolState) -> int:
-    """How many more GPUs the pool would use now."""
-    counts = state.counts()
-    return max(spares_wanted(state) - counts.spares, 0) + counts.waking
+def may_start(state: PoolState) -> int:
+    return state.spec.maximum - state.holding()
 
 
-def shrink(state: PoolState) -> None:
-    current = boot_settings_hash(state.spec)
-    for server in state.spares():
+def may_boot(broker: Broker, state: PoolState) -> int:
+    booting = sum(server.stage == Stage.BOOTING for server in state.present())
+    unready, has_failed = len(state.coming_spares()), bool(state.pool.failures)
+    parallel = broker.conf.gpu_broker.parallel_boots
+    return pool_rules.boots_allowed(parallel, booting, unready, has_failed)
+
+
+def discard_unfit(state: PoolState) -> None:
+    """Give up the spares that no user should get."""
+    spares = state.spares()
+    current = boot_settings_hash(state.spec) if spares else ""
+    for server in spares:
         if server.stage not in _SOUND:
             deletion.discard(state, server, f"it is {server.stage}")
         elif server.boot_settings_hash != current:
             deletion.discard(state, server, "the pool's image or other settings have changed")
-    wanted = spares_wanted(state)
-    spares = sorted(state.spares(), key=lambda server: -_EXPENDABLE[server.stage])
-    for server in spares[wanted:]:
-        deletion.discard(state, server, f"only {wanted} spare(s) are wanted")
 
 
-def grow(broker: Broker, state: PoolState, room: int | None, halted_by: str | None) -> int:
-    """Return how many GPUs were taken of the `room` that the cloud has, if that is known.
-
-    `halted_by` says why no spare may be booted or given up.
-    """
-    pool, paused = state.pool, halted_by is not None
-    under_maximum = state.spec.maximum - state.holding()
-    free = under_maximum if room is None else min(room, under_maximum)
-    woken = _wake(state, free, may_discard=not paused)
-    missing = spares_wanted(state) - len(state.spares())
-    booting = sum(server.stage == Stage.BOOTING for server in state.present())
-    # After a failure, one boot shows whether the trouble is over.
-    at_once = 1 if pool.failures else broker.conf.gpu_broker.parallel_boots
-    unproven = len(state.coming_spares()) if pool.failures else booting
-    held_off = paused or pool.retry_at > state.now
-    count = 0 if held_off else max(min(missing, free - woken, at_once - unproven), 0)
-    wanting = missing > 0 or state.counts().waking > 0
-    if pool.has_users:
-        pool.waiting_for = "project-has-users"
-    elif paused:
-        pool.waiting_for = halted_by if missing > 0 else None
-    elif wanting and room is not None and room <= woken:
-        pool.waiting_for = "no-gpu"
-    elif not (pool.failures and (wanting or unproven)):  # Else the last failure names the reason.
-        unserved = len(state.queue()) > len(state.spares()) + max(missing, 0)
-        pool.waiting_for = "maximum" if unserved and under_maximum <= woken + count else None
-    for _ in range(count):
-        _boot(broker, state)
-    return woken + count
-
-
-def _wake(state: PoolState, free: int, may_discard: bool) -> int:
+def restart_in_place(state: PoolState) -> None:
+    """Wake the desktops that were asked for and still have their GPU, which needs no plan."""
     for lease in state.leases:
         stage = lease.server.stage if lease.server else None
         if lease.server and lease.queued_at is not None and stage in (Stage.STOPPED, Stage.BROKEN):
-            lease.server.move_to(Stage.WAKING, state.now)  # It still has its GPU.
-    woken = ahead = 0
-    coming = len(state.coming_spares())
-    for lease in state.queue():
-        server = lease.server
-        if server is None:
-            ahead += 1
-        elif server.stage != Stage.SHELVED or server.probed_at > state.now:
-            continue
-        elif free - woken > max(ahead - coming, 0):
+            lease.server.move_to(Stage.WAKING, state.now)
+
+
+def carry_out(
+    broker: Broker, state: PoolState, actions: Sequence[Action], halted: bool
+) -> list[Server]:
+    """Record those of the plan's actions that still hold, and return their servers."""
+    changed = []
+    for action in actions:
+        server = state.server(action.claim.id)
+        if action.verb is Verb.DELETE:
+            is_surplus = len(state.spares()) > spares_wanted(state)
+            is_given_up = is_surplus or (action.reason != action.claim.reason and state.queue())
+            if server is not None and server in state.spares() and is_given_up and not halted:
+                deletion.discard(state, server, action.reason.text)
+                changed.append(server)
+        elif server is None:
+            missing = spares_wanted(state) - len(state.spares())
+            count = min(action.count, missing, may_start(state), may_boot(broker, state))
+            for _ in range(count if state.pool.retry_at <= state.now else 0):
+                changed.append(_boot(broker, state, action.claim.rank is Rank.USER))
+        elif server.stage == Stage.SHELVED and state.lease_of(server) in state.queue():
             server.move_to(Stage.WAKING, state.now)
-            woken += 1
-        elif may_discard and not any(s.stage == Stage.DELETING for s in state.present()):
-            for spare in state.spares()[ahead : ahead + 1]:
-                deletion.discard(state, spare, f"{lease.user_name}'s own desktop needs its GPU")
-    return woken
+            changed.append(server)
+    return changed
 
 
-def _boot(broker: Broker, state: PoolState) -> None:
+def note_wait(state: PoolState, halted_by: str | None, lacks_gpus: bool) -> None:
+    """Record what the pool waits for, and whether it has more or fewer servers than it wants."""
+    pool, spares, queue = state.pool, len(state.spares()), state.queue()
+    missing = spares_wanted(state) - spares
+    wanting = missing > 0 or any(lease.server for lease in queue)
+    if pool.has_users:
+        pool.waiting_for = "project-has-users"
+    elif halted_by is not None:
+        pool.waiting_for = halted_by if missing > 0 else None
+    elif wanting and lacks_gpus:
+        pool.waiting_for = "no-gpu"
+    elif not (pool.failures and (wanting or state.coming_spares())):  # Else the failure names it.
+        is_unserved = len(queue) > spares + max(missing, 0)
+        pool.waiting_for = "maximum" if is_unserved and may_start(state) <= 0 else None
+    state.needs_plan = wanting or missing < 0
+
+
+def _boot(broker: Broker, state: PoolState, for_user: bool) -> Server:
     spec = state.spec
     server = Server(
         id=new_id(),
@@ -118,10 +117,11 @@ def _boot(broker: Broker, state: PoolState) -> None:
         sealed_password=broker.vault.seal(PASSWORD, guest.new_password(Protocol(spec.protocol))),
         created_at=state.now,
         used=False,
+        sleeps_in_place=False,
     )
     server.move_to(Stage.BOOTING, state.now)
-    queued = state.counts().queued
-    reason = f"{queued} waiting" if queued > len(state.spares()) else "a spare is wanted"
+    reason = f"{state.counts().queued} waiting" if for_user else "a spare is wanted"
     state.session.add(server)
     state.servers.append(server)
     state.record("boot", state.label(server), reason)
+    return server

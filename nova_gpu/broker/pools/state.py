@@ -47,7 +47,10 @@ class NotLocked(Exception):
 
 
 class PoolState:
-    """A pool with its servers and leases, as they were at `now`. With a session it is locked."""
+    """A pool with its servers and leases, as they were at `now`. With a session it is locked.
+
+    It `needs_plan` once it has been found to have more or fewer servers than it wants.
+    """
 
     def __init__(
         self,
@@ -64,6 +67,7 @@ class PoolState:
         self.leases = leases
         self.now = now
         self.readiness_figures: Mapping[str, float] | None = None
+        self.needs_plan = False
         self._db = db
         self._session = session
 

@@ -1,37 +1,27 @@
-"""One pass's decisions for one pool. They change its records, and nothing in the cloud."""
+"""Bring a pool's records up to date with Nova and the time. It changes nothing in the cloud."""
 
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any, Callable, Collection, ContextManager, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Callable, Collection, NamedTuple
 
 from nova_gpu.broker.db import figures
-from nova_gpu.broker.db.tables import Pool, Server, Stage
-from nova_gpu.broker.openstack.nova import NovaServer
+from nova_gpu.broker.db.tables import Pool, Stage
 from nova_gpu.broker.pools import clocks, expiry, handover, observe, sizing
 from nova_gpu.broker.pools.matching import MatchedServers
 from nova_gpu.broker.pools.state import NotLocked, PoolState, lock_pool
 from nova_gpu.broker.service import Broker
-from nova_gpu.planner.pool_spec import PoolSpec
-
-FreeSlots = Callable[[PoolSpec], "int | None"]
 
 
 @dataclass(frozen=True)
-class Pass:
-    """What one pass knows of all pools.
-
-    A step is under way for each of the `busy`. `taken` counts the GPUs spoken for, by flavor.
-    """
+class Findings:
+    """What one pass has found of all pools. A step is under way for each of the `busy`."""
 
     found: MatchedServers
     busy: Collection[str]
     paused: bool
-    free_slots: FreeSlots
     users_can_connect: Callable[[Pool], bool]
-    taken: Counter[str] = field(default_factory=Counter)
 
     @property
     def halted_by(self) -> str | None:
@@ -40,50 +30,44 @@ class Pass:
 
 
 class Tended(NamedTuple):
-    """The pool afterwards, the GPUs that it has spoken for, and the warnings that it gave."""
+    """The pool afterwards, and the warnings that it gave."""
 
     state: PoolState
-    taken: int
     warnings: list[dict[str, Any]]
 
 
-def unchanged(broker: Broker, state: PoolState, this: Pass) -> Tended | None:
-    """Decide on the pool as it was read. Return None if that would change anything.
+def unchanged(broker: Broker, state: PoolState, this: Findings) -> Tended | None:
+    """Tend the pool as it was read. Return None if that would change anything.
 
     So an idle pool costs neither a lock nor a query.
     """
     with contextlib.suppress(NotLocked):
-        tended = _decide(broker, lambda: contextlib.nullcontext(state), this)
+        tended = _tend(broker, state, this)
         if not state.is_modified():
             return tended
     return None
 
 
-def under_lock(broker: Broker, pool_id: str, this: Pass) -> Tended:
-    return _decide(broker, lambda: lock_pool(broker.db, pool_id), this)
+def under_lock(broker: Broker, pool_id: str, this: Findings) -> Tended:
+    with lock_pool(broker.db, pool_id) as state:
+        return _tend(broker, state, this)
 
 
-def _decide(broker: Broker, opened: Callable[[], ContextManager[PoolState]], this: Pass) -> Tended:
-    with opened() as state:
-        _observe(broker, state, this)
-        state.serve_queue()
-        warnings = _keep_time(broker, state, this)
-        if this.halted_by is None:
-            sizing.shrink(state)
-        if (state.pool.closing or state.pool.recovered) and not state.servers:
-            _remove(state)
-            return Tended(state, 0, [])
-        is_short = sizing.shortfall(state) > 0
-        taken = sum(_is_unplaced(s, this.found.nova_servers.get(s.id)) for s in state.present())
-    # Reading the cloud is too slow to do under the lock.
-    free = this.free_slots(state.spec) if is_short else None
-    with opened() as state:
-        left = None if free is None else free - this.taken[state.spec.flavor] - taken
-        taken += sizing.grow(broker, state, left, this.halted_by)
-    return Tended(state, taken, warnings)
+def _tend(broker: Broker, state: PoolState, this: Findings) -> Tended:
+    _observe(broker, state, this)
+    state.serve_queue()
+    warnings = _keep_time(broker, state, this)
+    if this.halted_by is None:
+        sizing.discard_unfit(state)
+    if (state.pool.closing or state.pool.recovered) and not state.servers:
+        _remove(state)
+        return Tended(state, [])
+    sizing.restart_in_place(state)
+    sizing.note_wait(state, this.halted_by, lacks_gpus=state.pool.waiting_for == "no-gpu")
+    return Tended(state, warnings)
 
 
-def _observe(broker: Broker, state: PoolState, this: Pass) -> None:
+def _observe(broker: Broker, state: PoolState, this: Findings) -> None:
     boot_timeout_s = broker.conf.gpu_broker.boot_timeout
     for server in [server for server in state.servers if server.id not in this.busy]:
         nova_server = this.found.nova_servers.get(server.id)
@@ -95,7 +79,7 @@ def _observe(broker: Broker, state: PoolState, this: Pass) -> None:
             observe.gone(state, server)
 
 
-def _keep_time(broker: Broker, state: PoolState, this: Pass) -> list[dict[str, Any]]:
+def _keep_time(broker: Broker, state: PoolState, this: Findings) -> list[dict[str, Any]]:
     """Run the clocks of the users who could act. Return the warnings that they were given."""
     is_open = this.halted_by is None and this.users_can_connect(state.pool)
     running, marked = [], set()
@@ -122,12 +106,3 @@ def _remove(state: PoolState) -> None:
     figures.forget_pool(state.session, state.pool.name)
     state.session.flush()
     state.session.delete(state.pool)
-
-
-def _is_unplaced(server: Server, nova_server: NovaServer | None) -> bool:
-    """Return whether it is about to take a GPU that Placement still shows as free."""
-    if server.stage == Stage.BOOTING:
-        return nova_server is None or nova_server.task in (None, "scheduling")
-    if server.stage != Stage.WAKING or nova_server is None:
-        return False
-    return nova_server.status == "SHELVED_OFFLOADED" and nova_server.task != "spawning"

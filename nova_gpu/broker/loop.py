@@ -1,51 +1,48 @@
-"""The loop that closes the difference between the database and Nova."""
+"""The broker's one loop: it follows Nova, has a plan made, and starts the steps that are due."""
 
 from __future__ import annotations
 
 import functools
 import threading
 import uuid
-from typing import Callable
+from concurrent import futures
+from typing import Any
 
 from sqlalchemy import update
 
-from nova_gpu.broker import marks, own_servers, stuck, webhook
+from nova_gpu.broker import marks, own_servers, webhook
 from nova_gpu.broker.db import pruning
-from nova_gpu.broker.db.tables import Pool, Server
+from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage
+from nova_gpu.broker.executor import steps, stuck
+from nova_gpu.broker.executor.workers import Lane, Workers
 from nova_gpu.broker.openstack.nova import NovaServer
-from nova_gpu.broker.pools import deletion, handover, recovery, tending
+from nova_gpu.broker.planning.inputs import Pass
+from nova_gpu.broker.planning.planning import Planning
+from nova_gpu.broker.pools import deletion, handover, probes, recovery, tending
 from nova_gpu.broker.pools.checks import Checks
 from nova_gpu.broker.pools.matching import MatchedServers, Matcher
 from nova_gpu.broker.pools.state import PoolState, read_all
-from nova_gpu.broker.pools.steps import PROBED, Steps
-from nova_gpu.broker.pools.tending import FreeSlots, Pass, Tended
+from nova_gpu.broker.pools.tending import Findings, Tended
+from nova_gpu.broker.pools.tracked import TrackedDesktop
 from nova_gpu.broker.service import Broker
-from nova_gpu.broker.workers import Lane, Workers
 
 _OWN_SERVERS_S = 600
 _PRUNE_S = 600
 _SHORTEST_PAUSE_S = 0.5
+# The longest that a pass waits for its plan, and a plan for the servers of one kind of claim.
+_PATIENCE_S = 1
 
 
 class Loop:
-    """Goes round all pools. Only the broker that leads acts, but nothing is lost if two do.
+    """Only the broker that leads acts, but nothing is lost if two do."""
 
-    `new_free_slots` gives, for one pass, how many more desktops of a pool the cloud can start.
-    `harvest` is started at each pass unless it is still under way, and is told whether to halt.
-    """
-
-    def __init__(
-        self,
-        broker: Broker,
-        new_free_slots: Callable[[], FreeSlots],
-        harvest: Callable[[bool], None] | None = None,
-    ) -> None:
-        self._harvest = harvest
+    def __init__(self, broker: Broker) -> None:
         self._broker = broker
-        self._new_free_slots = new_free_slots
         self._name = uuid.uuid4().hex
         self._workers = Workers()
         self._matcher = Matcher(broker, self._workers)
+        self._planning = Planning(broker, self._workers)
+        self._plan: futures.Future[Any] | None = None
         self._checks = Checks(broker)
         self._told: set[tuple[str, str]] = set()
 
@@ -53,34 +50,42 @@ class Loop:
         interval_s = self._broker.conf.gpu_broker.interval
         while not stop.is_set():
             self._broker.nudge.clear()
-            self._workers.guarded(self.once)
+            self._workers.guarded(functools.partial(self.once, _PATIENCE_S))
             stop.wait(min(_SHORTEST_PAUSE_S, interval_s))
             self._broker.nudge.wait(max(interval_s - _SHORTEST_PAUSE_S, 0))
         self._workers.stop()
         self._workers.guarded(lambda: self._broker.db.lead(self._name, 0))
 
-    def once(self) -> None:
-        """Start the steps that are due, without waiting for them."""
+    def once(self, patience_s: float | None = None) -> None:
+        """Make one pass. It waits for no step, and a plan that is late is acted on by the next."""
         broker, start = self._broker, self._workers.start
         if not self._leads():
             return
+        self._act_on_plan(0)
+        may_plan = self._plan is None
         # What Nova shows of a server may be older than the step that is under way for it.
         busy = self._workers.busy()
         # Nova first: a server's record is written before it is created, so it cannot be missed.
         listed = broker.nova.ours()
         stored = read_all(broker.db)
         found = self._matcher.match(listed, stored.servers, busy)
-        can_connect = self._checks.users_can_connect
-        this = Pass(found, busy, stored.paused, self._new_free_slots(), can_connect)
+        this = Findings(found, busy, stored.paused, self._checks.users_can_connect)
         halted = this.halted_by is not None
         if self._recover(found, halted):
             stored = read_all(broker.db)
         for key, check in self._checks.of_spares(stored.servers, found.nova_servers):
             start(key, Lane("check", key), check)
-        self._tend_all(stored.pools, this)
+        tended = self._tend_all(stored.pools, this)
+        read = Pass(found.nova_servers, busy, this.halted_by, [each.state for each in tended])
+        if may_plan and self._workers.guarded(lambda: self._planning.is_due(read)):
+            run = functools.partial(self._planning.run, read, patience_s)
+            self._plan = start("plan", Lane("plan"), run)
+            self._act_on_plan(patience_s)
+            if self._plan is not None:
+                self._plan.add_done_callback(self._nudge_for)
+        for each in tended:
+            self._workers.guarded(functools.partial(self._start_steps, each, this))
         self._follow_own_servers(stored.servers, halted)
-        if self._harvest is not None:
-            start("harvest", Lane("harvest"), functools.partial(self._harvest, halted))
         if self._checks.is_due("prune", _PRUNE_S):
             self._checks.forget_old()
             pruning.run(broker.db, broker.conf.gpu_broker.event_days)
@@ -90,6 +95,16 @@ class Loop:
 
     def _leads(self) -> bool:
         return self._broker.db.lead(self._name, self._broker.conf.gpu_broker.leader_timeout)
+
+    def _act_on_plan(self, patience_s: float | None) -> None:
+        if self._plan is not None and futures.wait([self._plan], patience_s).done:
+            plan, self._plan = self._plan, None
+            for tracked in plan.result() or ():
+                steps.start(self._workers, tracked)
+
+    def _nudge_for(self, plan: futures.Future[Any]) -> None:
+        if not plan.cancelled() and plan.exception() is None and plan.result():
+            self._broker.nudge.set()
 
     def _recover(self, found: MatchedServers, halted: bool) -> bool:
         """Give back the servers that Nova names a user of, and clear away forgotten spares.
@@ -121,52 +136,65 @@ class Loop:
             self._workers.guarded(functools.partial(give_back, *arguments))
         return bool(due)
 
-    def _tend_all(self, pools: list[PoolState], this: Pass) -> None:
+    def _tend_all(self, pools: list[PoolState], this: Findings) -> list[Tended]:
         broker, idle = self._broker, []
 
-        def tend(state: PoolState) -> None:
+        def tend(state: PoolState) -> Tended | None:
             tended = tending.unchanged(broker, state, this)
             if tended is not None:
                 idle.append(state.pool.id)
-            elif self._leads():
-                tended = tending.under_lock(broker, state.pool.id, this)
-            else:
-                return
-            this.taken[state.spec.flavor] += tended.taken
-            self._start_steps(tended, this)
+                return tended
+            return tending.under_lock(broker, state.pool.id, this) if self._leads() else None
 
-        for state in pools:
-            self._workers.guarded(functools.partial(tend, state))
+        found = [self._workers.guarded(functools.partial(tend, state)) for state in pools]
         if idle:
             with broker.db.transaction() as session:
                 counted = update(Pool).where(Pool.id.in_(idle)).values(counted_at=pools[0].now)
                 session.connection().execute(counted)
+        return [each for each in found if each is not None]
 
-    def _start_steps(self, tended: Tended, this: Pass) -> None:
+    def _start_steps(self, tended: Tended, this: Findings) -> None:
         broker, state, start = self._broker, tended.state, self._workers.start
-        halted, steps = this.halted_by is not None, Steps(broker, state.pool, self._checks.is_due)
-        calls, probes = Lane("nova", state.pool.id), Lane("probe", state.pool.id)
+        halted = this.halted_by is not None
         leases = {lease.server.id: lease for lease in state.leases if lease.server}
-        for server in state.servers:
-            nova_server, lease = this.found.nova_servers.get(server.id), leases.get(server.id)
-            is_handed_over = lease is not None and server.user_id == lease.user_id
-            if lease and is_handed_over and nova_server and nova_server.status != "UNKNOWN":
-                wanted = handover.description(broker, state.spec, lease)
-                if nova_server.description != wanted:
-                    mark = functools.partial(broker.nova.describe, nova_server.id, wanted)
-                    start(f"mark {server.id}", Lane("mark"), mark)
-                if stuck.is_stuck(nova_server, state.now) and not stuck.can_reset(nova_server):
-                    why = f"Nova has left it in the task {nova_server.task}"
-                    self._tell_once(state.pool.name, nova_server, why)
-            if server.id not in this.busy:
-                step = steps.next_for(server, lease, nova_server, halted)
-                if step is not None:
-                    start(server.id, probes if server.stage in PROBED else calls, step)
+        for row in state.servers:
+            server, lease = this.found.nova_servers.get(row.id), leases.get(row.id)
+            if lease and row.user_id == lease.user_id and server and server.status != "UNKNOWN":
+                self._keep_marked(state, lease, server)
+            if row.id not in this.busy:
+                self._start_step(state, row, lease, server, halted)
         for warning in tended.warnings if broker.conf.gpu_broker.warning_webhook else ():
             key = f"{warning['action']} {warning['desktop']}"
             start(key, Lane("webhook"), functools.partial(webhook.send, broker, warning))
         for key, check in self._checks.of_pool(state.pool, halted):
             start(key, Lane("check", state.spec.network), check)
+
+    def _start_step(
+        self,
+        state: PoolState,
+        row: Server,
+        lease: Lease | None,
+        server: NovaServer | None,
+        halted: bool,
+    ) -> None:
+        broker, start = self._broker, self._workers.start
+        if server is None and (row.nova_id is not None or halted):
+            return
+        if server and lease and row.stage == Stage.ASSIGNING:
+            hand_over = functools.partial(handover.run, broker, state.pool, lease)
+            start(row.id, Lane("nova", state.pool.id), hand_over)
+        elif server and self._checks.wants_probe(row, server, state.now):
+            start(row.id, Lane("probe", state.pool.id), functools.partial(probes.run, broker, row))
+        elif row.stage not in (Stage.READY, Stage.SHELVED) or (server and server.task):
+            steps.start(self._workers, TrackedDesktop(broker, state, row, server, halted))
+
+    def _keep_marked(self, state: PoolState, lease: Lease, server: NovaServer) -> None:
+        wanted = handover.description(self._broker, state.spec, lease)
+        if server.description != wanted:
+            mark = functools.partial(self._broker.nova.describe, server.id, wanted)
+            self._workers.start(f"mark {server.id}", Lane("mark"), mark)
+        if stuck.is_stuck(server, state.now) and not stuck.can_reset(server):
+            self._tell_once(state.pool.name, server, f"Nova has left it in the task {server.task}")
 
     def _follow_own_servers(self, servers: list[Server], halted: bool) -> None:
         broker, start = self._broker, self._workers.start

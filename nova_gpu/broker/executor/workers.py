@@ -7,7 +7,7 @@ import logging
 import threading
 from collections import Counter, defaultdict, deque
 from concurrent import futures
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, NamedTuple, TypeVar
 
 from nova_gpu.errors import NovaGpuError
 
@@ -17,6 +17,8 @@ LANE_THREADS = 8
 # However many pools boot at once, Nova gets no more calls than this from their steps.
 _NOVA_CALLS = 32
 _TROUBLES_KEPT = 16
+
+_Result = TypeVar("_Result")
 
 
 class Lane(NamedTuple):
@@ -41,26 +43,31 @@ class Workers:
 
     def busy(self) -> set[str]:
         """Return the keys of the steps that have not ended. The others can then start again."""
-        self._steps = {key: step for key, step in self._steps.items() if not step.done()}
-        return set(self._steps)
+        with self._lock:
+            self._steps = {key: step for key, step in self._steps.items() if not step.done()}
+            return set(self._steps)
 
     def start(self, key: str, lane: Lane, step: Callable[[], object]) -> futures.Future[Any]:
-        """The future's result is None if the step failed."""
-        if key not in self._steps:
-            self._steps[key] = futures.Future()
-            self._queue(lane, self._steps[key], step)
-        return self._steps[key]
+        """Start a step unless its key has one. The future's result is None if the step failed."""
+        with self._lock:
+            if key not in self._steps:
+                self._steps[key] = futures.Future()
+                self._waiting[lane].append((self._steps[key], step))
+                if self._threads[lane] < LANE_THREADS:
+                    self._threads[lane] += 1
+                    threading.Thread(target=self._work, args=[lane], name=lane.kind).start()
+            return self._steps[key]
 
     def wait(self) -> None:
-        futures.wait([step for step in self._steps.values() if not step.cancelled()])
+        futures.wait([step for step in list(self._steps.values()) if not step.cancelled()])
 
     def stop(self) -> None:
         """Drop the steps that have not begun, and wait for the others."""
-        for step in self._steps.values():
+        for step in list(self._steps.values()):
             step.cancel()
         self.wait()
 
-    def guarded(self, work: Callable[[], object]) -> object:
+    def guarded(self, work: Callable[[], _Result]) -> _Result | None:
         """Return its result, or None after logging its failure. Lasting trouble is logged once."""
         try:
             return work()
@@ -69,13 +76,6 @@ class Workers:
                 self._troubles.append(str(error))
                 LOG.warning("Will retry: %s", error, exc_info=not isinstance(error, NovaGpuError))
             return None
-
-    def _queue(self, lane: Lane, future: futures.Future[Any], step: Callable[[], object]) -> None:
-        with self._lock:
-            self._waiting[lane].append((future, step))
-            if self._threads[lane] < LANE_THREADS:
-                self._threads[lane] += 1
-                threading.Thread(target=self._work, args=[lane], name=lane.kind).start()
 
     def _work(self, lane: Lane) -> None:
         while True:

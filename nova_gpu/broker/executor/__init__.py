@@ -1,0 +1,1 @@
+"""What brings the planned and the asked-for about in Nova, one call at a time."""

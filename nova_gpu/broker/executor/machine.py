@@ -1,0 +1,154 @@
+"""The state machine of every server that the broker acts on. It is pure.
+
+A record states an intent. `next_call` gives the call that brings it closer, and `failure` says
+when it cannot be had or its time is up.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nova_gpu.broker.executor import stuck
+from nova_gpu.broker.openstack.nova import NovaServer
+from nova_gpu.planner.jobs import PARK_AT_KEY
+
+# A call that has shown no effect for this long never arrived.
+ARRIVAL_S = 30
+_CREATION_S = 120
+# For how long a shelve is repeated. The time limits of Nova's tasks are in `stuck`.
+_SHELVE_S = 900
+
+_WAKERS = {
+    "SHELVED": "unshelve",
+    "SHELVED_OFFLOADED": "unshelve",
+    "SHUTOFF": "start",
+    "PAUSED": "unpause",
+    "SUSPENDED": "resume",
+}
+
+
+class Goal(enum.Enum):
+    BOOT = enum.auto()
+    KEEP = enum.auto()  # As it is, and with no notice.
+    NOTICE = enum.auto()
+    SHELVE = enum.auto()
+    WAKE = enum.auto()
+    DELETE = enum.auto()
+
+
+@dataclass(frozen=True)
+class Intent:
+    """What has been wanted of a server `since` then, and when Nova was last asked for it.
+
+    A call that shows no effect is made again if it `repeats`, and else is a failure. A server that
+    `must_yield` its slot is taken out of rescue for it, and is never just stopped or paused.
+    """
+
+    goal: Goal
+    since: float
+    asked_at: float | None = None
+    repeats: bool = False
+    boot_limit_s: float = math.inf
+    may_reset: bool = False
+    must_yield: bool = False
+    discards_ephemeral: bool = False
+    cannot_shelve: bool = False
+
+
+class Call(NamedTuple):
+    """`action` is `create`, `delete`, `notify`, `withdraw` or a server action of novaclient's.
+
+    One that only clears the way is not noted as the asking for the goal.
+    """
+
+    action: str
+    clears_way: bool = False
+
+
+class Cause(enum.Enum):
+    NO_EFFECT = enum.auto()
+    TIMED_OUT = enum.auto()
+    STUCK = enum.auto()
+    ERROR = enum.auto()
+    WOULD_LOSE_DISK = enum.auto()
+
+
+class Failure(NamedTuple):
+    cause: Cause
+    text: str
+
+
+def next_call(intent: Intent, server: NovaServer | None, now: float) -> Call | None:
+    """Return the call to make now, if any. `server` is None until it has been created."""
+    goal, asked_at = intent.goal, intent.asked_at
+    may_ask = asked_at is None or (intent.repeats and abs(now - asked_at) >= ARRIVAL_S)
+    if server is None:
+        return Call("create") if goal is Goal.BOOT and may_ask else None
+    if goal is Goal.DELETE:
+        return Call("delete") if may_ask else None
+    if server.task is not None:
+        is_due = intent.may_reset and stuck.is_stuck(server, now) and stuck.can_reset(server)
+        return Call("reset_state", clears_way=True) if is_due else None
+    if goal is Goal.BOOT or server.status == "UNKNOWN":
+        return None
+    if goal is Goal.KEEP:
+        has_notice = server.status == "ACTIVE" and PARK_AT_KEY in server.metadata
+        return Call("withdraw", clears_way=True) if has_notice else None
+    # In these two, Nova neither shelves nor reboots a server, nor takes its metadata.
+    if server.status == "VERIFY_RESIZE":
+        return Call("confirm_resize", clears_way=True)
+    if server.status == "RESCUE" and intent.must_yield:
+        return Call("unrescue", clears_way=True)
+    if goal is Goal.NOTICE:
+        return Call("notify") if may_ask else None
+    if goal is Goal.WAKE:
+        return Call(_WAKERS.get(server.status, "reboot")) if may_ask else None
+    return _way_to_sleep(intent, server, may_ask)
+
+
+def failure(intent: Intent, server: NovaServer | None, now: float) -> Failure | None:
+    """Return why the intent has failed, if it has."""
+    goal, waited_s = intent.goal, now - intent.since
+    if server is None:
+        is_lost = goal is Goal.BOOT and not intent.repeats and waited_s >= _CREATION_S
+        return Failure(Cause.NO_EFFECT, "Nova never got the request") if is_lost else None
+    if goal is Goal.DELETE or server.status == "UNKNOWN":
+        return None
+    if goal is Goal.BOOT and waited_s > intent.boot_limit_s:
+        return Failure(Cause.TIMED_OUT, f"its display did not answer in {intent.boot_limit_s} s")
+    if server.task is not None:
+        text = f"Nova left it in the task {server.task}"
+        return Failure(Cause.STUCK, text) if stuck.is_stuck(server, now) else None
+    if goal is Goal.WAKE and intent.asked_at is None:
+        return None
+    if server.status == "ERROR":
+        return Failure(Cause.ERROR, server.fault or "Nova shows it in ERROR")
+    if goal is Goal.WAKE and server.status == "SHELVED_OFFLOADED":
+        # Nova gives a failed unshelve no fault; the server is simply still shelved.
+        return Failure(Cause.NO_EFFECT, "Nova did not unshelve it; will retry")
+    if goal is not Goal.SHELVE or server.status == "SHELVED_OFFLOADED":
+        return None
+    if intent.must_yield and server.would_lose_a_disk():
+        return Failure(Cause.WOULD_LOSE_DISK, "parking would wipe its ephemeral disk")
+    if intent.asked_at is None or now - intent.asked_at < ARRIVAL_S or server.status == "SHELVED":
+        return None
+    is_over = not intent.repeats or intent.asked_at - intent.since >= _SHELVE_S
+    return Failure(Cause.NO_EFFECT, "Nova did not shelve it") if is_over else None
+
+
+def _way_to_sleep(intent: Intent, server: NovaServer, may_ask: bool) -> Call | None:
+    if server.status == "SHELVED_OFFLOADED":
+        return None
+    if intent.cannot_shelve and server.is_running and not server.would_lose_a_disk():
+        action = "pause"  # Starting a server with a vTPM takes a secret that is not ours.
+    elif server.would_lose_a_disk(intent.discards_ephemeral):
+        action, may_ask = "stop", may_ask and not intent.must_yield
+    elif server.status == "SHELVED":
+        # Nova may be set to offload late or never, and until then the slot stays taken.
+        action, may_ask = "shelve_offload", may_ask or intent.must_yield
+    else:
+        action = "shelve"
+    return Call(action) if may_ask else None

@@ -1,0 +1,87 @@
+"""Makes the state machine's calls. Each is recorded first, and can be repeated."""
+
+from __future__ import annotations
+
+import abc
+import functools
+from typing import Any
+
+from nova_gpu.broker.executor import machine
+from nova_gpu.broker.executor.machine import Call, Intent
+from nova_gpu.broker.executor.workers import Lane, Workers
+from nova_gpu.broker.openstack.nova import NovaServer
+from nova_gpu.broker.service import Broker
+from nova_gpu.errors import NovaGpuError
+from nova_gpu.model.times import timestamp
+from nova_gpu.planner.jobs import PARK_AT_KEY
+
+
+class Tracked(abc.ABC):
+    """The record of one server, as the executor needs it. Each kind of record has a subclass.
+
+    `key` names the record, and steps of one `owner` share threads. `server` is what Nova showed.
+    """
+
+    def __init__(
+        self, broker: Broker, key: str, owner: str, intent: Intent, server: NovaServer | None
+    ) -> None:
+        self.broker = broker
+        self.key = key
+        self.owner = owner
+        self.intent = intent
+        self.server = server
+
+    @abc.abstractmethod
+    def begin(self, call: Call) -> bool:
+        """Note the call, so that a crash is taken for one that may have arrived.
+
+        Return False if it must not be made, as when the record has changed since it was read.
+        """
+
+    @abc.abstractmethod
+    def create(self) -> None:
+        """Ask Nova for the server, and record its ID."""
+
+    @abc.abstractmethod
+    def delete(self) -> None:
+        """Ask Nova to delete the server, if it still may be deleted."""
+
+    @abc.abstractmethod
+    def ended(self, action: str, error: NovaGpuError | None) -> None:
+        """Record Nova's answer. Raise the error again if it is only to be logged."""
+
+
+def start(workers: Workers, tracked: Tracked) -> bool:
+    """Start the call that is due for a server, and return whether one is."""
+    call = machine.next_call(tracked.intent, tracked.server, tracked.broker.db.clock())
+    if call is not None:
+        step = functools.partial(_make, tracked, call)
+        workers.start(tracked.key, Lane("nova", tracked.owner), step)
+    return call is not None
+
+
+def _make(tracked: Tracked, call: Call) -> None:
+    if not tracked.begin(call):
+        return
+    try:
+        if tracked.server is None:
+            tracked.create()
+        elif call.action == "delete":
+            tracked.delete()
+        else:
+            tracked.broker.nova.act(tracked.server.id, *_spelled(tracked.broker, call.action))
+    except NovaGpuError as error:
+        tracked.ended(call.action, error)
+    else:
+        tracked.ended(call.action, None)
+
+
+def _spelled(broker: Broker, action: str) -> tuple[Any, ...]:
+    """Return novaclient's method for an action, with its arguments."""
+    if action == "notify":
+        park_at = broker.db.clock() + broker.conf.gpu_harvest.notice
+        return "set_meta", {PARK_AT_KEY: timestamp(park_at)}
+    if action == "withdraw":
+        return "delete_meta", [PARK_AT_KEY]
+    arguments = {"reboot": ("HARD",), "reset_state": ("active",)}
+    return action, *arguments.get(action, ())

@@ -1,0 +1,1 @@
+"""Gathers the claims, calls the planner, and has what it decided recorded."""

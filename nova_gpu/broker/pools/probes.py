@@ -1,0 +1,71 @@
+"""Try a server's display, which is the only proof that a desktop is ready."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+
+from nova_gpu.broker.db import figures
+from nova_gpu.broker.db.tables import Server, Stage
+from nova_gpu.broker.pools.state import lock_pool
+from nova_gpu.broker.service import Broker
+from nova_gpu.display import guacd
+from nova_gpu.errors import DisplayError
+
+LOG = logging.getLogger(__name__)
+
+TIMEOUT_S = 15
+SPARE_EVERY_S = 300
+REPEAT_S = 30
+
+
+def display_failure(broker: Broker, server: Server) -> DisplayError | None:
+    """Try it through guacd, since the broker itself need not have a route to the desktops."""
+
+    async def try_it() -> None:
+        connection, _ = await guacd.connect(*broker.route(server), guacd.Screen(), TIMEOUT_S)
+        connection.close()
+
+    try:
+        asyncio.run(try_it())
+    except DisplayError as error:
+        return error
+    return None
+
+
+def is_due(server: Server, now: float) -> bool:
+    """Return whether to try one that is starting: often at first, as a guest can take minutes."""
+    return abs(now - server.probed_at) >= min((now - server.changed_at) / 10, REPEAT_S)
+
+
+def run(broker: Broker, server: Server) -> None:
+    """Try the display of a pool's server, and record what that shows."""
+    failure = display_failure(broker, server)
+    if failure is None and server.stage == Stage.READY:
+        return
+    with lock_pool(broker.db, str(server.pool_id)) as state:
+        current = state.server(server.id)
+        if current is None or (current.stage, current.used) != (server.stage, server.used):
+            return
+        current.probed_at = state.now
+        if failure is None and current.stage != Stage.READY:
+            lease = state.lease_of(current)
+            if lease is not None and current.stage == Stage.BROKEN and lease.queued_at:
+                return  # Its user has asked for a restart meanwhile.
+            current.move_to(Stage.READY, state.now)
+            if lease is None:
+                state.pool.failures, state.pool.retry_at = 0, 0
+                took_s = state.now - current.created_at
+                figures.measure(state.session, figures.BOOT_S, state.spec.name, took_s)
+            else:
+                state.start_loan(lease)
+            if state.counts().queued:
+                state.serve_queue()
+                broker.nudge.set()
+        elif failure is not None and failure.hop == "guacd":
+            # That says nothing of the guest, which must not be thrown away for it.
+            current.changed_at = state.now - 10 * REPEAT_S
+            LOG.warning("Cannot try the display of %s: %s", current.nova_id, failure)
+        elif failure is not None and current.stage == Stage.READY:
+            state.record("notice", state.label(current), f"its display is silent: {failure}")
+            current.move_to(Stage.BROKEN, state.now)

@@ -1,0 +1,155 @@
+"""The inventory of a real cloud, from its hosts and by the rules of capacity."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Mapping, NamedTuple, Sequence
+
+from nova_gpu.capacity import fitting
+from nova_gpu.capacity.fitting import Fit, FlavorNeeds, Node
+from nova_gpu.model.cloud import State
+from nova_gpu.planner.inventory import UNKNOWN, Amounts, Footprint
+
+
+class Slots(NamedTuple):
+    """Those of one class on one card. `kind` is their profile, or the model of a whole card."""
+
+    address: str
+    resource_class: str
+    kind: str
+    total: int
+    used: int
+    in_service: bool
+
+
+class CloudInventory:
+    """The free amounts of each host, by UUID. `previous` saves judging unchanged hosts again."""
+
+    def __init__(self, nodes: Sequence[Node], previous: CloudInventory | None = None) -> None:
+        self.handles = fitting.handles_of([node.host for node in nodes])
+        self.hosts = {node.host.uuid: node.host for node in nodes}
+        self.by_name = {node.host.name: node.host.uuid for node in nodes}
+        self.cards = {node.host.uuid: _slots_of(node) for node in nodes}
+        self.free: dict[str, dict[str, int]] = {}
+        self.slots: Counter[str] = Counter()
+        self._nodes = {node.host.uuid: node for node in nodes}
+        self._fits: dict[tuple[str, str], Fit] = {}
+        self._empty = {node.host.uuid: fitting.emptied(node) for node in nodes}
+        self._usable: dict[str, dict[str, Sequence[str] | None]] = {}
+        self._keys: dict[int, tuple[FlavorNeeds, str]] = {}
+        self._footprints: dict[str, Footprint] = {}
+        for uuid, host in self.hosts.items():
+            own = fitting.LIMIT_OF_CLASS.keys() & host.stock.keys()
+            self.free[uuid] = {name: host.stock[name].free for name in own}
+            for key, card in self.cards[uuid].items():
+                self.free[uuid][key] = card.total - card.used
+                self.slots[card.kind] += card.total if card.in_service else card.used
+            same = previous is not None and previous._empty.get(uuid) == self._empty[uuid]
+            self._usable[uuid] = previous._usable[uuid] if previous and same else {}
+
+    def footprint(self, demand: FlavorNeeds) -> Footprint:
+        """Return what one such server takes. It is UNKNOWN if no card offers what it asks for."""
+        key = self._key_of(demand)
+        if key not in self._footprints:
+            self._footprints[key] = self._footprint(demand, key)
+        return self._footprints[key]
+
+    def fit(self, host: str, demand: FlavorNeeds) -> Fit:
+        """Return how many the host can take as it was read, and what stops the next."""
+        key = host, self._key_of(demand)
+        if key not in self._fits:
+            self._fits[key] = fitting.count_fitting(self._nodes[host], demand, self.handles)
+        return self._fits[key]
+
+    def free_beside(self, held: Mapping[str, Amounts]) -> dict[str, Amounts]:
+        """Return what is free when these amounts, by host and resource class, are kept."""
+        found: dict[str, Amounts] = {}
+        for host, free in self.free.items():
+            left, found[host] = Counter(held.get(host, {})), (after := dict(free))
+            for key in free:
+                card = self.cards[host].get(key)
+                if card is None or card.in_service:
+                    name = card.resource_class if card else key
+                    kept = min(left[name], max(free[key], 0))
+                    left[name] -= kept
+                    after[key] -= kept
+        return found
+
+    def reached(self, host: str, demand: FlavorNeeds) -> list[str]:
+        """Return the cards that it can be on, preferring those where it could start today."""
+        return list(self.footprint(demand).cards.get(host, ())) or self._named(host, demand)
+
+    def takes(self, host: str, demand: FlavorNeeds, allocations: Mapping[str, Amounts]) -> Amounts:
+        """Return what parking a server would free. `allocations` are its own, by provider."""
+        providers = self.hosts[host].providers
+        taken: Counter[str] = Counter()
+        for uuid, allocation in allocations.items():
+            for name, amount in allocation.items():
+                key = _key(providers[uuid].card, name) if uuid in providers else name
+                if key in self.free[host] and (uuid == host or uuid in providers):
+                    taken[key] += amount
+        footprint = self.footprint(demand)
+        if allocations and taken.keys().isdisjoint(self.cards[host]):
+            # Placement does not know its card, and then the host's cards count as alike.
+            taken.update(dict.fromkeys(self.reached(host, demand)[:1], footprint.slots))
+        return taken
+
+    def by_class(self, host: str, amounts: Amounts) -> dict[str, int]:
+        """Return the amounts by resource class, as Placement counts them."""
+        classes: Counter[str] = Counter()
+        for key, amount in amounts.items():
+            card = self.cards[host].get(key)
+            classes[card.resource_class if card else key] += amount
+        return dict(classes)
+
+    def _key_of(self, demand: FlavorNeeds) -> str:
+        # Thousands of servers share a few of these objects, and spelling one out is slow.
+        if id(demand) not in self._keys:
+            self._keys[id(demand)] = demand, repr(demand)
+        return self._keys[id(demand)][1]
+
+    def _footprint(self, demand: FlavorNeeds, key: str) -> Footprint:
+        for uuid, known in self._usable.items():
+            if key not in known:
+                known[key] = self._usable_cards(uuid, demand)
+        cards = {u: each for u, known in self._usable.items() if (each := known[key]) is not None}
+        if not cards:
+            return UNKNOWN
+        # RemoteFX shares a card's memory out, and has no slots.
+        wants = demand.wants if demand.remotefx is None else ()
+        slots = sum(want.slots for want in wants if want.handle in self.handles)
+        cards = {uuid: usable for uuid, usable in cards.items() if usable or not slots}
+        kind = min((self.cards[u][card].kind for u in cards for card in cards[u]), default="")
+        return Footprint(kind, demand.own, slots, cards, lambda host: self.fit(host, demand).count)
+
+    def _usable_cards(self, host: str, demand: FlavorNeeds) -> list[str] | None:
+        """Return the cards that it could use on the empty host, or None if it has no such GPU."""
+        fit = fitting.count_fitting(self._empty[host], demand, self.handles)
+        if fit.limit == fitting.NO_SUCH_GPU:
+            return None
+        named = self._named(host, demand) if fit.count else []
+        return [key for key in named if self.cards[host][key].address in fit.usable]
+
+    def _named(self, host: str, demand: FlavorNeeds) -> list[str]:
+        cards = self.hosts[host].cards
+        return [
+            key
+            for key, slots in self.cards[host].items()
+            if (offer := cards[slots.address].offer(slots.resource_class)) is not None
+            and any(want.reaches(cards[slots.address], offer) for want in demand.wants)
+        ]
+
+
+def _key(address: str, resource_class: str) -> str:
+    return f"{address} {resource_class}"
+
+
+def _slots_of(node: Node) -> dict[str, Slots]:
+    found = {}
+    for (address, name), (free, total) in fitting.card_room(node).items():
+        card = node.host.cards[address]
+        offer = card.offer(name)
+        kind = (offer.profile if offer else None) or card.model
+        serving = card.state is State.OK and not node.barred
+        found[_key(address, name)] = Slots(address, name, kind, total, total - free, serving)
+    return found

@@ -1,0 +1,46 @@
+"""How many servers of each flavor the plan would start now, and what stops the next."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Iterable, Mapping, Sequence
+
+from nova_gpu.capacity.fitting import HELD, Fit, FlavorNeeds, Node
+from nova_gpu.capacity.outlook import FlavorCapacity
+from nova_gpu.planner.claims import Claim, PlanSettings, Rank
+from nova_gpu.planner.cloud_inventory import CloudInventory
+from nova_gpu.planner.inventory import Amounts, Inventory
+from nova_gpu.planner.plan import plan
+
+
+def flavor_capacities(
+    demands: Iterable[FlavorNeeds], nodes: Sequence[Node], held: Mapping[str, Amounts] | None = None
+) -> list[FlavorCapacity]:
+    """Plan for each flavor as if it had the only claim.
+
+    What the broker has `held`, by host and resource class, is kept from harvest flavors.
+    """
+    cloud = CloudInventory(nodes)
+    lendable = cloud.free_beside(held or {})
+    return [
+        _capacity(cloud, demand, lendable if demand.is_harvest else cloud.free)
+        for demand in demands
+    ]
+
+
+def _capacity(
+    cloud: CloudInventory, demand: FlavorNeeds, free: Mapping[str, Amounts]
+) -> FlavorCapacity:
+    fits = {uuid: cloud.fit(uuid, demand) for uuid in cloud.hosts}
+    most = sum(fit.count for fit in fits.values())
+    claim = Claim(demand.name, "", cloud.footprint(demand), Rank.USER, count=most)
+    actions = plan(Inventory(free), [claim], PlanSettings(), 0).actions
+    started = actions[0].hosts if actions else {}
+
+    def planned(fit: Fit, count: int) -> Fit:
+        detail = f"the broker holds the room of {fit.count - count} for desktops"
+        held = dataclasses.replace(fit, count=count, limit=HELD, detail=detail)
+        return held if count < fit.count else fit
+
+    by_name = {cloud.hosts[u].name: planned(fit, started.get(u, 0)) for u, fit in fits.items()}
+    return FlavorCapacity(demand, by_name)
