@@ -59,7 +59,8 @@ def read_json(request: Request, schema: Mapping[str, Any]) -> Any:
 def answer(body: Any, status: int = 200) -> Response:
     if body is None:
         return Response(status=status)
-    return Response(json.dumps(body), status, content_type="application/json")
+    encoded = body if isinstance(body, bytes) else json.dumps(body)
+    return Response(encoded, status, content_type="application/json")
 
 
 def refusal(status: int, code: str, message: str) -> Response:

@@ -52,7 +52,7 @@ class Api:
         route: Route = ROUTES[index]
         caller = self._caller(request, route)
         may = functools.lru_cache(functools.partial(self._rules.allow, caller))
-        call = Call(self._broker, caller, may, self._summaries.get, path, request.args)
+        call = Call(self._broker, caller, may, self._summaries, path, request.args)
         call.require(route.rule)
         if route.body is not None:
             call = dataclasses.replace(call, body=web.read_json(request, route.body))

@@ -8,7 +8,7 @@ from typing import Any, Callable, Mapping
 from oslo_utils import strutils
 
 from nova_gpu.broker.identity import Caller
-from nova_gpu.broker.pools.summaries import Summary
+from nova_gpu.broker.pools.summaries import Shared
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import ApiError, UsageError
 
@@ -20,7 +20,7 @@ class Call:
     broker: Broker
     caller: Caller
     may: Callable[[str], bool]
-    pool_summaries: Callable[[], list[Summary]]
+    pool_summaries: Shared
     path: Mapping[str, str]
     query: Mapping[str, str]
     body: Any = None

@@ -103,8 +103,8 @@ def _views(call: Call, which: ColumnElement[bool]) -> Sequence[dict[str, Any]]:
         wanted = select(Pool).where(Pool.id.in_({lease.pool_id for lease in found}))
         by_id = {pool.id: pool for pool in session.scalars(wanted)}
         # Only a place in the queue needs the others who wait.
-        waits = any(lease.queued_at is not None for lease in found)
-        states = read_in(db, session, only_waiting=True).pools if waits else []
+        waits = {str(lease.pool_id) for lease in found if lease.queued_at is not None}
+        states = read_in(db, session, only_waiting=True, ids=waits).pools if waits else []
         queues = {state.pool.id: state.queue() for state in states}
     for lease in found:
         if lease.queued_at is not None and lease.user_id == call.caller.user_id:

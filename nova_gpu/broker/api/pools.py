@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from typing import Any
 
 from sqlalchemy import select
@@ -17,8 +18,14 @@ from nova_gpu.planner.pool_spec import PoolSpec
 
 def index(call: Call) -> Any:
     """List the pools that are open to you, or all of them for an operator."""
-    found = call.pool_summaries()
-    return {"pools": [_view(call, each) for each in found if _visible(call, each.spec)]}
+
+    def encode(found: list[Summary]) -> bytes:
+        views = [_view(call, each) for each in found if _visible(call, each.spec)]
+        return json.dumps({"pools": views}).encode()
+
+    caller = call.caller
+    access = caller.project_id, caller.member, tuple(caller.roles), call.may("pool:manage")
+    return call.pool_summaries.answer(access, encode)
 
 
 def show(call: Call) -> Any:
@@ -58,9 +65,8 @@ def _visible(call: Call, spec: PoolSpec) -> bool:
 
 
 def _answer(call: Call, pool_id: str) -> Any:
-    for summary in summaries.read(call.broker.db):
-        if summary.facts["id"] == pool_id:
-            return {"pool": _view(call, summary)}
+    for summary in summaries.read(call.broker.db, pool_id):
+        return {"pool": _view(call, summary)}
     raise ApiError(404, "no-such-pool", "the pool has just been removed")
 
 

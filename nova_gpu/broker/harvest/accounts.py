@@ -12,7 +12,7 @@ from nova_gpu.broker.db.tables import Usage
 from nova_gpu.broker.harvest.records import HarvestRecords
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.planning.inputs import PlannerInputs
-from nova_gpu.model.request import HARVEST, is_harvest
+from nova_gpu.model.request import HARVEST
 from nova_gpu.model.times import timestamp
 from nova_gpu.planner.inventory import Amounts
 from nova_gpu.planner.jobs import TERMS
@@ -56,25 +56,24 @@ def _holders(inputs: PlannerInputs, seen: Mapping[str, NovaServer]) -> Iterator[
     for state in inputs.this.pools:
         users.update(dict.fromkeys(row.nova_id for row in state.servers))
         users.update((each.server.nova_id, each.project_id) for each in state.leases if each.server)
+    alike: Counter[tuple[str, int, str, str, bool]] = Counter()
+    all_needs = {}
     for server in seen.values():
-        host, demand = inputs.host_of(server), inputs.needs_of(server)
-        if not (host and demand) or server.status == "DELETED":
+        host, needs = inputs.host_of(server), inputs.needs_of(server)
+        if not (host and needs) or server.status == "DELETED":
             continue
-        footprint = inputs.cloud.footprint(demand)
         if server.id in users:
             priority = DESKTOP if users[server.id] else SPARE
         else:
-            priority = HARVEST if is_harvest(server.extra_specs) else ORDINARY
-        for key in inputs.cloud.reached(host, demand)[:1]:
-            card, project_id = inputs.cloud.cards[host][key], users.get(server.id)
-            yield _Holder(
-                project_id or server.project_id,
-                priority,
-                card.kind,
-                footprint.slots,
-                footprint.slots / card.total,
-                server.status == "ACTIVE" and server.task is None,
-            )
+            priority = HARVEST if needs.is_harvest else ORDINARY
+        project_id, all_needs[id(needs)] = users.get(server.id) or server.project_id, needs
+        working = server.status == "ACTIVE" and server.task is None
+        alike[host, id(needs), project_id, priority, working] += 1
+    for (host, key, project_id, priority, working), count in alike.items():
+        slots = count * inputs.cloud.footprint(all_needs[key]).slots
+        for name in inputs.cloud.reached(host, all_needs[key])[:1]:
+            card = inputs.cloud.cards[host][name]
+            yield _Holder(project_id, priority, card.kind, slots, slots / card.total, working)
 
 
 def _rule(

@@ -22,7 +22,7 @@ class ServerCache:
         self._whole_at = self._read_at = float("-inf")
 
     def read(self, known: Collection[str], doubted: Collection[str]) -> dict[str, NovaServer]:
-        """By ID, with status DELETED for one of the `known` that Nova says is gone.
+        """Return them by ID, with the status DELETED for those of the `known` that are gone.
 
         The `doubted` are asked for one by one.
         """
@@ -39,9 +39,13 @@ class ServerCache:
             found.pop(server_id, None)
             with contextlib.suppress(CloudError):
                 found[server_id] = self._nova.find(server_id) or NovaServer(server_id, "DELETED")
+        before = self._servers
         self._servers = {
-            key: each
-            for key, each in found.items()
-            if each.status != "DELETED" and wants_of(each.extra_specs)
+            key: each for key, each in found.items() if _has_gpu(each, before.get(key))
         }
         return {**self._servers, **{key: found[key] for key in known if key in found}}
+
+
+def _has_gpu(server: NovaServer, before: NovaServer | None) -> bool:
+    is_same = before is not None and before.extra_specs == server.extra_specs
+    return server.status != "DELETED" and (is_same or bool(wants_of(server.extra_specs)))

@@ -86,6 +86,7 @@ class PlannerInputs:
         self.inventory = Inventory(self.cloud.free, self.cloud.slots, durations)
         self._flavors = {flavor.id: flavor for flavor in state.flavors}
         self._needs: dict[object, FlavorNeeds | None] = {}
+        self._copies: dict[object, list[tuple[Mapping[str, Any], FlavorNeeds | None]]] = {}
 
     @property
     def lent_kinds(self) -> set[str]:
@@ -108,10 +109,13 @@ class PlannerInputs:
 
     def needs_of(self, server: NovaServer) -> FlavorNeeds | None:
         """Return what the server's own copy of its flavor asks for. Most share it with many."""
-        key = repr(server.flavor), not server.image_id
-        if key not in self._needs:
-            self._needs[key] = _needs(server.flavor, key[1]) if "vcpus" in server.flavor else None
-        return self._needs[key]
+        flavor, from_volume = server.flavor, not server.image_id
+        known = self._copies.setdefault((flavor.get("original_name"), from_volume), [])
+        for copy, needs in known:
+            if copy == flavor:
+                return needs
+        known.append((flavor, _needs(flavor, from_volume) if "vcpus" in flavor else None))
+        return known[-1][1]
 
     def host_of(self, server: NovaServer | None) -> str | None:
         return self.cloud.by_name.get(server.node or "") if server else None

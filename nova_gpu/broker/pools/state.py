@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import json
 from collections import defaultdict
-from typing import Iterator, Mapping, NamedTuple
+from typing import Collection, Iterator, Mapping, NamedTuple
 
 from sqlalchemy import inspect, select
 from sqlalchemy.orm import Session, lazyload
@@ -246,8 +246,10 @@ def read_all(db: Database) -> Stored:
         return read_in(db, session)
 
 
-def read_in(db: Database, session: Session, only_waiting: bool = False) -> Stored:
-    """Read all pools in a few queries, with no lock.
+def read_in(
+    db: Database, session: Session, only_waiting: bool = False, ids: Collection[str] | None = None
+) -> Stored:
+    """Read all pools, or those with these `ids`, in a few queries and with no lock.
 
     With `only_waiting`, each has just its spares, and the leases that wait with their servers.
     """
@@ -255,7 +257,14 @@ def read_in(db: Database, session: Session, only_waiting: bool = False) -> Store
     servers = select(Server).order_by(Server.created_at)
     if only_waiting:
         leases = leases.where(Lease.queued_at.is_not(None))
-    pools = session.scalars(select(Pool).order_by(Pool.name)).all()
+    which = select(Pool).order_by(Pool.name)
+    if ids is not None:
+        which = which.where(Pool.id.in_(ids))
+        leases, servers = (
+            leases.where(Lease.pool_id.in_(ids)),
+            servers.where(Server.pool_id.in_(ids)),
+        )
+    pools = session.scalars(which).all()
     all_leases = list(session.scalars(leases))
     if only_waiting:
         # By the leases as they were read, since one may stop waiting between the two queries.
