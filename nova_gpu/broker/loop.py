@@ -76,7 +76,9 @@ class Loop:
         for key, check in self._checks.of_spares(stored.servers, found.nova_servers):
             start(key, Lane("check", key), check)
         tended = self._tend_all(stored.pools, this)
-        read = Pass(found.nova_servers, busy, this.halted_by, [each.state for each in tended])
+        # A pool that could not be tended still has its claims, or its slots would be lent.
+        pools = {each.pool.id: each for each in (*stored.pools, *(each.state for each in tended))}
+        read = Pass(found.nova_servers, busy, this.halted_by, list(pools.values()))
         if may_plan and self._workers.guarded(lambda: self._planning.is_due(read)):
             run = functools.partial(self._planning.run, read, patience_s)
             self._plan = start("plan", Lane("plan"), run)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections import Counter
 from typing import Mapping, NamedTuple, Sequence
 
@@ -117,10 +119,13 @@ class CloudInventory:
             return UNKNOWN
         # RemoteFX shares a card's memory out, and has no slots.
         wants = demand.wants if demand.remotefx is None else ()
-        slots = sum(want.slots for want in wants if want.handle in self.handles)
+        groups = [want.slots for want in wants if want.handle in self.handles]
+        slots, together = sum(groups), functools.reduce(math.gcd, groups, 0) or 1
         cards = {uuid: usable for uuid, usable in cards.items() if usable or not slots}
         kind = min((self.cards[u][card].kind for u in cards for card in cards[u]), default="")
-        return Footprint(kind, demand.own, slots, cards, lambda host: self.fit(host, demand).count)
+        return Footprint(
+            kind, demand.own, slots, cards, lambda host: self.fit(host, demand).count, together
+        )
 
     def _usable_cards(self, host: str, demand: FlavorNeeds) -> list[str] | None:
         """Return the cards that it could use on the empty host, or None if it has no such GPU."""

@@ -106,10 +106,13 @@ class _Wishes:
         self._pool, self._now = pool, now
         self._may_start, self._may_boot = max(pool.may_start, 0), max(pool.may_boot, 0)
         self._numbers = itertools.count()
+        # At its maximum it can start only as many as are leaving, and must keep no other slot.
+        self._below_maximum = pool.may_start + sum(s.state is State.LEAVING for s in pool.moving)
 
     def all(self, wanted: int, reclaim_s: float, settings: PlanSettings) -> Iterator[Claim]:
         pool, name = self._pool, self._pool.spec.name
         lacking = max(wanted - len(pool.spares), 0)
+        self._below_maximum += max(len(pool.spares) - wanted, 0)
         if pool.retry_at is not None:
             lacking = min(lacking, 1)  # One boot shows whether the trouble is over.
         served = len(pool.spares)
@@ -122,7 +125,7 @@ class _Wishes:
                 count = min(len(unserved), lacking)
                 lacking -= count
                 yield from self._boots(count, Rank.USER, waiting, unserved[0].since if count else 0)
-            elif may_wake > 0:
+            elif may_wake > 0 and (users[0].start == math.inf or self._allowed(1)):
                 may_wake -= 1
                 yield self._wake(own, users[0])
         spare = Reason("spares", f"{name} needs the slot for a spare")
@@ -133,6 +136,11 @@ class _Wishes:
             more = max(pool.spares_wanted(ahead_s) - counted, 0)
             counted += more
             yield from self._boots(more, Rank.SPARE, spare, start=self._now + ahead_s)
+
+    def _allowed(self, count: int) -> int:
+        count = max(min(count, self._below_maximum), 0)
+        self._below_maximum -= count
+        return count
 
     def _wake(self, own: str, user: QueuedUser) -> Claim:
         at_once = min(self._may_start, user.start <= self._now)
@@ -146,7 +154,7 @@ class _Wishes:
     def _boots(
         self, count: int, rank: Rank, reason: Reason, since: float = 0, start: float = 0
     ) -> Iterator[Claim]:
-        if count:
+        if count := self._allowed(count):
             start = max(start, self._pool.retry_at or 0)
             at_once = min(count, self._may_start, self._may_boot) if start <= self._now else 0
             self._may_start -= at_once

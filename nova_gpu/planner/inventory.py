@@ -18,7 +18,8 @@ class Footprint:
     """What one server of a flavor takes. `cards` has, by host, the cards that it can use.
 
     `most` gives how many could start on a host when the cloud was read. It knows what amounts do
-    not show, such as that two slots must be on one card.
+    not show, such as a host's limit for one server. So many of the slots must be `together` on
+    one card.
     """
 
     kind: str
@@ -26,12 +27,13 @@ class Footprint:
     slots: int
     cards: Mapping[str, Sequence[str]]
     most: Callable[[str], int] = lambda _: sys.maxsize
+    together: int = 1
 
     def room(self, host: str, free: Amounts) -> int:
         """Return how many such servers the `free` amounts of a host are enough for."""
         if host not in self.cards:
             return 0
-        slots = sum(free[card] for card in self.cards[host])
+        slots = sum(free[card] - free[card] % self.together for card in self.cards[host])
         count = slots // self.slots if self.slots else self.most(host)
         for name, amount in self.own.items():
             if count > 0 and name in free:

@@ -15,6 +15,7 @@ class Ledger:
 
     def __init__(self, free: Mapping[str, Amounts]) -> None:
         self.holds: dict[str, Counter[str]] = {}
+        self.kinds_in_doubt: set[str] = set()
         self.soon = {host: dict(amounts) for host, amounts in free.items()}
         self._now = {host: dict(amounts) for host, amounts in free.items()}
         self._taken: Counter[tuple[Footprint, str]] = Counter()
@@ -42,13 +43,15 @@ class Ledger:
         """Speak for one server's room. One `in_doubt` may be counted already, so none is parked."""
         now, soon = self._now[host], self.soon[host]
         taken = Counter({name: n for name, n in footprint.own.items() if name in now})
-        for _ in range(footprint.slots):
-            card = max(footprint.cards[host], key=lambda c: (now[c] > taken[c], soon[c] - taken[c]))
-            taken[card] += 1
+        cards, step = footprint.cards[host], footprint.together
+        for _ in range(footprint.slots // step):
+            taken[max(cards, key=lambda c: (now[c] - taken[c] >= step, soon[c] - taken[c]))] += step
         for name, amount in taken.items():
             now[name] -= amount
             soon[name] -= 0 if in_doubt else amount
         self._taken[footprint, host] += 1
+        if in_doubt:
+            self.kinds_in_doubt.add(footprint.kind)
         if hold:
             self.holds.setdefault(host, Counter()).update(taken)
 

@@ -75,7 +75,9 @@ class Lending:
             elif claim.state is State.RUNNING:
                 yield Action(Verb.NOTICE, claim, reason)
         for claim in self._noticed:
-            if claim.id not in self._parked:
+            # While a boot may be counted twice or not at all, its slot only seems to be spare.
+            is_sure = claim.footprint.kind not in self._ledger.kinds_in_doubt
+            if claim.id not in self._parked and is_sure:
                 yield Action(Verb.LET_OFF, claim, NOT_NEEDED)
 
     def park_for(self, claim: Claim, count: int) -> bool:

@@ -69,7 +69,9 @@ def _smallest_sets(
     for job in jobs:
         slots = sum(job.takes.get(card, 0) for card in footprint.cards[host])
         own = tuple(job.takes.get(name, 0) for name in footprint.own)
-        sorts.setdefault((slots, own, job.footprint.slots, job.owner), []).append(job)
+        # Where slots must be together, it matters which card they are on.
+        where = frozenset(job.takes) if footprint.together > 1 else None
+        sorts.setdefault((slots, own, where, job.footprint.slots, job.owner), []).append(job)
     found = 0
     for tried, victims in enumerate(_sets(list(sorts.values()))):
         if tried >= _MOST_SETS or 0 < found < len(victims):

@@ -47,3 +47,13 @@ def test_a_server_is_created_once_unless_its_intent_repeats():
     assert machine.failure(asked, None, DAY_S).text == "Nova never got the request"
     again = dataclasses.replace(asked, repeats=True)
     assert [machine.next_call(again, None, at) for at in (29, 30)] == [None, ("create", False)]
+
+
+def test_a_server_that_must_yield_cannot_hide_in_rescue_and_is_never_rebooted():
+    parking = Intent(Goal.SHELVE, since=0, must_yield=True)
+    rescued = NovaServer("id", "RESCUE", node="host")
+    assert machine.failure(parking, rescued, 60) is None
+    assert machine.failure(parking, rescued, 120).cause is machine.Cause.NO_EFFECT
+    waking = Intent(Goal.WAKE, since=0, must_yield=True)
+    for status in ("ACTIVE", "ERROR"):
+        assert machine.next_call(waking, NovaServer("id", status), 0) is None

@@ -7,9 +7,10 @@ import pytest
 from nova_gpu.broker.db.tables import Harvested
 from nova_gpu.broker.planning import planning
 from nova_gpu.broker.planning.inputs import Claimant
+from nova_gpu.broker.pools import tending
 from nova_gpu.errors import CloudError
 from nova_gpu.planner.claims import Claim, Rank
-from tests.broker.lending import Lending
+from tests.broker.lending import FLAVORS, Lending
 
 
 @pytest.fixture
@@ -103,6 +104,66 @@ def test_nothing_is_parked_on_a_plan_that_lacks_a_part(world, monkeypatch, call)
     monkeypatch.setattr(world.nova, call, fail)
     world.open_pool(rounds=12, spares=2)
     assert (len(world.spares()), world.phases()) == (1, ["running"] * 2)
+
+
+def test_a_server_that_gains_a_disk_after_the_plan_is_not_shelved(world, monkeypatch):
+    world.nova.slots = 1
+    (server,) = world.fill()
+    survey = world.nova.survey
+
+    def resized_meanwhile():
+        (row,) = world.rows(Harvested)
+        if row.park_at is not None and row.park_at <= world.db.clock():
+            world.nova.change(server, flavor=FLAVORS["batch-with-disk"])
+        return survey()
+
+    monkeypatch.setattr(world.nova, "survey", resized_meanwhile)
+    world.open_pool(rounds=20, spares=1)
+    assert world.reasons("harvest-failed") == ["parking would wipe its ephemeral disk"]
+    assert world.calls("shelve") == []
+
+
+def test_a_late_look_that_has_lain_unused_is_made_again(world, monkeypatch):
+    world.nova.slots = 1
+    (server,) = world.fill()
+    answered, changed = threading.Event(), world.nova.changed
+    monkeypatch.setattr(world.nova, "changed", lambda since: answered.wait(60) and changed(since))
+    world.open_pool(rounds=0, spares=1)
+    world.loop.once(patience_s=0.05)
+    answered.set()
+    world.loop.wait()
+    world.nova.change(server, flavor=FLAVORS["batch-with-disk"])
+    world.run(2, after_minutes=60)
+    assert world.reasons("give-notice") == []
+
+
+def test_a_pool_that_cannot_be_tended_for_a_moment_keeps_its_hold(world, monkeypatch):
+    world.nova.slots = 1
+    world.fill()
+    world.open_pool(rounds=3, spares=1)
+    assert world.phases() == ["noticed"]
+    monkeypatch.setattr(tending, "unchanged", lambda *_: 1 / 0)
+    world.run(3)
+    assert (world.reasons("let-off"), world.nova.held.amounts["VGPU"]) == ([], 1)
+
+
+@pytest.mark.parametrize("call", ["allocations", "hold"])
+def test_a_desktop_boots_while_placement_hangs_for_harvesting(world, monkeypatch, call):
+    world.nova.slots = 2
+    (server,) = world.fill(1)
+    world.nova.change(server)
+    answered = threading.Event()
+    monkeypatch.setattr(world.nova, call, lambda *_: answered.wait(60) and {})
+    world.open_pool(rounds=0, spares=1)
+    try:
+        for _ in range(100):
+            world.loop.once(patience_s=0.2)
+            if ("create",) in world.nova.calls:
+                break
+        assert ("create",) in world.nova.calls
+    finally:
+        answered.set()
+        world.loop.wait()
 
 
 def test_a_steady_pass_asks_placement_about_no_server(world):

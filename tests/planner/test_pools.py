@@ -106,6 +106,30 @@ def test_two_slots_that_must_be_on_one_card_are_not_found_on_two():
         assert actions(cloud, pool("wide", cloud.footprint(flavor(slots=2)), 2)) == started
 
 
+def test_two_slots_on_one_card_are_freed_although_two_are_free_on_two_cards():
+    cloud = CloudInventory([node(3, 3)])
+    wide = pool("wide", cloud.footprint(flavor(slots=2)), 1)
+    lent = job(cloud.footprint(flavor()))
+    assert actions(cloud, wide, others=[lent]) == [(Verb.NOTICE, "physics", "job")]
+
+
+@pytest.mark.parametrize("own", [None, "mine"])
+def test_a_pool_at_its_maximum_keeps_no_slot_from_another(own):
+    cloud = CloudInventory([node(3)])
+    slot = cloud.footprint(flavor())
+    full = pool("full", slot, queue=[QueuedUser(0, own)], may_start=0)
+    assert actions(cloud, full, pool("well", slot, 1)) == [(Verb.START, "well", 1)]
+
+
+def test_a_notice_stands_while_a_boot_is_in_doubt():
+    cloud = CloudInventory([node(3)])
+    slot = cloud.footprint(flavor())
+    told = job(slot, state=State.NOTICED, notice_ends_at=NOW + 30)
+    booting = pool("booting", slot, 2, spares=[PoolServer("s", State.COMING)])
+    assert actions(cloud, booting, others=[told]) == []
+    assert actions(cloud, others=[told]) == [(Verb.LET_OFF, "physics", "job")]
+
+
 def test_where_no_agent_reports_the_gpu_only_a_boot_can_tell():
     cloud = CloudInventory([])
     assert cloud.footprint(flavor()) is UNKNOWN

@@ -18,6 +18,8 @@ from nova_gpu.planner.jobs import PARK_AT_KEY
 # A call that has shown no effect for this long never arrived.
 ARRIVAL_S = 30
 _CREATION_S = 120
+# For how long a server that must yield may stay in a state in which Nova cannot shelve it.
+_CLEARING_S = 120
 # For how long a shelve is repeated. The time limits of Nova's tasks are in `stuck`.
 _SHELVE_S = 900
 
@@ -44,7 +46,7 @@ class Intent:
     """What has been wanted of a server `since` then, and when Nova was last asked for it.
 
     A call that shows no effect is made again if it `repeats`, and else is a failure. A server that
-    `must_yield` its slot is taken out of rescue for it, and is never just stopped or paused.
+    `must_yield` its slot is taken out of rescue for it, and is never stopped, paused or rebooted.
     """
 
     goal: Goal
@@ -105,7 +107,8 @@ def next_call(intent: Intent, server: NovaServer | None, now: float) -> Call | N
     if goal is Goal.NOTICE:
         return Call("notify") if may_ask else None
     if goal is Goal.WAKE:
-        return Call(_WAKERS.get(server.status, "reboot")) if may_ask else None
+        action = _WAKERS.get(server.status, None if intent.must_yield else "reboot")
+        return Call(action) if action and may_ask else None
     return _way_to_sleep(intent, server, may_ask)
 
 
@@ -133,9 +136,13 @@ def failure(intent: Intent, server: NovaServer | None, now: float) -> Failure | 
         return None
     if intent.must_yield and server.would_lose_a_disk():
         return Failure(Cause.WOULD_LOSE_DISK, "parking would wipe its ephemeral disk")
-    if intent.asked_at is None or now - intent.asked_at < ARRIVAL_S or server.status == "SHELVED":
+    if server.status == "SHELVED":
         return None
-    is_over = not intent.repeats or intent.asked_at - intent.since >= _SHELVE_S
+    if intent.asked_at is None:
+        is_over = intent.must_yield and waited_s >= _CLEARING_S
+    else:
+        is_last = not intent.repeats or intent.asked_at - intent.since >= _SHELVE_S
+        is_over = is_last and now - intent.asked_at >= ARRIVAL_S
     return Failure(Cause.NO_EFFECT, "Nova did not shelve it") if is_over else None
 
 

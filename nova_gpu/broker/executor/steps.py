@@ -61,6 +61,8 @@ def start(workers: Workers, tracked: Tracked) -> bool:
 
 
 def _make(tracked: Tracked, call: Call) -> None:
+    if call.action == "shelve" and not _is_still_due(tracked, call):
+        return
     if not tracked.begin(call):
         return
     try:
@@ -74,6 +76,14 @@ def _make(tracked: Tracked, call: Call) -> None:
         tracked.ended(call.action, error)
     else:
         tracked.ended(call.action, None)
+
+
+def _is_still_due(tracked: Tracked, call: Call) -> bool:
+    """Ask Nova again, since a resize may have given the server a disk that a shelve would wipe."""
+    assert tracked.server is not None
+    broker = tracked.broker
+    server = broker.nova.find(tracked.server.id)
+    return machine.next_call(tracked.intent, server, broker.db.clock()) == call
 
 
 def _spelled(broker: Broker, action: str) -> tuple[Any, ...]:

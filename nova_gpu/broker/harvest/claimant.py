@@ -1,8 +1,9 @@
-"""Harvesting's part in a plan: its claims, and the notices, parks and starts that follow."""
+"""Harvesting's part in a plan: its claims, and the holds, notices, parks and starts that follow."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from typing import Iterator, Mapping
 
 from sqlalchemy import select
@@ -19,6 +20,7 @@ from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.planning.inputs import Claimant, Pass, PlannerInputs
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import NovaGpuError
+from nova_gpu.placement import holds
 from nova_gpu.planner.claims import NOT_NEEDED, Action, Claim, Plan, Verb
 from nova_gpu.planner.jobs import Phase
 
@@ -66,6 +68,7 @@ class HarvestClaimant(Claimant):
         finish_s = broker.conf.gpu_harvest.finish_minutes * 60
         with opened(broker.db) as records:
             self._rows = follow.run(records, seen, began, this.busy, ours, finish_s)
+        self._jobs.read_allocations(self._rows, seen)
         self._batches = submissions.tidy(broker)
 
     def claims(self, inputs: PlannerInputs) -> list[Claim]:
@@ -77,6 +80,11 @@ class HarvestClaimant(Claimant):
         if not inputs.is_whole:
             return []
         conf = self.broker.conf.gpu_harvest
+        if not inputs.lent_kinds:
+            plan = dataclasses.replace(plan, holds={})
+        if not conf.dry_run:
+            # Before anything is parked, so that the slot is never free without its hold.
+            self._publish(inputs, plan)
         actions = {each.claim.id: each for each in plan.actions if each.claim.id in self._claimed}
         with opened(self.broker.db) as records:
             every_s = conf.interval * _IDLE_INTERVALS
@@ -87,6 +95,13 @@ class HarvestClaimant(Claimant):
                 return []
             rows = [row for stale in self._rows if (row := self._intend(records, stale, actions))]
         return list(self._tracked(rows))
+
+    def _publish(self, inputs: PlannerInputs, plan: Plan) -> None:
+        published = inputs.published_holds
+        for host in published.keys() | plan.holds.keys():
+            amounts = inputs.cloud.by_class(host, plan.holds.get(host, {}))
+            if not holds.is_current(published.get(host), amounts, inputs.now):
+                self.broker.supply.hold(inputs.cloud.hosts[host], amounts, inputs.now)
 
     def _intend(
         self, records: HarvestRecords, stale: Harvested, actions: Mapping[str, Action]

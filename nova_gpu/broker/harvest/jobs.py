@@ -35,7 +35,20 @@ class JobClaims:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._allocations: dict[str, tuple[object, Mapping[str, Any]]] = {}
+        self._providers: dict[str, set[str]] = {}
+        self._reshaped: set[str] = set()
         self._finish_s = 0.0
+
+    def read_allocations(self, rows: Sequence[Harvested], seen: Mapping[str, NovaServer]) -> None:
+        known = self._allocations = {k: each for k, each in self._allocations.items() if k in seen}
+        for row in rows:
+            server = seen.get(row.nova_id or "")
+            if server is not None and server.node:
+                facts = server.node, server.status, server.updated_at, row.since
+                before, held = known.get(server.id, (None, {}))
+                # One that is being parked may have lost its slot at any moment.
+                if before != facts or not held or server.task is not None:
+                    known[server.id] = facts, self._broker.supply.allocations(server.id)
 
     def of(
         self,
@@ -45,7 +58,10 @@ class JobClaims:
         batches: Mapping[str, Batch],
     ) -> Iterator[Claim]:
         self._finish_s = self._broker.conf.gpu_harvest.finish_minutes * 60
-        self._allocations = {key: each for key, each in self._allocations.items() if key in seen}
+        # Nova moves allocations to new providers when it reshapes a host's inventory.
+        before = self._providers
+        self._providers = {k: set(host.providers) for k, host in inputs.cloud.hosts.items()}
+        self._reshaped = {k for k, each in self._providers.items() if before.get(k, each) != each}
         # What Nova refused of one queued job, such as for quota, it would refuse of the next.
         refused: dict[str, float] = {}
         for row in (row for row in rows if row.phase == Phase.QUEUED and row.failures):
@@ -81,7 +97,9 @@ class JobClaims:
             and not server.would_lose_a_disk()
             and "hw:tpm_version" not in server.extra_specs
         )
-        held = self._held(inputs, row, server, host) if host else {}
+        held = self._allocations[server.id][1] if host else {}
+        if host in self._reshaped:
+            self._allocations[server.id] = None, held
         return Claim(
             id=row.id,
             owner=row.project_id,
@@ -99,18 +117,6 @@ class JobClaims:
             nearly_done=follow.is_nearly_done(row, server, self._finish_s, now),
             in_doubt=unplaceable,
         )
-
-    def _held(
-        self, inputs: PlannerInputs, row: Harvested, server: NovaServer, host: str
-    ) -> Mapping[str, Any]:
-        facts = server.node, server.status, server.updated_at, row.since
-        known, providers = self._allocations.get(server.id), inputs.cloud.hosts[host].providers
-        # Nova moves allocations to new providers when it reshapes a host's inventory.
-        state = facts, len(providers), next(iter(providers), None)
-        # One that is being parked may have lost its slot at any moment.
-        if known is None or known[0] != state or not known[1] or server.task is not None:
-            known = self._allocations[server.id] = state, self._broker.supply.allocations(server.id)
-        return known[1]
 
 
 def is_stopped(row: Harvested, server: NovaServer) -> bool:

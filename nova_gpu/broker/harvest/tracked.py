@@ -66,8 +66,8 @@ class TrackedJob(Tracked):
 
     def begin(self, call: Call) -> bool:
         nova, nova_id = self.broker.nova, str(self._row.nova_id)
-        if call.clears_way:
-            return call.action != "reset_state" or nova.we_shelved(nova_id)
+        if call.action == "reset_state" and not nova.we_shelved(nova_id):
+            return False
         # Somebody may have unshelved it and shelved it again since we last looked.
         is_foreign = call.action == "unshelve" and not nova.we_shelved(nova_id)
         with opened(self.broker.db) as records:
@@ -76,7 +76,7 @@ class TrackedJob(Tracked):
                 return False
             if is_foreign:
                 records.act("leave-shelved", row, Phase.SHELVED, OWNERS_SHELVE)
-            else:
+            elif not call.clears_way:
                 row.asked_at = records.now
             return not is_foreign
 

@@ -72,6 +72,7 @@ class PlannerInputs:
     ) -> None:
         self.this = this
         self.is_whole = is_whole
+        self.published_holds = state.holds
         self.now = broker.db.clock()
         self.claims: list[Claim] = []
         self.cloud = CloudInventory(state.nodes, previous)

@@ -1,11 +1,10 @@
-"""One plan: look, survey, gather the claims, plan, publish the holds, and record the intents."""
+"""One plan: look, survey, gather the claims, plan, and record the intents."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from concurrent import futures
-from typing import Any, Mapping
+from typing import Any
 
 from nova_gpu.broker.executor.steps import Tracked
 from nova_gpu.broker.executor.workers import Lane, Workers
@@ -14,15 +13,17 @@ from nova_gpu.broker.planning.inputs import Claimant, Pass, PlannerInputs
 from nova_gpu.broker.pools.claimant import PoolClaimant
 from nova_gpu.broker.service import Broker
 from nova_gpu.clients.cloud_state import CloudState
-from nova_gpu.placement import holds
 from nova_gpu.planner.claims import Plan
 from nova_gpu.planner.cloud_inventory import CloudInventory
 from nova_gpu.planner.plan import plan
 
-# Each sees the claims of those before it.
+# Each sees the claims of those before it, and records its part of the plan before they do.
 CLAIMANTS: tuple[type[Claimant], ...] = (HarvestClaimant, PoolClaimant)
 
 _NO_HOSTS = CloudState((), {}, (), (), ())
+# A look that has lain unused for this long, as while another broker led, is made again.
+_LOOK_LIFE_S = 30
+_LONGEST_REST_S = 10
 
 
 class Planning:
@@ -34,11 +35,11 @@ class Planning:
         self._claimants = [kind(broker) for kind in CLAIMANTS]
         self._looks: dict[Claimant, futures.Future[Any]] = {}
         self._cloud: CloudInventory | None = None
-        self._began_at = self._took_s = 0.0
+        self._ended_at = self._took_s = 0.0
 
     def is_due(self, this: Pass) -> bool:
         # In a cloud so large that a plan is slow, Nova and Placement get as long a rest.
-        if 0 <= self._broker.db.clock() - self._began_at < 2 * self._took_s:
+        if 0 <= self._broker.db.clock() - self._ended_at < min(self._took_s, _LONGEST_REST_S):
             return False
         has_news = any(look.done() for look in self._looks.values())
         return has_news or any(claimant.is_due(this) for claimant in self._claimants)
@@ -49,13 +50,19 @@ class Planning:
         try:
             return self._plan(this, self._look(this, patience_s))
         finally:
-            self._began_at, self._took_s = began_at, self._broker.db.clock() - began_at
+            self._ended_at = self._broker.db.clock()
+            self._took_s = self._ended_at - began_at
 
     def _look(self, this: Pass, patience_s: float | None) -> list[Claimant]:
-        def look(claimant: Claimant) -> bool:
-            claimant.look(this)
-            return True
+        clock = self._broker.db.clock
 
+        def look(claimant: Claimant) -> float:
+            claimant.look(this)
+            return clock()
+
+        for each, late in list(self._looks.items()):
+            if late.done() and abs(clock() - (late.result() or 0)) > _LOOK_LIFE_S:
+                del self._looks[each]
         new = {
             each: self._workers.start(f"look {n}", Lane("look"), functools.partial(look, each))
             for n, each in enumerate(self._claimants)
@@ -64,7 +71,7 @@ class Planning:
         self._looks.update(new)
         futures.wait(new.values(), patience_s)
         done = [each for each in self._claimants if self._looks[each].done()]
-        return [each for each in done if self._looks.pop(each).result()]
+        return [each for each in done if self._looks.pop(each).result() is not None]
 
     def _plan(self, this: Pass, claimants: list[Claimant]) -> list[Tracked]:
         broker, guarded = self._broker, self._workers.guarded
@@ -80,23 +87,8 @@ class Planning:
                 inputs.is_whole = False
             inputs.claims += claims or ()
         decided = plan(inputs.inventory, inputs.claims, inputs.settings, inputs.now)
-        if not inputs.lent_kinds:
-            decided = dataclasses.replace(decided, holds={})
-        if inputs.is_whole and not broker.conf.gpu_harvest.dry_run:
-            # Before anything is parked, so that the slot is never free without its hold.
-            publish = functools.partial(self._publish, inputs, state.holds, decided)
-            inputs.is_whole = bool(guarded(publish))
-        recorded = (functools.partial(_record, each, inputs, decided) for each in claimants)
+        recorded = (functools.partial(_record, each, inputs, decided) for each in claimants[::-1])
         return [tracked for record in recorded for tracked in guarded(record) or ()]
-
-    def _publish(
-        self, inputs: PlannerInputs, present: Mapping[str, holds.Hold], decided: Plan
-    ) -> bool:
-        for host in present.keys() | decided.holds.keys():
-            amounts = inputs.cloud.by_class(host, decided.holds.get(host, {}))
-            if not holds.is_current(present.get(host), amounts, inputs.now):
-                self._broker.supply.hold(inputs.cloud.hosts[host], amounts, inputs.now)
-        return True
 
 
 def _claims(claimant: Claimant, inputs: PlannerInputs) -> list[Any]:

@@ -8,6 +8,7 @@ import logging
 from collections import defaultdict
 from typing import Callable, Iterable, Iterator, Sequence
 
+from oslo_db.exception import DBError
 from sqlalchemy import func, select
 
 from nova_gpu.broker.db import figures
@@ -49,6 +50,8 @@ class PoolClaimant(Claimant):
         for state in inputs.this.pools:
             try:
                 pools.append(self._facts(inputs, state, lent, logins))
+            except DBError:
+                raise  # It is no fault of this pool's, whose slots must not be lent for it.
             except Exception:
                 LOG.exception("Leaving pool %s out of the plan", state.pool.name)
         claims = list(desktops.claims(pools, inputs.inventory, inputs.settings, inputs.now))
