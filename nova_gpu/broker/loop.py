@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import threading
 import uuid
 from concurrent import futures
@@ -31,12 +32,15 @@ _PRUNE_S = 600
 _SHORTEST_PAUSE_S = 0.5
 # The longest that a pass waits for its plan, and a plan for the servers of one kind of claim.
 _PATIENCE_S = 1
+# A pass reads every row anew. At Python's default, collecting garbage is a quarter of its time.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class Loop:
     """Only the broker that leads acts, but nothing is lost if two do."""
 
     def __init__(self, broker: Broker) -> None:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         self._broker = broker
         self._name = uuid.uuid4().hex
         self._workers = Workers()
