@@ -90,7 +90,7 @@ class RenderLayout(HostCommand):
     def _nova_files(
         self, arguments: argparse.Namespace, layout: Layout, roles: set[str]
     ) -> tuple[dict[str, str], NovaFiles, Machine]:
-        """Return Nova's new files once they pass every check, and what they were made from."""
+        """Return the new texts once they pass every check, Nova's files with them, and the host."""
         root = arguments.output_dir
         local = conf_files.read(novaconf.files_in(root / "nova"))
         given = conf_files.read(arguments.nova_conf)
@@ -135,7 +135,7 @@ class RenderLayout(HostCommand):
                 lambda: self.ask_placement(nova.conf, name),
                 has_nova_conf=bool(nova.conf.files),
             )
-        return files, nova, machine
+        return files, drafted, machine
 
     def _compute_files(
         self, nova: NovaFiles, plan: LayoutPlan, present: Present, name: str

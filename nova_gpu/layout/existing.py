@@ -103,9 +103,8 @@ class NovaFiles:
         Nova's defaults. So only a given file counts as the latter, and one that looks like a
         compute host's only if the operator `insisted`.
         """
-        ours = [f for f in (*self.local, *self.given) if _is_named(f, settings.CONTROLLER_FILE)][
-            -1:
-        ]
+        every = *self.local, *self.given
+        ours = [file for file in every if _is_named(file, settings.CONTROLLER_FILE)][-1:]
         given = [file for file in self.given if not _is_named(file, *_OURS)]
         is_schedulers = bool(given) and (insisted or not _is_computes(Conf(given)))
         by_hand = Conf(self.by_hand)
