@@ -45,11 +45,12 @@ class Configuration(cfg.ConfigOpts):
 
     def files(self) -> list[Path]:
         """Return the files that a service with these arguments would read now, in its order."""
-        files = [] if set(self._given) - self._given_dirs else self.default_config_files
+        has_files = set(self._given) - self._given_dirs
+        files = [] if has_files else cfg.find_config_files("nova", "nova-compute")
         # A host's first `layout render --write` may create the default folder.
         folders = [] if self._given_dirs else cfg.find_config_dirs("nova", "nova-compute")
         paths = [*map(Path, [*files, *folders]), *self._given]
-        return [f for p in paths for f in (sorted(p.glob("*.conf")) if p.is_dir() else [p])]
+        return [f for p in paths for f in (sorted(p.glob("[!.]*.conf")) if p.is_dir() else [p])]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -25,4 +25,4 @@ def is_foreign(origin: str | None, public_url: str | None, host: str) -> bool:
 def allows_plain_http(public_url: str | None, host: str) -> bool:
     """Return whether the operator wrote http://, or the browser asked for its own machine."""
     url = URL(of(public_url or f"http://{host}"))
-    return url.scheme == "http" and bool(public_url or is_loopback(url.host or ""))
+    return url.scheme == "http" and bool(public_url or is_loopback(url.raw_host or ""))

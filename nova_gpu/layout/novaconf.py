@@ -140,7 +140,8 @@ def readable(files: Sequence[File]) -> Conf:
 def for_libraries(conf: Conf) -> cfg.ConfigOpts:
     """Return the same files for the libraries that register their own options, as keystoneauth."""
     options = cfg.ConfigOpts()
-    arguments = [f"--config-file={file.path}" for file in conf.files]
+    # A draft that sets nothing is never written.
+    arguments = [f"--config-file={file.path}" for file in conf.files if file.settings]
     options(arguments, default_config_files=[], default_config_dirs=[], use_env=False)
     return options
 

@@ -13,7 +13,7 @@ from nova_gpu.broker import origin, server
 from nova_gpu.broker.db import pruning
 from nova_gpu.broker.db.tables import Usage
 from tests.broker import gateway_rig
-from tests.broker.fakes import make_broker
+from tests.broker.fakes import ADMIN, make_broker
 
 
 @pytest.mark.parametrize("sent", [b"", b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"])
@@ -51,8 +51,8 @@ def test_the_longest_idle_connections_give_way_and_a_request_does_not(tmp_path, 
     asyncio.run(visit())
 
 
-def test_old_days_of_usage_become_years_and_keep_their_totals(tmp_path):
-    db, first = make_broker(tmp_path).db, datetime.date(2020, 7, 1)
+def test_old_days_of_usage_become_years_and_keep_their_totals(world):
+    db, first = world.db, datetime.date(2020, 7, 1)
     days = [str(first + datetime.timedelta(n)) for n in range(6 * 365)]
     with db.transaction() as session:
         session.add_all(
@@ -72,6 +72,12 @@ def test_old_days_of_usage_become_years_and_keep_their_totals(tmp_path):
             "2022-01-01": (365, 1460),
             **{day: (1, 4) for day in days if day >= "2023"},
         }
+    for query, status in (
+        ("since=2021-03-01", 400),
+        ("until=2021-01-31", 400),
+        ("since=2021-01-01&until=2023-01-31", 200),
+    ):
+        world.call(ADMIN, "GET", f"/usage?{query}", status)
 
 
 @pytest.mark.parametrize(
@@ -83,6 +89,7 @@ def test_old_days_of_usage_become_years_and_keep_their_totals(tmp_path):
         ("http://[::1]:8790", None, "[::1]:8790", False),
         ("http://vdi.test", None, "vdi.test", True),
         ("", None, "[", True),
+        ("http://localhost", None, "xn--a", True),
         ("null", None, "localhost:port", True),
     ],
 )

@@ -7,7 +7,7 @@ from oslo_config import cfg
 
 from nova_gpu.demo.sysfs import A10, A100, L40S, T4, write
 from nova_gpu.errors import ConfigError, LayoutError
-from nova_gpu.layout import dropins, novaconf, settings
+from nova_gpu.layout import conf_files, dropins, novaconf, settings
 from nova_gpu.layout.file import parse_layout
 from nova_gpu.layout.offers import card_facts
 from nova_gpu.layout.planning import plan_host
@@ -182,3 +182,10 @@ def test_references_to_other_options_are_followed_as_by_oslo_config(tmp_path):
 def test_a_value_that_nova_would_refuse_is_named_with_its_line(tmp_path):
     with pytest.raises(ConfigError, match=r"enable_remotefx at .*nova\.conf line 2"):
         by_hand(tmp_path, "[hyperv]\nenable_remotefx = maybe\n")
+
+
+def test_a_draft_that_is_never_written_does_not_hide_the_credentials(tmp_path):
+    (tmp_path / "nova.conf").write_text("[placement]\nauth_type = password\n")
+    draft = conf_files.parse(tmp_path / "absent.conf", "# Nothing.\n")
+    conf = conf_files.Conf([*conf_files.read([tmp_path]), draft])
+    assert novaconf.for_libraries(conf).config_file == [str(tmp_path / "nova.conf")]

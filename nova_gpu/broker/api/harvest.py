@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.api.operations import event_view
-from nova_gpu.broker.db import figures
+from nova_gpu.broker.db import figures, pruning
 from nova_gpu.broker.db.tables import Event, Harvested, Usage
 from nova_gpu.broker.harvest import records, report, submissions
 from nova_gpu.errors import UsageError
@@ -74,6 +74,9 @@ def usage(call: Call) -> Any:
         query = query.where(Usage.project_id == call.caller.project_id)
     with call.broker.db.reading() as session:
         rows = session.execute(query).all()
+        by_day = pruning.usage_by_day_from(session)
+    if (since < by_day and since[5:] != "01-01") or (until < by_day and until[5:] != "12-31"):
+        raise UsageError(f"usage before {by_day} is kept by year; ask for whole years")
     names = call.broker.keystone.project_names() if rows else {}
     return {
         "usages": [

@@ -29,14 +29,17 @@ def run(db: Database, event_days: int) -> None:
         _add_up_old_usage(session)
 
 
-def _add_up_old_usage(session: Session) -> None:
-    """Replace the days of each old year with their sum, dated 1 January, so no total is lost."""
+def usage_by_day_from(session: Session) -> str:
+    """Return the first day of usage that is kept by day. Only whole years are kept before it."""
     # Recorded days are counted, so that a clock that jumps ahead merges nothing.
     days = select(Usage.day).distinct().order_by(Usage.day.desc())
-    oldest_kept = session.scalar(days.offset(_USAGE_DAYS_KEPT - 1).limit(1))
-    if oldest_kept is None:
-        return
-    old = (Usage.day < f"{oldest_kept[:4]}-01-01") & ~Usage.day.endswith("-01-01")
+    oldest_kept = session.scalar(days.offset(_USAGE_DAYS_KEPT - 1).limit(1)) or "0001"
+    return f"{oldest_kept[:4]}-01-01"
+
+
+def _add_up_old_usage(session: Session) -> None:
+    """Replace the days of each old year with their sum, dated 1 January, so no total is lost."""
+    old = (Usage.day < usage_by_day_from(session)) & ~Usage.day.endswith("-01-01")
     key = func.substr(Usage.day, 1, 4).label("year"), Usage.project_id, Usage.priority
     sums = select(*key, func.sum(Usage.gpu_seconds), func.sum(Usage.slot_seconds))
     for year, project_id, priority, gpu_s, slot_s in session.execute(
