@@ -141,8 +141,15 @@ class GuacdConnection:
             + encode("image", "image/png", "image/jpeg", "image/webp")
             + encode("connect", *(values.get(name, "") for name in names))
         )
-        received = ""
-        # Before it has tried the guest, guacd says `ready`, and for RDP sends a size and a cursor.
+        return await self._first_frame(target)
+
+    async def _first_frame(self, target: DisplayTarget) -> str:
+        """Return the instructions up to a drawing on the screen and the `sync` that ends its frame.
+
+        Neither is proof alone. Before an RDP guest has answered, guacd 1.5.4 and 1.5.5 draw a blank
+        screen, and 1.6 sends a `sync`.
+        """
+        received, has_drawn = "", False
         while len(received) < MAX_INSTRUCTION:
             text = await self.read()
             received += text
@@ -150,10 +157,13 @@ class GuacdConnection:
                 # Where the guest refuses at once, guacd's error can be lost before it says goodbye.
                 if opcode in ("error", "disconnect"):
                     raise _failure(target, arguments)
-                if _draws_on_screen(opcode, arguments):
-                    return received
+                has_drawn = has_drawn or _draws_on_screen(opcode, arguments)
                 if opcode == "sync":
+                    if has_drawn:
+                        return received
                     await self.write(encode("sync", *arguments[:1]))
+        if has_drawn:
+            return received  # No blank screen is this large.
         raise DisplayError("guacd", "it sent much, but no picture")
 
 
