@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hmac
 import json
+import re
 from urllib.parse import urlencode
 
 from cryptography.hazmat.primitives import padding
@@ -25,11 +26,18 @@ def seal(key: bytes, payload: bytes) -> str:
 def guacamole_url(
     base_url: str, key: bytes, user: str, title: str, target: DisplayTarget, expires_at: float
 ) -> str:
+    """Return a link that opens the desktop in Apache Guacamole.
+
+    It signs in anonymously. A browser keeps a named user's session, and Guacamole then ignores
+    every later link. The connection's name says whose it is, for Guacamole's log.
+    """
+    # Guacamole puts the name in a URL's path, and gives it to btoa(), which takes only Latin-1.
+    name = re.sub(r"[^\w ().@-]", "_", f"{title} ({user})", flags=re.ASCII)
     connection = {"protocol": target.display.protocol.value, "parameters": target.parameters()}
     payload = {
-        "username": user,
+        "username": "",
         "expires": int(expires_at * 1000),
-        "connections": {title: connection},
+        "connections": {name: connection},
     }
     return f"{base_url.rstrip('/')}/?{urlencode({'data': seal(key, json.dumps(payload).encode())})}"
 
