@@ -123,7 +123,7 @@ class Desktop:
             *("Xtigervnc", "-displayfd", "1", "-nolisten", "tcp", "-auth", ".Xauthority"),
             *("-interface", guest.address, "-rfbport", str(Protocol.VNC.port), "-UseBlacklist=0"),
             *("-SecurityTypes", "VncAuth", "-rfbauth", ".vncpasswd", "-AlwaysShared"),
-            *("-geometry", "1280x720", "-depth", "24"),
+            *("-geometry", "1280x720", "-depth", "24", "-SendPrimary=0"),
         )
         assert self._children[0].stdout is not None
         with self._children[0].stdout as output:

@@ -8,7 +8,8 @@ touch "$XAUTHORITY"
 printf 'add :1 . %s\n' "$(mcookie)" | xauth -q source -
 
 # TigerVNC counts a probe as a failed login, and would soon shut out the prober's address.
+# With SendPrimary, merely selecting text would replace the viewer's clipboard.
 exec xinit /usr/local/libexec/nova-gpu/session -- "$(command -v Xtigervnc || command -v Xvnc)" :1 \
     -auth "$XAUTHORITY" -nolisten tcp -geometry 1920x1080 -depth 24 -desktop "$(uname -n)" \
     -rfbport "$1" -rfbauth /etc/nova-gpu/vncpasswd -SecurityTypes VncAuth -UseBlacklist=0 \
-    -AlwaysShared -AcceptSetDesktopSize
+    -AlwaysShared -AcceptSetDesktopSize -SendPrimary=0
