@@ -15,7 +15,7 @@ import threading
 from pathlib import Path
 
 NOBODY = 65534
-REAL = "cat chmod cp cut dpkg-deb grep mkdir mktemp mv od rm sed sh sha256sum tar tr"
+REAL = "awk cat chmod cp cut dpkg-deb grep mkdir mktemp mv od rm sed sh sha256sum sort tar tr"
 INERT = "chown logger modprobe sleep systemctl update-initramfs useradd usermod"
 OS_RELEASES = {
     "debian": 'ID=debian\nVERSION_ID="12"\n',
@@ -49,6 +49,8 @@ for word; do
     [ ! -d "$RIG/packages/$word" ] || cp -R "$RIG/packages/$word/." "$RIG/bin"
 done
 """
+# The mirrors offer the packages in the file `offered`. The last argument is the start of a name.
+LIST = 'for word; do :; done; grep "^${word%[*]}" "$RIG/offered"; exit'
 RUN_FILE = f'#!/bin/sh\necho "installer $*" >>"$RIG/calls"\nset -- driver\n{PROVIDE}'.encode()
 
 
@@ -59,13 +61,19 @@ class Guest:
         self.write("etc/os-release", OS_RELEASES[distro])
         self.write("etc/skel/.profile", "")
         self.write("etc/xrdp/sesman.ini", "EnableUserWindowManager=true\nDefaultWindowManager=x\n")
+        self.write("etc/xrdp/xrdp.ini", "[Xorg]\nport=-1\n")
         (self.root / "run/systemd/system").mkdir(parents=True)
         for name in [*INERT.split(), "chpasswd", "getent", "id", "uname"]:
             self.command(name)
         for name in REAL.split():
             (folder / "bin" / name).symlink_to(shutil.which(name))
         self.command("curl", f'exec {shutil.which("curl")} "$@"')
-        self.command("dnf" if distro == "rocky" else "apt-get", PROVIDE)
+        if distro == "rocky":
+            self.command("dnf", f'case "$*" in *repoquery*) {LIST} ;; esac\n{PROVIDE}')
+        else:
+            self.command("apt-get", PROVIDE)
+            self.command("apt-cache", LIST)
+        self.offer("cuda-compiler-12-4")
         for package, programs in PROVIDES.items():
             for name in programs.split():
                 self.command(name, package=package)
@@ -78,9 +86,13 @@ class Guest:
         path.write_text(f'#!/bin/sh\necho "{name} $*" >>"$RIG/calls"\n{body}\n')
         path.chmod(0o755)
 
+    def offer(self, *packages):
+        (self._folder / "offered").write_text("".join(f"{name}\n" for name in packages))
+
     def add_gpu(self, vendor="10de", pci_class="030200"):
         self.write("sys/bus/pci/devices/0000:00:05.0/vendor", f"0x{vendor}\n")
         self.write("sys/bus/pci/devices/0000:00:05.0/class", f"0x{pci_class}\n")
+        self.write("sys/bus/pci/devices/0000:00:05.0/modalias", f"pci:v0000{vendor}\n")
 
     def write(self, path, text):
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,8 @@ configure_rdp() {
     printf '%s:%s\n' "$DESKTOP_USER" "$PASSWORD" | chpasswd
     sed -i -e "s|^DefaultWindowManager=.*|DefaultWindowManager=$PROGRAMS/session|" \
         -e 's|^EnableUserWindowManager=.*|EnableUserWindowManager=false|' "$ROOT/etc/xrdp/sesman.ini"
+    edit_xrdp_sections "$ROOT/etc/xrdp/xrdp.ini" >"$WORK/xrdp.ini"
+    cat "$WORK/xrdp.ini" >"$ROOT/etc/xrdp/xrdp.ini"
     if [ ! -e "$ROOT/etc/xrdp/key.pem" ]; then
         openssl req -x509 -newkey rsa:2048 -nodes -days 3650 -subj /CN=desktop \
             -keyout "$WORK/key.pem" -out "$WORK/cert.pem" 2>/dev/null
@@ -17,4 +19,17 @@ configure_rdp() {
         # Debian's package links to a key that its xrdp may not read.
         usermod -a -G ssl-cert xrdp
     fi
+}
+
+# A section that asks for an address relays anyone there, without a login, so it is dropped.
+# One with port=-1 starts sessions, and would start another for each colour depth.
+edit_xrdp_sections() {
+    awk '
+        function flush() { if (!relays) printf "%s", section; section = ""; relays = 0 }
+        /^\[/ { flush() }
+        /^ip *= *ask/ { relays = 1 }
+        /^port *= *-1/ { section = section "xserverbpp=24\n" }
+        !/^xserverbpp *=/ { section = section $0 "\n" }
+        END { flush() }
+    ' "$1"
 }
