@@ -1,13 +1,15 @@
-"""nova-gpu guest script"""
+"""nova-gpu guest script and vendordata"""
 
 from __future__ import annotations
 
 import argparse
+import json
 from pathlib import Path
 
 from nova_gpu.cli.base import Command, add_repeatable
-from nova_gpu.display import guest, software
+from nova_gpu.display import guest, software, userdata
 from nova_gpu.display.software import Software
+from nova_gpu.errors import UsageError
 from nova_gpu.model.protocols import NAMES, Protocol, served_by
 
 
@@ -30,6 +32,32 @@ class PrintScript(Command):
             protocols = [Protocol(parsed_args.display)]
         script = guest.golden_script(protocols, software_of(parsed_args), parsed_args.windows)
         self.app.stdout.write(script)
+
+
+class PrintVendorData(Command):
+    """Print Nova's static vendordata, with which a server asks again if the broker was away."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "--keep", metavar="FILE", type=Path, help="The cloud's own static vendordata, as JSON."
+        )
+        parser.add_argument(
+            "--metadata-url",
+            metavar="URL",
+            default="",
+            help="The metadata service, for servers that boot from a config drive. The others ask "
+            "where cloud-init did.",
+        )
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        try:
+            own = json.loads(userdata.read(parsed_args.keep)) if parsed_args.keep else None
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{parsed_args.keep} is not JSON: {error}") from error
+        print(
+            json.dumps(guest.static_vendor_data(own, parsed_args.metadata_url)),
+            file=self.app.stdout,
+        )
 
 
 def add_server_arguments(parser: argparse.ArgumentParser) -> None:

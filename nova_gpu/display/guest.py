@@ -12,13 +12,14 @@ import re
 import secrets
 import shlex
 from pathlib import Path
-from typing import Sequence
+from typing import Any, Sequence
 
 from nova_gpu.display import userdata
 from nova_gpu.display.metadata import DEFAULT_USER, Display
 from nova_gpu.display.software import Software
 from nova_gpu.errors import UsageError
 from nova_gpu.model.protocols import NAMES, Protocol, served_by
+from nova_gpu.model.urls import http_url
 
 # Nothing that is easily misread, and nothing that moves between keyboard layouts' shift states.
 _ALPHABET = "abcdefghijkmnpqrstuvwxyzABCDEFGHJKLMNPQRSTUVWXYZ23456789"
@@ -61,11 +62,28 @@ def user_data(
 def vendor_data(
     display: Display, password: str, software: Software = _NOTHING, windows: bool = False
 ) -> str | None:
-    """Return the script for the vendordata target `cloud-init`. cloudbase-init runs none."""
+    """Return the answer for the vendordata target `cloud-init`. cloudbase-init runs none."""
     if windows:
         _check_windows(display)
         return None
-    return setup_script(display, password, software)
+    return userdata.dynamic_vendor_data(setup_script(display, password, software))
+
+
+def static_vendor_data(own: object = None, metadata_url: str = "") -> dict[str, Any]:
+    """Return Nova's static vendordata: the cloud's `own`, and a script that asks the broker again.
+
+    cloud-init takes dynamic vendordata only once, and Nova hides a target's failure from it.
+    """
+    if metadata_url and not http_url(metadata_url):
+        raise UsageError("the metadata service's URL must start with http:// or https://")
+    keys = own if isinstance(own, dict) else {"cloud-init": own}
+    found = keys.get("cloud-init") or []
+    documents = found if isinstance(found, list) else [found]
+    if not all(isinstance(document, str) for document in documents):
+        raise UsageError("the vendordata for cloud-init must be a string, or a list of strings")
+    setting = f"METADATA_URL={shlex.quote(metadata_url)}\n"
+    script = _read("retry.sh").replace(_SETTINGS_LINE, setting)
+    return {**keys, "cloud-init": userdata.static_vendor_data(script, documents)}
 
 
 def setup_script(display: Display, password: str, software: Software = _NOTHING) -> str:

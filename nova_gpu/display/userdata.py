@@ -10,8 +10,9 @@ import zlib
 from email.message import Message
 from email.mime.application import MIMEApplication
 from email.mime.multipart import MIMEMultipart
+from email.mime.text import MIMEText
 from pathlib import Path
-from typing import Callable
+from typing import Callable, Sequence
 
 import yaml
 
@@ -37,6 +38,9 @@ _TYPES = {
 _MIME_HEADER = re.compile(r"(content-type|mime-version|from nobody)\b", re.IGNORECASE)
 # cloud-init runs scripts in the order of their names, and calls unnamed ones part-001 and so on.
 _SCRIPT_NAME = "00-nova-gpu-display.sh"
+# The cloud's own vendor scripts go first, since they may set up its mirrors or its proxy.
+_VENDOR_SCRIPT_NAME = "zz-nova-gpu-display.sh"
+_RETRY_SCRIPT_NAME = "zz-nova-gpu-retry.sh"
 _POWERSHELL = re.compile(r"#ps1(_sysnative)?\s")
 _BATCH = re.compile(r"rem\s+cmd\s")
 _OTHER_WINDOWS_SCRIPT = re.compile(r"#ps1_x86\s|#!|<(script|powershell)>")
@@ -75,6 +79,29 @@ def merge_for_windows(first: str, own: bytes, last: str) -> bytes:
             _part(last, "x-shellscript", "nova-gpu-open.ps1"),
         ]
     )
+
+
+def dynamic_vendor_data(script: str) -> str:
+    """Return the script under a name of its own.
+
+    cloud-init keeps static and dynamic vendor scripts in one folder, where one without a name would
+    replace the cloud's own part-001.
+    """
+    part = MIMEText(script, "x-shellscript")
+    part.add_header("Content-Disposition", "attachment", filename=_VENDOR_SCRIPT_NAME)
+    return part.as_string()
+
+
+def static_vendor_data(script: str, documents: Sequence[str]) -> str:
+    """Return one document with the cloud's own `documents`, then `script` in place of an older."""
+    parts = [
+        part
+        for document in documents
+        for part in _own_parts(document.encode(), lambda text: _part(text, _subtype(text)))
+        if part.get_filename() != _RETRY_SCRIPT_NAME
+    ]
+    parts.append(_part(script, "x-shellscript", _RETRY_SCRIPT_NAME))
+    return MIMEMultipart(_subparts=parts).as_string()
 
 
 def first_script(data: bytes) -> str:
@@ -177,9 +204,10 @@ def _mime_parts(text: str) -> list[Message]:
     return [part for part in parts if not part.is_multipart()]
 
 
-def _part(text: str, subtype: str, name: str) -> Message:
+def _part(text: str, subtype: str, name: str | None = None) -> Message:
     # Base64 keeps any text whole, whichever charset an old cloud-init assumes.
     part = MIMEApplication(text.encode())
     part.replace_header("Content-Type", f'text/{subtype}; charset="utf-8"')
-    part.add_header("Content-Disposition", "attachment", filename=name)
+    if name is not None:
+        part.add_header("Content-Disposition", "attachment", filename=name)
     return part

@@ -28,7 +28,7 @@ def test_passwords_suit_vnc_and_windows():
 def test_the_script_is_the_first_part_and_the_vendor_data():
     document = email.message_from_bytes(guest.user_data(VNC, "a b", own=b"#!/bin/sh\n"))
     script = document.get_payload(0).get_payload(decode=True).decode()
-    assert script == guest.vendor_data(VNC, "a b")
+    assert script == email.message_from_string(guest.vendor_data(VNC, "a b")).get_payload()
     names = ("PROTOCOL=", "PORT=", "PASSWORD=")
     lines = [line for line in script.splitlines() if line.lstrip().startswith(names)]
     assert lines == ["PROTOCOL=vnc", "PORT=5901", "PASSWORD='a b'"]
