@@ -83,10 +83,12 @@ def follow(broker: Broker, row: Server, halted: bool) -> None:
             stage = Stage.STARTING if halted else Stage.BROKEN
         else:
             stage = Stage.STARTING if probes.display_failure(broker, row) else Stage.READY
+        if stage is Stage.READY:
+            row.renderer = probes.renderer_of(broker, row)
     with broker.db.transaction() as session:
         current = session.get_one(Server, row.id)
         current.network_id, current.probed_at = row.network_id, broker.db.clock()
-        current.missing_since = None
+        current.missing_since, current.renderer = None, row.renderer
         if current.stage != stage:
             current.move_to(stage, current.probed_at)
 

@@ -25,6 +25,7 @@ _COLUMNS = (
     "notice",
     "server_id",
     "delete_at",
+    "renderer",
 )
 _POLL_S = 1
 

@@ -46,7 +46,7 @@ OPTIONS = [
         help="FeatureType in gridd.conf: 1 for a vGPU; for a whole card, 2 as an RTX workstation "
         "or 4 for compute.",
     ),
-    cfg.StrOpt("cuda", help="The CUDA version for Linux guests, such as 12.4. Default: none."),
+    cfg.StrOpt("cuda", help="The CUDA version for Linux guests, such as 12.8. Default: none."),
     cfg.BoolOpt(
         "cuda_libraries",
         default=False,
@@ -88,7 +88,7 @@ class Software:
         if self.licence_feature not in _LICENCE_FEATURES:
             raise ConfigError(f"licence_feature is {self.licence_feature!r}; use 1, 2 or 4")
         if self.cuda is not None and not re.fullmatch(r"[1-9][0-9]\.[0-9]{1,2}", self.cuda):
-            raise ConfigError(f"{self.cuda!r} is not a CUDA version; write it like 12.4")
+            raise ConfigError(f"{self.cuda!r} is not a CUDA version; write it like 12.8")
         _check_url("cuda_repository", re.sub(r"\{(distro|arch)\}", "x", self.cuda_repository))
         if "@" in self.cuda_repository:
             raise ConfigError(

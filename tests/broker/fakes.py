@@ -56,6 +56,7 @@ class Nova:
         self.deleted = []
         self.calls = []
         self.given = {}
+        self.console = ""
         self._clock = clock
         self._lock = threading.RLock()
 
@@ -131,6 +132,10 @@ class Nova:
         assert len(description) <= 255
         self._reach("describe", server_id)
         self.change(server_id, description=description)
+
+    def console_log(self, server_id, lines):
+        self._reach("console_log", server_id)
+        return "".join(self.console.splitlines(keepends=True)[-lines:])
 
     def user_data(self, server_id):
         return b"" if server_id in self.hidden else self.given[server_id]

@@ -174,6 +174,31 @@ def test_the_ways_past_the_gateway(new_world, tmp_path):
     call(student(1), "POST", path, 409, json={"kind": "rdp"})
 
 
+@pytest.mark.parametrize(
+    ("console", "renderer"),
+    [
+        ("[  9.1] nova-gpu[7]: renderer: software\r\n", "software"),
+        ("nova-gpu[7]: renderer: software\nnova-gpu[8]: renderer: GRID T4\x1b[0m\r\n", "GRID T4"),
+        (f"nova-gpu[7]: renderer: {'x' * 300}\n", "x" * 255),
+        ("nova-gpu[7]: renderer: GRID T4\nnova-gpu[8]: renderer: unknown\n", None),
+        ("login: ", None),
+    ],
+    ids=["software", "the last boot's", "too long", "no longer known", "not reported"],
+)
+def test_the_user_and_the_operator_see_a_desktops_renderer(call, world, console, renderer):
+    world.nova.console = console
+    world.open_pool()
+    assert take(call)["renderer"] == renderer
+    assert call(ADMIN, "GET", "/desktops?all=true")["desktops"][0]["renderer"] == renderer
+
+
+def test_a_desktop_whose_console_cannot_be_read_is_ready_all_the_same(call, world):
+    world.nova.refusals["console_log"] = "Policy doesn't allow it."
+    world.open_pool()
+    desktop = take(call)
+    assert (desktop["state"], desktop["renderer"]) == ("ready", None)
+
+
 def test_vendordata_answers_novas_user_alone_and_the_server_shows_up(call, world):
     facts = {"name": "mine", "user_id": "u1", "project_id": "class"}
     world.nova.servers[SERVER_ID] = NovaServer(
@@ -187,9 +212,11 @@ def test_vendordata_answers_novas_user_alone_and_the_server_shows_up(call, world
         "PROTOCOL=vnc" in script and call(student(99), "POST", "/vendordata", json=body) == script
     )
     world.nova.change(SERVER_ID, status="ACTIVE")
+    world.nova.console = "nova-gpu[7]: renderer: software\n"
     world.run()
     (desktop,) = call(student(1), "GET", "/desktops")["desktops"]
     assert (desktop["title"], desktop["state"]) == ("mine", "ready")
+    assert desktop["renderer"] == "software"
     assert world.nova.servers[SERVER_ID].metadata["nova-gpu:display"] == "vnc"
     call(student(1), "DELETE", f"/desktops/{desktop['id']}", 409)
     world.nova.remove(SERVER_ID)

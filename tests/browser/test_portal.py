@@ -199,6 +199,16 @@ def test_a_user_can_neither_see_nor_open_anothers_desktop(cloud, visit):
         cloud.http.post(f"{cloud.url}/v1/vendordata", json=body)
 
 
+def test_the_user_and_the_operator_see_that_a_desktop_draws_in_software(cloud, visit):
+    page = visit("demo")
+    open_desktop(cloud, page, "cad-lab")
+    page.goto(cloud.url)
+    expect(page.get_by_label("Desktop cad-lab")).to_contain_text("It draws in software")
+    page = visit("admin")
+    page.goto(f"{cloud.url}/#/operator")
+    expect(page.get_by_text("drawing in software").first).to_be_visible()
+
+
 def test_own_servers_open_but_not_from_a_twin_of_the_network(cloud, visit):
     victim = open_desktop(cloud, visit("demo"), "cad-lab")
     (port,) = cloud.service("neutron", "GET", f"/v2.0/ports?device_id={victim['server_id']}")[

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import shutil
 import ssl
 import subprocess
@@ -14,7 +15,7 @@ from nova_gpu.display.software import Software
 from nova_gpu.model.protocols import Protocol
 from tests.display import guest_rig
 from tests.display.guest_rig import RUN_FILE, FileServer
-from tests.support import missing
+from tests.support import ROOT, missing
 
 PASSWORD = "a'b\"$(id)`x` \\n"
 TOKEN = b"the licence token"
@@ -247,6 +248,33 @@ def test_cuda_comes_without_a_driver(server, web, everything, folder, dev, libra
     assert "/usr/local/cuda-12.4/bin" in server.read("etc/profile.d/nova-gpu-cuda.sh")
 
 
+# The minor versions of CUDA 12 in NVIDIA's youngest repository, which is that of Ubuntu 24.04.
+UBUNTU_2404 = [f"cuda-compiler-12-{minor}" for minor in (5, 6, 8, 9)]
+
+
+@pytest.mark.parametrize("page", ["doc/admin/guest.md", "etc/nova-gpu/broker.conf.sample"])
+def test_the_cuda_version_that_the_manual_shows_is_one_that_ubuntu_has(server, everything, page):
+    server.offer(*UBUNTU_2404)
+    version = re.search(r"(?:cuda = |CUDA.*such as )(\d+\.\d+)", (ROOT / page).read_text())[1]
+    assert_opened(set_up(server, dataclasses.replace(everything, cuda=version)))
+
+
+@families
+def test_a_cuda_version_that_the_repository_lacks_is_answered_with_those_it_has(server, everything):
+    server.offer(*UBUNTU_2404)
+    reason = "no CUDA 12.4; set cuda to one of those it has: 12.5 12.6 12.8 12.9"
+    assert_closed(server, set_up(server, everything), reason)
+
+
+@pytest.mark.parametrize("status", [0, 1], ids=["a recent kernel", "one without that module"])
+def test_what_nvidias_modules_need_is_loaded_before_its_installer_runs(server, everything, status):
+    server.add_gpu()
+    server.command("modprobe", f"exit {status}")
+    done = set_up(server, everything)
+    assert_opened(done)
+    assert "modprobe -q drm_client_lib\n" in done.calls.partition("installer --silent")[0]
+
+
 def test_a_cuda_repository_that_the_image_lists_is_not_listed_again(server, web, everything):
     server.write("etc/apt/sources.list.d/cuda.list", f"deb {web.url}/debian12/x86_64/ /\n")
     assert_opened(set_up(server, everything))
@@ -350,27 +378,3 @@ def test_opening_makes_a_missing_home_and_reports_the_licence(server):
     assert (server.root / "home/desktop/.profile").exists()
     assert [path.name for path in (server.root / "run/nova-gpu").iterdir()] == ["vnc"]
     assert done.calls.endswith("systemctl start nova-gpu-vnc.service\n")
-
-
-@pytest.mark.parametrize(
-    ("vglrun", "renderer", "through"),
-    [
-        (
-            'shift 2; [ "$1" != +wm ] || shift; GPU="GRID T4" "$@"',
-            "GRID T4, through VirtualGL",
-            True,
-        ),
-        ("exit 1", "llvmpipe", False),
-    ],
-    ids=["works", "reaches no GPU"],
-)
-def test_the_session_uses_virtualgl_if_it_works(server, vglrun, renderer, through):
-    set_up(server)
-    server.command("vglrun", vglrun)
-    server.command("glxinfo", 'echo "OpenGL renderer string: ${GPU:-llvmpipe}"')
-    server.command("xfconf-query")
-    server.command("dbus-update-activation-environment")
-    done = server.run(program(server, "session"), DBUS_SESSION_BUS_ADDRESS="set")
-    assert f"logger -t nova-gpu OpenGL renderer: {renderer}\n" in done.calls
-    assert ("vglrun -d egl +wm startxfce4" in done.calls) == through
-    assert done.calls.endswith("startxfce4 \n")

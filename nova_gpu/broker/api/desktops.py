@@ -135,6 +135,7 @@ def _view(call: Call, lease: Lease, pool: Pool | None, queue: list[Lease]) -> di
         "kind": spec.kind if spec else None,
         "protocol": server.protocol if server else spec and spec.protocol,
         "server_id": server.nova_id if server and server.stage != Stage.ASSIGNING else None,
+        "renderer": server.renderer if server else None,
         "state": state,
         "ended": lease.ended,
         "place": place,

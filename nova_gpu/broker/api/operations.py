@@ -18,14 +18,16 @@ def cards(call: Call) -> Any:
     """List every card with its slots, health and occupants."""
     uses = call.broker.supply.cards()
     with call.broker.db.reading() as session:
-        ours = select(Server.nova_id, Lease.user_name).outerjoin(Lease)
-        users = {row.nova_id: row.user_name for row in session.execute(ours)}
+        ours = select(Server.nova_id, Server.renderer, Lease.user_name).outerjoin(Lease)
+        rows = session.execute(ours).all()
+        users = {row.nova_id: row.user_name for row in rows}
+        renderers = {row.nova_id: row.renderer for row in rows}
         lent = set(session.scalars(select(Harvested.nova_id)))
 
     def occupant(server_id: str, name: str) -> dict[str, Any]:
         role = "desktop" if users.get(server_id) else "spare" if server_id in users else "server"
         facts = {"role": role, "user_name": users.get(server_id), "harvest": server_id in lent}
-        return {"server": name, **facts}
+        return {"server": name, **facts, "renderer": renderers.get(server_id)}
 
     return {
         "cards": [

@@ -137,6 +137,10 @@ _WAITING_FOR = _choice(
     "project-has-users",
     None,
 )
+_RENDERER = {
+    **_or_null(_TEXT),
+    "description": 'The OpenGL renderer that the guest reports, or "software" if it is no GPU.',
+}
 _STATES = ("queued", "starting", "ready", "stopped", "broken", "shelving", "shelved", "ended")
 
 COMPONENTS = {
@@ -154,6 +158,7 @@ COMPONENTS = {
         {
             **dict.fromkeys(("id", "title", "user_id", "user_name", "project_id"), _TEXT),
             **dict.fromkeys(("pool", "kind", "protocol", "server_id", "ended"), _or_null(_TEXT)),
+            "renderer": _RENDERER,
             "state": _choice("Only a ready desktop takes connections.", *_STATES),
             "place": _or_null(_count("In the queue, from 1.")),
             "waiting_for": _WAITING_FOR,
@@ -178,7 +183,13 @@ COMPONENTS = {
             "used": _or_null(_NUMBER),
             "occupants": array(
                 record(
-                    {"server": _TEXT, "role": _TEXT, "user_name": _or_null(_TEXT), "harvest": _FLAG}
+                    {
+                        "server": _TEXT,
+                        "role": _TEXT,
+                        "user_name": _or_null(_TEXT),
+                        "harvest": _FLAG,
+                        "renderer": _RENDERER,
+                    }
                 )
             ),
         }

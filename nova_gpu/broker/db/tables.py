@@ -102,6 +102,7 @@ class Server(Base):
     It is `used` from when it is assigned, and has a `user_id` once Nova knows that user too.
     `sleep_id` names the one unbroken sleep for which `delete_at` holds. Nova has said 404 of it
     since `missing_since`. It `sleeps_in_place` from when it could not be shelved until it is ready.
+    `renderer` is what its guest said that it draws with, when it last became ready.
     """
 
     __tablename__ = "servers"
@@ -125,6 +126,7 @@ class Server(Base):
     delete_at: Mapped[float | None]
     delete_reason: Mapped[str | None]
     missing_since: Mapped[float | None]
+    renderer: Mapped[str | None] = mapped_column(String(255))
     sleeps_in_place: Mapped[bool] = mapped_column(default=False)
 
     def move_to(self, stage: Stage, now: float) -> None:

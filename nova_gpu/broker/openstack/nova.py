@@ -128,6 +128,9 @@ class Nova:
         with explained(), _refusals():
             self._nova.servers.update(server_id, description=description)
 
+    def console_log(self, server_id: str, lines: int) -> str:
+        return str(self.act(server_id, "get_console_output", lines))
+
     def user_data(self, server_id: str) -> bytes:
         """It is empty if there is no such server."""
         with explained(), contextlib.suppress(exceptions.NotFound):

@@ -9,8 +9,8 @@ from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Server, Stage
 from nova_gpu.broker.pools.state import lock_pool
 from nova_gpu.broker.service import Broker
-from nova_gpu.display import guacd
-from nova_gpu.errors import DisplayError
+from nova_gpu.display import guacd, renderer
+from nova_gpu.errors import DisplayError, NovaGpuError
 
 LOG = logging.getLogger(__name__)
 
@@ -33,6 +33,16 @@ def display_failure(broker: Broker, server: Server) -> DisplayError | None:
     return None
 
 
+def renderer_of(broker: Broker, server: Server) -> str | None:
+    """Return what the guest says that it draws with. A desktop is ready even if that is unknown."""
+    try:
+        log = broker.nova.console_log(str(server.nova_id), renderer.CONSOLE_LINES)
+    except NovaGpuError as error:
+        LOG.info("Cannot read the console of %s: %s", server.nova_id, error)
+        return server.renderer
+    return renderer.last_reported(log)
+
+
 def is_due(server: Server, now: float) -> bool:
     """Return whether to try one that is starting: often at first, as a guest can take minutes."""
     return abs(now - server.probed_at) >= min((now - server.changed_at) / 10, REPEAT_S)
@@ -43,6 +53,7 @@ def run(broker: Broker, server: Server) -> None:
     failure = display_failure(broker, server)
     if failure is None and server.stage == Stage.READY:
         return
+    draws_with = renderer_of(broker, server) if failure is None else None
     with lock_pool(broker.db, str(server.pool_id)) as state:
         current = state.server(server.id)
         if current is None or (current.stage, current.used) != (server.stage, server.used):
@@ -53,6 +64,7 @@ def run(broker: Broker, server: Server) -> None:
             if lease is not None and current.stage == Stage.BROKEN and lease.queued_at:
                 return  # Its user has asked for a restart meanwhile.
             current.move_to(Stage.READY, state.now)
+            current.renderer = draws_with
             if lease is None:
                 state.pool.failures, state.pool.retry_at = 0, 0
                 took_s = state.now - current.created_at

@@ -90,6 +90,10 @@ class SimulatedDriver(fake.FakeDriver):
         if self._note(instance).get("host") == self._host:
             self._power(instance, on=False)
 
+    def get_console_output(self, context: Any, instance: Any) -> bytes:
+        has_desktop = self._note(instance).get("desktop")
+        return b"nova-gpu: renderer: software\n" if has_desktop else b""
+
     def _power(self, instance: Any, on: bool, network_info: Any = None) -> None:
         addresses = (network_info or instance.get_network_info()).fixed_ips() if on else []
         guest = None

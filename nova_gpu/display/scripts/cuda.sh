@@ -13,11 +13,18 @@ install_cuda() {
     if [ $# -gt 0 ]; then
         repository=$(cuda_repository)
         if [ "$FAMILY" = deb ]; then add_cuda_to_apt; else add_cuda_to_dnf; fi
+        is_offered "cuda-compiler-$version" || fail_for_version
         install_packages "$@"
         mark_done "cuda-$CUDA" yes
         [ -z "$CUDA_LIBRARIES" ] || mark_done "cuda-libraries-$CUDA" yes
     fi
     echo "export PATH=/usr/local/cuda-$CUDA/bin:\$PATH" | write 644 /etc/profile.d/nova-gpu-cuda.sh
+}
+
+# NVIDIA builds each version only for the distributions of its day.
+fail_for_version() {
+    versions=$(offered cuda-compiler- | sed -n 's/^cuda-compiler-//p' | sort -uV | tr '\n-' ' .')
+    fail "$repository has no CUDA $CUDA; set cuda to one of those it has: ${versions:-none}"
 }
 
 cuda_distro() (

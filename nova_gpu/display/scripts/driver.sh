@@ -18,6 +18,10 @@ install_driver() {
     install_build_tools
     remove_nouveau
     if [ "$kind" = run ]; then
+        # The installer tries its modules without loading those that they need.
+        for module in drm_client_lib drm_kms_helper drm_ttm_helper; do
+            modprobe -q $module || true
+        done
         set -- --silent --dkms
         # A golden image can be made without a GPU, where the module would not load.
         has_gpu $NVIDIA || set -- "$@" --skip-module-load

@@ -7,6 +7,7 @@ set -eu
 # include system.sh
 # include packages.sh
 # include driver.sh
+# include kernel.sh
 # include cuda.sh
 # The protocols' scripts go here.
 
@@ -23,7 +24,12 @@ install_xfce
 for protocol in $PROTOCOLS; do "install_$protocol"; done
 install_driver
 install_virtualgl
+install_kernel_drivers
 install_cuda
+if [ -e "$STATE/old-kernels" ]; then
+    apt_get purge "$(cat "$STATE/old-kernels")"
+    rm "$STATE/old-kernels"
+fi
 # Each desktop makes a key of its own.
 rm -f "$ROOT/etc/xrdp/key.pem" "$ROOT/etc/xrdp/cert.pem"
 if [ "$FAMILY" = deb ]; then apt_get clean; fi

@@ -20,18 +20,18 @@ prefer xfce4-screensaver /lock/enabled bool false
 # A compositor redraws more of the screen, all of which must cross the network.
 prefer xfwm4 /general/use_compositing bool false
 
-renderer() { "$@" glxinfo -B 2>/dev/null | sed -n 's/^OpenGL renderer string: //p'; }
+# include renderer.sh
+
+# The EGL back end needs no X server on the GPU.
+describe() { "$vglrun" -d "$1" glxinfo -B; }
 set --
-found=
 if vglrun=$(PATH=$PATH:/opt/VirtualGL/bin && command -v vglrun); then
-    # The EGL back end needs no X server on the GPU.
-    found=$(renderer "$vglrun" -d egl)
-    if [ -n "$found" ]; then
-        set -- "$vglrun" -d egl +wm
+    if find_gpu describe; then
+        set -- "$vglrun" -d "${device:?}" +wm
     else
         logger -t nova-gpu "VirtualGL cannot reach a GPU, so the desktop goes without it"
     fi
 fi
-[ -n "$found" ] || found=$(renderer)
-logger -t nova-gpu "OpenGL renderer: ${found:-none}${1:+, through VirtualGL}"
+[ $# -gt 0 ] || renderer=$(glxinfo -B 2>/dev/null | renderer_in)
+logger -t nova-gpu "OpenGL renderer: ${renderer:-none}${1:+, through VirtualGL}"
 exec "$@" startxfce4

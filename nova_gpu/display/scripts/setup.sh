@@ -7,6 +7,7 @@ set -eu
 # include system.sh
 # include packages.sh
 # include driver.sh
+# include kernel.sh
 # include cuda.sh
 # include licence.sh
 # include desktop.sh
@@ -23,7 +24,8 @@ if has_gpu "$NVIDIA"; then
 elif [ -n "$DRIVER_URL$LICENCE_TOKEN_URL" ]; then
     say "there is no NVIDIA GPU, so no driver or licence is installed"
 fi
-if has_gpu "$NVIDIA" 1002 8086; then install_virtualgl; fi
+if has_gpu "$NVIDIA" "$AMD" "$INTEL"; then install_virtualgl; fi
+install_kernel_drivers
 install_cuda
 add_user
 add_session

@@ -76,6 +76,20 @@ install_packages() {
     fi || fail "cannot install $*"
 }
 
+# offered PREFIX: print the names of the packages that can be installed and start so.
+offered() {
+    if [ "$FAMILY" = deb ]; then
+        apt-cache pkgnames "$1"
+    else
+        dnf -q -y repoquery --queryformat '%{name}\n' "$1*"
+    fi
+}
+
+is_offered() {
+    [ -n "${refreshed:-}" ] || refresh_packages
+    offered "$1" | grep -qxF "$1"
+}
+
 # download WHAT URL FILE. A URL may be signed, so it stays off command lines and out of the log.
 download() {
     has curl || install_packages curl ca-certificates
@@ -92,13 +106,13 @@ fetch() {
     [ "$found" = "$3" ] || fail "$1 has the SHA-256 $found, not $3; correct the URL or the checksum"
 }
 
-# has_gpu VENDOR...
-has_gpu() {
+# gpus VENDOR...: print their PCI addresses.
+gpus() {
     for device in "$ROOT"/sys/bus/pci/devices/*; do
         grep -qs '^0x03' "$device/class" || continue
         for vendor in "$@"; do
-            if grep -qx "0x$vendor" "$device/vendor"; then return 0; fi
+            if grep -qx "0x$vendor" "$device/vendor"; then echo "${device##*/}"; fi
         done
     done
-    return 1
 }
+has_gpu() { [ -n "$(gpus "$@")" ]; }

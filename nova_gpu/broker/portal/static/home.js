@@ -45,6 +45,7 @@ export function home(session, signal) {
       { "aria-label": `Desktop ${desktop.title}` },
       h(".row", {}, h("h3.grow", {}, desktop.title), badge(...words.state(desktop))),
       h("p.quiet", {}, words.progress(desktop)),
+      desktop.renderer && h("p.quiet", {}, words.drawing(desktop)),
       desktop.notice && h("p.notice", { role: "status" }, words.warning(desktop)),
       h(
         ".row",

@@ -76,10 +76,12 @@ function hostTile([name, cards]) {
 }
 
 function cardRow(card) {
-  const taken = card.occupants.map(({ server, role, user_name, harvest }) => {
+  const taken = card.occupants.map(({ server, role, user_name, harvest, renderer }) => {
     const kind = harvest ? "harvest" : role;
-    return h(`li.slot.${kind}`, { title: `${kind}: ${server}` }, user_name ?? (role === "server" ? server : role));
+    const title = `${kind}: ${server}${renderer ? `, renderer: ${renderer}` : ""}`;
+    return h(`li.slot.${kind}`, { title }, user_name ?? (role === "server" ? server : role));
   });
+  const inSoftware = card.occupants.filter(({ renderer }) => renderer === "software").length;
   const rest = card.used === null ? "unknown" : card.state === "ok" ? "free" : "held";
   const free = Array.from({ length: card.slots - (card.used ?? 0) }, () => h("li.slot", {}, rest));
   return h(
@@ -90,6 +92,7 @@ function cardRow(card) {
       {},
       h("strong", {}, card.model),
       h("span.quiet.grow", { title: card.mode }, card.address),
+      inSoftware > 0 && badge(`${inSoftware} drawing in software`, "warn"),
       badge(card.state, TONES[card.state]),
     ),
     h("ul.slots", { "aria-label": "Slots" }, taken, free),

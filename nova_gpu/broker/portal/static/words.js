@@ -66,6 +66,10 @@ export function progress(desktop) {
   return idle || `Yours until you ${desktop.kind === "personal" ? "destroy" : "release"} it.`;
 }
 
+export function drawing({ renderer }) {
+  return renderer === "software" ? "It draws in software, not on its GPU." : `It draws on ${renderer}.`;
+}
+
 export function warning({ notice }) {
   if (!notice) return null;
   const destroys = notice.action === "destroy";

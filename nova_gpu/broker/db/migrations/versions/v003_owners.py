@@ -27,6 +27,7 @@ def upgrade() -> None:
     words = dict.fromkeys(("user_id", "sleep_id", "delete_reason"), WORD)
     for column in optional(**words, delete_at=sa.Double, missing_since=sa.Double):
         op.add_column("servers", column)
+    op.add_column("servers", sa.Column("renderer", sa.String(255)))
     op.add_column("pools", sa.Column("counted_at", sa.Double))
     flags = {"recovered": "pools", "has_users": "pools", "sleeps_in_place": "servers"}
     for name, table in flags.items():
