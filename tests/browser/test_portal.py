@@ -135,6 +135,7 @@ def test_a_queue_and_an_operator_who_takes_a_desktop_back(cloud, visit):
     ).to_be_visible()
     operator.get_by_role("link", name="Operator").click()
     expect(operator.get_by_label("Host vdi-1").locator(".slot.desktop")).to_have_text("demo")
+    expect(operator.get_by_label("Host vdi-1")).to_contain_text("1 drawing in software")
     expect(operator.get_by_role("row").filter(has_text="T4-2Q")).to_be_visible()
     expect(operator.get_by_text("GPU-hours recovered")).to_be_visible()
     expect(first.get_by_role("link", name="Operator")).to_have_count(0)
@@ -199,16 +200,6 @@ def test_a_user_can_neither_see_nor_open_anothers_desktop(cloud, visit):
         cloud.http.post(f"{cloud.url}/v1/vendordata", json=body)
 
 
-def test_the_user_and_the_operator_see_that_a_desktop_draws_in_software(cloud, visit):
-    page = visit("demo")
-    open_desktop(cloud, page, "cad-lab")
-    page.goto(cloud.url)
-    expect(page.get_by_label("Desktop cad-lab")).to_contain_text("It draws in software")
-    page = visit("admin")
-    page.goto(f"{cloud.url}/#/operator")
-    expect(page.get_by_text("drawing in software").first).to_be_visible()
-
-
 def test_own_servers_open_but_not_from_a_twin_of_the_network(cloud, visit):
     victim = open_desktop(cloud, visit("demo"), "cad-lab")
     (port,) = cloud.service("neutron", "GET", f"/v2.0/ports?device_id={victim['server_id']}")[
@@ -234,6 +225,8 @@ def test_own_servers_open_but_not_from_a_twin_of_the_network(cloud, visit):
     page = visit("demo2")
     page.get_by_label("Desktop honest").get_by_role("link", name="Open").click()
     see_the_desktop(cloud, page)
+    page.goto(cloud.url)
+    expect(page.get_by_label("Desktop honest")).to_contain_text("It draws in software")
     assert user.nova.servers.get(honest.id).metadata["nova-gpu:display"] == "vnc"
     broker = BrokerClient(user)
     (impostor,) = cloud.until(

@@ -1,5 +1,7 @@
 """The plugin's phases that need no cloud. tests/devstack runs them all."""
 
+import json
+
 import pytest
 
 from nova_gpu.demo.sysfs import T4
@@ -94,6 +96,40 @@ def test_a_missing_sample_driver_stops_the_run_and_says_where_to_get_it(machine)
     done = machine(node.COMPUTE, NOVA_GPU_SAMPLE_MDEV=True).try_phase("stack post-config")
     assert done.returncode == 1
     assert "enable_plugin nova " in done.stderr
+
+
+def test_the_broker_is_installed_within_openstacks_pins_except_those_of_aiohttp(machine):
+    controller = machine(node.CONTROLLER, DISABLED_SERVICES="")
+    pins = "aiohttp===3.14.3\noslo.db===18.1.0\nyarl===1.18.3\n"
+    (controller.folder / "upper-constraints.txt").write_text(pins)
+    done = controller.shell(
+        f"""
+        function pip_install {{ cat "$REQUIREMENTS_DIR/upper-constraints.txt"; }}
+        source "{ROOT}/devstack/plugin.sh" none
+        install_nova_gpu_broker
+        pip_install
+        """
+    )
+    assert done.stdout == f"oslo.db===18.1.0\n{pins}"
+
+
+def test_servers_are_given_the_script_that_asks_the_broker_again(machine):
+    controller = machine(node.CONTROLLER, DISABLED_SERVICES="")
+    (controller.etc / "nova/nova.conf.d").mkdir()
+    done = controller.shell(
+        f"""
+        function openstack {{ echo an-id; }}
+        source "{ROOT}/devstack/plugin.sh" none
+        configure_nova_gpu_broker
+        """
+    )
+    assert done.returncode == 0, done.stderr
+    path = controller.etc / "nova-gpu/vendor_data.json"
+    assert f"vendordata_jsonfile_path = {path}\n" in (controller.etc / "nova/nova.conf").read_text()
+    assert "nova-gpu-retry.sh" in json.loads(path.read_text())["cloud-init"]
+    controller.phase("clean")
+    assert files(controller) == {"nova.conf"}
+    assert "vendordata" not in (controller.etc / "nova/nova.conf").read_text()
 
 
 def join_network(controller, network):

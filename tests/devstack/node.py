@@ -64,6 +64,7 @@ class Node:
         self.folder, self.etc = folder, etc
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "helpers").write_text(STAND_INS.read_text() + _devstacks_own())
+        (folder / "upper-constraints.txt").touch()
         self.variables = {
             "HOME": folder,
             "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
@@ -81,6 +82,7 @@ class Node:
             "PLACEMENT_CONF_DIR": etc / "placement",
             "PYTHON3_VERSION": "3.11",
             "REGION_NAME": "RegionOne",
+            "REQUIREMENTS_DIR": folder,
             "SERVICE_DOMAIN_NAME": "Default",
             "SERVICE_HOST": "127.0.0.1",
             "SERVICE_LISTEN_ADDRESS": "127.0.0.1",

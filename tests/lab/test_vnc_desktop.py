@@ -63,6 +63,7 @@ def test_locking_the_screen_does_nothing(desk):
 def test_the_log_names_the_renderer_and_the_licence_but_no_password(desk):
     said = desk.run("journalctl -o cat -t nova-gpu")
     assert "OpenGL renderer: llvmpipe" in said
+    assert renderer.last_reported(desk.log.read_text(errors="replace")) == "software"
     assert "licence: none" in said
     console = desk.log.read_text(errors="replace")
     assert "the desktop is served by vnc" in console
