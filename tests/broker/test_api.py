@@ -199,6 +199,13 @@ def test_a_desktop_whose_console_cannot_be_read_is_ready_all_the_same(call, worl
     assert (desktop["state"], desktop["renderer"]) == ("ready", None)
 
 
+def test_vendordata_for_a_server_that_is_no_desktop_is_an_empty_string(call, world):
+    """Nova would take an empty body for a failure, and the guest would ask for ever."""
+    world.nova.servers[SERVER_ID] = NovaServer(SERVER_ID, "BUILD")
+    asked = {"json": {"instance-id": SERVER_ID}, "environ_base": identity(student(99))}
+    assert call.client.post("/v1/vendordata", **asked).data.strip() == b'""'
+
+
 def test_vendordata_answers_novas_user_alone_and_the_server_shows_up(call, world):
     facts = {"name": "mine", "user_id": "u1", "project_id": "class"}
     world.nova.servers[SERVER_ID] = NovaServer(

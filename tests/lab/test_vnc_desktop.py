@@ -2,7 +2,7 @@
 
 import pytest
 
-from nova_gpu.display import guest
+from nova_gpu.display import guest, renderer
 from nova_gpu.display.metadata import Display
 from nova_gpu.errors import NovaGpuError
 from nova_gpu.model.protocols import Protocol
