@@ -76,7 +76,7 @@ def static_vendor_data(own: object = None, metadata_url: str = "") -> dict[str, 
     """
     if metadata_url and not http_url(metadata_url):
         raise UsageError("the metadata service's URL must start with http:// or https://")
-    keys = own if isinstance(own, dict) else {"cloud-init": own}
+    keys: dict[str, Any] = own if isinstance(own, dict) else {"cloud-init": own}
     found = keys.get("cloud-init") or []
     documents = found if isinstance(found, list) else [found]
     if not all(isinstance(document, str) for document in documents):

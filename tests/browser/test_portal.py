@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs, urlsplit
 
@@ -135,7 +136,8 @@ def test_a_queue_and_an_operator_who_takes_a_desktop_back(cloud, visit):
     ).to_be_visible()
     operator.get_by_role("link", name="Operator").click()
     expect(operator.get_by_label("Host vdi-1").locator(".slot.desktop")).to_have_text("demo")
-    expect(operator.get_by_label("Host vdi-1")).to_contain_text("1 drawing in software")
+    expect(operator.get_by_title(re.compile("^desktop: .*, renderer: software$"))).to_be_visible()
+    expect(operator.get_by_label("Host vdi-1")).to_contain_text("drawing in software")
     expect(operator.get_by_role("row").filter(has_text="T4-2Q")).to_be_visible()
     expect(operator.get_by_text("GPU-hours recovered")).to_be_visible()
     expect(first.get_by_role("link", name="Operator")).to_have_count(0)
