@@ -129,6 +129,8 @@ def stack(tmp_path_factory):
         embedded.processes.start("guests", "guests", "")
         stack = Stack(embedded)
         stack.first.shell('iniset "$NOVA_CONF" filter_scheduler enabled_filters "$NOVA_FILTERS"')
+        # DevStack's nova.conf has this section, to which the plugin adds a line.
+        stack.first.shell('iniset "$NOVA_CONF" api response_validation warn')
         stack.second.shell('cp "$NOVA_CPU_CONF" "$NOVA_CONF"')
         stack.at_first = stack.state()
         try:
