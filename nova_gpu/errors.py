@@ -49,6 +49,16 @@ class NodeNotRegistered(CloudError):
     code = "node-not-registered"
 
 
+class TokenRefused(NovaGpuError):
+    """The cloud will not let the broker act as a user. If it `is_final`, no sign-in can mend it."""
+
+    code = "token-refused"
+
+    def __init__(self, message: str, is_final: bool = False) -> None:
+        super().__init__(message)
+        self.is_final = is_final
+
+
 class LaunchError(NovaGpuError):
     code = "launch-failed"
 

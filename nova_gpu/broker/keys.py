@@ -9,9 +9,9 @@ from typing import Iterator
 import sqlalchemy as sa
 
 from nova_gpu.broker.db.database import Database
-from nova_gpu.broker.db.tables import Batch, Lease, Server, Setting, Stage
+from nova_gpu.broker.db.tables import Batch, Delegation, Lease, Server, Setting, Stage
 from nova_gpu.broker.openstack.nova import Nova
-from nova_gpu.broker.vault import ORDER, PASSWORD, Vault
+from nova_gpu.broker.vault import ORDER, PASSWORD, TOKEN, Vault
 from nova_gpu.display import guest
 from nova_gpu.errors import ConfigError
 
@@ -72,6 +72,9 @@ def replace_lost(db: Database, vault: Vault, nova: Nova) -> list[str]:
             if vault.open(ORDER, batch.sealed_order) is None:
                 batch.sealed_order, batch.expires_at = vault.seal(ORDER, "{}"), 0
                 given_up.append("a batch of queued harvest servers, which must be submitted again")
+        for delegation in session.scalars(sa.select(Delegation)):
+            if vault.open(TOKEN, delegation.sealed_token or "") is None:
+                delegation.sealed_token = None
     return given_up
 
 
@@ -79,6 +82,7 @@ def _stored(db: Database) -> Iterator[tuple[str, str]]:
     queries = {
         PASSWORD: (Server, sa.select(Server.sealed_password)),
         ORDER: (Batch, sa.select(Batch.sealed_order)),
+        TOKEN: (Delegation, sa.select(Delegation.sealed_token)),
         _CHECK: (Setting, sa.select(Setting.value).where(Setting.name == _CHECK)),
     }
     tables = sa.inspect(db.engine).get_table_names()

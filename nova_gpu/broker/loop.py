@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import update
 
-from nova_gpu.broker import marks, own_servers, webhook
+from nova_gpu.broker import delegation, marks, own_servers, webhook
 from nova_gpu.broker.db import pruning
 from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage
 from nova_gpu.broker.executor import steps, stuck
@@ -88,6 +88,7 @@ class Loop:
         self._follow_own_servers(stored.servers, halted)
         if self._checks.is_due("prune", _PRUNE_S):
             self._checks.forget_old()
+            start("delegations", Lane("check"), functools.partial(delegation.clear_away, broker))
             pruning.run(broker.db, broker.conf.gpu_broker.event_days)
 
     def wait(self) -> None:

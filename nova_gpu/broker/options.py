@@ -125,7 +125,9 @@ HARVEST_OPTIONS = [
     cfg.BoolOpt(
         "dry_run", default=False, help="Only record what would be parked, resumed and started."
     ),
-    cfg.FloatOpt("interval", default=10, min=0.1, help="Seconds between plans for harvest servers."),
+    cfg.FloatOpt(
+        "interval", default=10, min=0.1, help="Seconds between plans for harvest servers."
+    ),
     cfg.IntOpt(
         "notice",
         default=60,

@@ -16,6 +16,7 @@ from nova_gpu.errors import ConfigError
 
 PASSWORD = "password"
 ORDER = "order"
+TOKEN = "token"
 
 
 class Vault:

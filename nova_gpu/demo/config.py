@@ -139,7 +139,7 @@ def _glance(site: Site) -> Sections:
             "transport_url": "fake:/",
         },
         "database": _database(site, "glance"),
-        "keystone_authtoken": _authtoken(site),
+        "keystone_authtoken": {**_authtoken(site), "service_type": "image"},
         "paste_deploy": {
             "flavor": "keystone",
             "config_file": installed_file("glance", "glance-api-paste.ini"),
@@ -166,7 +166,8 @@ def _nova(site: Site) -> Sections:
         },
         "api_database": _database(site, "nova_api"),
         "database": _database(site, "nova_cell1"),
-        "keystone_authtoken": _authtoken(site),
+        "keystone_authtoken": {**_authtoken(site), "service_type": "compute"},
+        "service_user": {**_service_user(site), "send_service_user_token": True},
         "placement": _service_user(site),
         "neutron": _service_user(site),
         "oslo_concurrency": {"lock_path": site.folder / "locks"},

@@ -14,7 +14,7 @@ from nova_gpu.broker.vault import Vault
 from nova_gpu.capacity.fitting import Node
 from nova_gpu.clients import cloud_state
 from nova_gpu.display.software import Software
-from nova_gpu.errors import ApiError, CloudError, UsageError
+from nova_gpu.errors import ApiError, CloudError, TokenRefused, UsageError
 from nova_gpu.model.card import Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
 
@@ -245,6 +245,11 @@ class Keystone:
     def trust(self, caller, roles, expires_at):
         trust_id = uuid.uuid4().hex
         self.trusts[trust_id] = caller
+        return trust_id
+
+    def as_trustor(self, trust_id):
+        if trust_id not in self.trusts:
+            raise TokenRefused("its user's trust or role is gone")
         return trust_id
 
     def end_trust(self, trust_id):

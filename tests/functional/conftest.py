@@ -11,6 +11,7 @@ from nova_gpu.clients.cloud import explained
 from nova_gpu.demo import cloud as embedded_cloud
 from nova_gpu.demo.hosts import SimulatedHost
 from nova_gpu.demo.sysfs import A100, T4, Sysfs
+from tests.functional import manual_broker
 
 
 class Rig:
@@ -93,3 +94,9 @@ def shared_rig(tmp_path_factory):
 def rig(shared_rig):
     yield shared_rig
     shared_rig.clear()
+
+
+@pytest.fixture
+def manual(rig, tmp_path):
+    with manual_broker.running(rig, tmp_path) as running:
+        yield running

@@ -17,6 +17,7 @@ from nova_gpu.broker.api.routes import ROUTES, Route
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.pools import summaries
 from nova_gpu.broker.service import Broker
+from nova_gpu.clients.broker import SERVICE_TYPE
 from nova_gpu.errors import ApiError
 
 # For this long, a token that has been revoked may still be taken.
@@ -70,11 +71,29 @@ class Api:
         elif token and token.isascii() and token.isprintable():
             # The middleware calls a token invalid also when Keystone is down, or refuses the
             # broker's own user. This call then fails, and the answer is 503.
-            expired = self._broker.keystone.current(token)
-            caller = expired if visit and route.handler in _OUTLIVE_THE_TOKEN else None
+            found = self._broker.keystone.current(token)
+            if found is None or not found.has_access_rules:
+                caller = found if visit and route.handler in _OUTLIVE_THE_TOKEN else None
+            elif found.token_expires_at > self._broker.db.clock():
+                rule = f"{request.method} {request.path} for the service {SERVICE_TYPE}"
+                raise ApiError(403, "forbidden", f"your credential needs the access rule {rule}")
         if caller is None:
             raise ApiError(401, "not-signed-in", "sign in, or send a valid X-Auth-Token")
         return self._rules.with_membership(dataclasses.replace(caller, visit=visit))
+
+
+class _TokenCheck(auth_token.AuthProtocol):  # type: ignore[misc]
+    """Keystone's token middleware, which holds every request to its token's access rules."""
+
+    def process_request(self, request: Any) -> Any:
+        # A service token would lift the rules, and no service calls the broker for a user.
+        request.headers.pop("X-Service-Token", None)
+        return super().process_request(request)
+
+    def validate_allowed_request(self, request: Any, token: dict[str, Any]) -> None:
+        # It looks for our service in the catalogue, which is too large to fetch with every token.
+        catalog = [{"type": self._conf.get("service_type")}]
+        super().validate_allowed_request(request, {**token, "catalog": catalog})
 
 
 def with_tokens(broker: Broker, application: Any) -> Any:
@@ -83,5 +102,6 @@ def with_tokens(broker: Broker, application: Any) -> Any:
     broker.conf.set_default("http_connect_timeout", _KEYSTONE_TIMEOUT_S, options.AUTH_GROUP)
     broker.conf.set_default("http_request_max_retries", 1, options.AUTH_GROUP)
     broker.conf.set_default("include_service_catalog", False, options.AUTH_GROUP)
+    broker.conf.set_default("service_type", SERVICE_TYPE, options.AUTH_GROUP)
     settings = {"oslo_config_config": broker.conf, "delay_auth_decision": True}
-    return auth_token.AuthProtocol(application, settings)
+    return _TokenCheck(application, settings)

@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import func, select
 
+from nova_gpu.broker import delegation
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.api.operations import event_view
 from nova_gpu.broker.db import figures
@@ -39,7 +40,8 @@ def status(call: Call) -> Any:
 
 
 def jobs(call: Call) -> Any:
-    """List your project's harvest servers, the queued ones too."""
+    """List your project's harvest servers. This renews your sign-in for those that are queued."""
+    delegation.renew(call.broker, call.caller)
     query = select(Harvested).order_by(Harvested.since)
     if call.flag("all"):
         call.require("harvest:manage")
@@ -51,6 +53,7 @@ def jobs(call: Call) -> Any:
 
 def submit(call: Call) -> Any:
     """Queue servers of a harvest flavor, which are booted in your project as slots come free."""
+    delegation.renew(call.broker, call.caller)
     body = dict(call.body)
     name, count = body.pop("name"), body.pop("count", 1)
     rows = submissions.submit(call.broker, call.caller, name, count, JobSpec(**body))

@@ -194,13 +194,45 @@ class Event(Base):
     reason: Mapped[str] = mapped_column(Text)
 
 
+class Validity(str, enum.Enum):
+    """Whether a delegation can be used."""
+
+    VALID = "valid"
+    SUSPENDED = "suspended"  # The cloud refused it, and its user's next sign-in may mend that.
+    OVER = "over"
+
+
+class Delegation(Base):
+    """A user's leave for the broker to boot as them: a Keystone trust, or else their own token.
+
+    `rule` is the broker's policy rule that allowed it. It can be renewed if it has a `sign_in`,
+    whose newest token expires at `signed_in_until`. It is deleted at `ends_at`.
+    """
+
+    __tablename__ = "delegations"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    user_id: Mapped[str] = mapped_column(index=True)
+    project_id: Mapped[str]
+    rule: Mapped[str]
+    trust_id: Mapped[str | None]
+    sealed_token: Mapped[str | None] = mapped_column(Text)
+    sign_in: Mapped[str | None] = mapped_column(String(255))
+    signed_in_until: Mapped[float]
+    validity: Mapped[str]
+    ends_at: Mapped[float]
+
+    def holds(self, now: float) -> bool:
+        return self.validity != Validity.OVER and now < self.ends_at
+
+
 class Batch(Base):
     """What the servers of one submission are booted from, until none of them is left to boot."""
 
     __tablename__ = "harvest_batches"
 
     id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
-    trust_id: Mapped[str]
+    delegation_id: Mapped[str] = mapped_column("trust_id")
     flavor_id: Mapped[str] = mapped_column(String(255))
     volume_backed: Mapped[bool]
     sealed_order: Mapped[str] = mapped_column(Text().with_variant(MEDIUMTEXT, "mysql", "mariadb"))

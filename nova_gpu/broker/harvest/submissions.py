@@ -1,29 +1,28 @@
-"""The queue of servers that users have submitted, and the trusts by which they are booted."""
+"""The queue of servers that users have submitted."""
 
 from __future__ import annotations
 
 import base64
 import binascii
-import contextlib
 import dataclasses
 import json
 from typing import Any
 
 from sqlalchemy import func, select
 
-from nova_gpu.broker.db.tables import Batch, Harvested, new_id
+from nova_gpu.broker import delegation
+from nova_gpu.broker.db.tables import Batch, Delegation, Harvested, Validity, new_id
 from nova_gpu.broker.harvest.records import HarvestRecords, opened
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import ORDER
 from nova_gpu.capacity.flavor_wants import wants_of
-from nova_gpu.errors import ApiError, CloudError, UsageError
+from nova_gpu.errors import ApiError, UsageError
 from nova_gpu.model.request import DISCARD_EPHEMERAL_SPEC, discards_ephemeral, is_harvest
 from nova_gpu.planner.claims import Reason
 from nova_gpu.planner.jobs import JobSpec, Phase
 
-# Nova goes on using the user's token while a server builds, and a token dies with its trust.
-_BUILD_S = 86400
+_RENEW = "it waits until its user runs `nova-gpu harvest list`, signed in as when they submitted it"
 
 
 def submit(
@@ -35,9 +34,10 @@ def submit(
     except (binascii.Error, ValueError):
         raise UsageError("user_data must be in base64") from None
     expires_at = broker.db.clock() + conf.queue_days * 86400
-    trust_id = broker.keystone.trust(caller, conf.trust_roles, expires_at + _BUILD_S)
+    granted = delegation.grant(broker, caller, "harvest:submit", expires_at)
     try:
-        flavor, image = broker.nova.resolve(trust_id, order)
+        with delegation.acting(broker, granted) as cloud:
+            flavor, image = broker.nova.resolve(cloud, order)
         if not (is_harvest(flavor.extra_specs) and wants_of(flavor.extra_specs)):
             raise UsageError(
                 f"{flavor.name} is not a GPU flavor with gpu:priority=harvest; those that "
@@ -51,7 +51,7 @@ def submit(
         order = dataclasses.replace(order, flavor=flavor.id, image=image)
         batch = Batch(
             id=new_id(),
-            trust_id=trust_id,
+            delegation_id=granted.id,
             flavor_id=flavor.id,
             volume_backed=bool(order.boot_volume_gb),
             sealed_order=broker.vault.seal(ORDER, json.dumps(dataclasses.asdict(order))),
@@ -60,13 +60,12 @@ def submit(
         names = [name] if count == 1 else [f"{name}-{n}" for n in range(1, count + 1)]
         with opened(broker.db) as records:
             _check_length(records, caller, count, conf)
-            records.session.add(batch)
+            records.session.add_all([granted, batch])
             reason = Reason("user", f"{count} of {flavor.name}")
             records.record("submit", name, reason, caller.user_name)
             return [_queue(records, caller, batch, flavor.name, *each) for each in enumerate(names)]
     except Exception:
-        with contextlib.suppress(CloudError):  # It expires anyway.
-            broker.keystone.end_trust(trust_id)
+        delegation.discard(broker, granted)
         raise
 
 
@@ -84,24 +83,39 @@ def cancel(broker: Broker, caller: Caller, job_id: str, anyones: bool) -> None:
 
 
 def tidy(broker: Broker) -> dict[str, Batch]:
-    """End the waits that are too long and the trusts that are spent. Return the other batches."""
+    """End the waits that are in vain and the batches that are spent. Return those that can boot."""
     with broker.db.reading() as session:
         if session.scalar(select(Batch.id).limit(1)) is None:
             return {}
     with opened(broker.db) as records:
-        batches = {batch.id: batch for batch in records.session.scalars(select(Batch))}
+        session = records.session
+        batches = {batch.id: batch for batch in session.scalars(select(Batch))}
+        held = {each.id: each.validity for each in session.scalars(select(Delegation))}
+        validity = {key: held.get(each.delegation_id) for key, each in batches.items()}
         rows = [row for row in records.rows() if row.batch_id in batches]
-        for row in rows:
-            if row.phase == Phase.QUEUED and batches[str(row.batch_id)].expires_at <= records.now:
-                reason = Reason("expired", "no slot came free in time; submit it again")
-                records.fail(row, Phase.FAILED, reason)
+        for row in (row for row in rows if row.phase == Phase.QUEUED):
+            _follow_wait(records, row, batches[str(row.batch_id)], validity[str(row.batch_id)])
         wanted = {row.batch_id for row in rows if row.phase in (Phase.QUEUED, Phase.STARTING)}
-    for key in batches.keys() - wanted:
-        with contextlib.suppress(CloudError):
-            broker.keystone.end_trust(batches[key].trust_id)
-            with opened(broker.db) as records:
-                records.session.delete(records.session.merge(batches[key]))
-    return {key: batch for key, batch in batches.items() if key in wanted}
+        for key in batches.keys() - wanted:
+            delegation.release(session, batches[key].delegation_id)
+            session.delete(batches[key])
+    delegation.clear_away(broker)
+    return {k: each for k, each in batches.items() if k in wanted and validity[k] == Validity.VALID}
+
+
+def _follow_wait(
+    records: HarvestRecords, row: Harvested, batch: Batch, validity: str | None
+) -> None:
+    if batch.expires_at <= records.now:
+        cause = "its user did not sign in" if row.reason == _RENEW else "no slot came free"
+        records.fail(row, Phase.FAILED, Reason("expired", f"{cause} in time; submit it again"))
+    elif validity == Validity.SUSPENDED:
+        # Its failure was its user's alone, and must not hold back the rest of the project.
+        row.reason, row.failures, row.retry_at = _RENEW, 0, 0
+    elif validity != Validity.VALID:
+        records.fail(row, Phase.FAILED, Reason("boot", "the broker may no longer act for its user"))
+    elif row.reason == _RENEW:
+        row.reason = ""
 
 
 def _check_length(records: HarvestRecords, caller: Caller, count: int, conf: Any) -> None:

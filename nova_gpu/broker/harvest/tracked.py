@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 
+from nova_gpu.broker import delegation
 from nova_gpu.broker.db.tables import Batch, Harvested
 from nova_gpu.broker.executor import stuck
 from nova_gpu.broker.executor.machine import Call, Goal, Intent
@@ -86,7 +87,9 @@ class TrackedJob(Tracked):
         if order is None:
             raise ConfigError("no key in key_file opens a queued server's order; restore the file")
         spec, row = JobSpec(**json.loads(order)), self._row
-        made = self.broker.nova.create_for(self._batch.trust_id, spec, row.name, row.tag)
+        granted = delegation.stored(self.broker, self._batch.delegation_id)
+        with delegation.acting(self.broker, granted) as cloud:
+            made = self.broker.nova.create_for(cloud, spec, row.name, row.tag)
         self._set(nova_id=made, asked_at=None)
 
     def delete(self) -> None:
@@ -105,8 +108,9 @@ class TrackedJob(Tracked):
         elif action in ("notify", "shelve") and (is_refused or isinstance(error, CloudError)):
             self._fail(Phase.RUNNING, action, error)
         elif action == "create" and is_refused:
-            # The project's own servers will end and leave quota; nothing else mends itself.
-            self._fail(Phase.QUEUED if error.code == "over-quota" else Phase.FAILED, "boot", error)
+            # Servers end and leave quota, and users sign in again; nothing else mends itself.
+            can_wait = error.code in ("over-quota", delegation.SUSPENDED)
+            self._fail(Phase.QUEUED if can_wait else Phase.FAILED, "boot", error)
         elif action == "unshelve" and is_refused:
             self._fail(Phase.PARKED, action, error)
         elif not (is_refused and action in ("confirm_resize", "unrescue", "withdraw")):

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import random
 import re
 from typing import Any, Sequence
 
 from keystoneauth1 import exceptions
-from openstack.exceptions import NotFoundException
+from openstack.exceptions import ForbiddenException, NotFoundException
 
-from nova_gpu.broker.identity import Caller
+from nova_gpu.broker.identity import CREDENTIAL, Caller
 from nova_gpu.broker.openstack.sessions import Sessions
-from nova_gpu.clients.cloud import explained
-from nova_gpu.errors import ApiError, CloudError, UsageError
-from nova_gpu.model.times import timestamp
+from nova_gpu.clients.cloud import Cloud, explained
+from nova_gpu.errors import ApiError, CloudError, TokenRefused, UsageError
+from nova_gpu.model.times import seconds_of, timestamp
 
 _REFUSED = (
     exceptions.Unauthorized,
@@ -22,6 +23,8 @@ _REFUSED = (
     exceptions.BadRequest,
     exceptions.Forbidden,
 )
+# Without this, Keystone calls a token with access rules invalid. They are checked before any call.
+_KNOWS_ACCESS_RULES = {"OpenStack-Identity-Access-Rules": "1"}
 
 
 class Keystone:
@@ -39,16 +42,40 @@ class Keystone:
     def public_url(self) -> str:
         return str(self._admin.get_endpoint(interface="public")).rstrip("/")
 
-    @explained()
     def current(self, token: str) -> Caller | None:
         """Return who holds the token, even if it has expired, or None once it is revoked."""
+        answer = self._validated(token, "&nocatalog")
+        return None if answer is None else Caller.from_token(token, answer["token"])
+
+    def as_holder(self, token: str) -> tuple[Caller, Cloud]:
+        """Return who holds the token, even if it has expired, and the cloud as they meet it."""
+        answer = self._validated(token)
+        if answer is None:
+            raise TokenRefused("its user has lost their access, or their last sign-in is too old")
+        return Caller.from_token(token, answer["token"]), self._sessions.holding(token, answer)
+
+    @explained()
+    def check_sign_in(self, user_id: str, sign_in: str, expires_at: float, now: float) -> None:
+        """Refuse a token for what Keystone leaves to its expiry: the end of where it came from."""
+        kind, _, source = sign_in.partition(" ")
+        if kind == CREDENTIAL:
+            try:
+                credential = self._sdk.identity.get_application_credential(user_id, source)
+            except NotFoundException:
+                self._sessions.check_own()  # The 404 may be a proxy's.
+                raise TokenRefused("its application credential was deleted", True) from None
+            if (seconds_of(credential.expires_at or "") or math.inf) <= now:
+                raise TokenRefused("its application credential has expired", True)
+            return
         try:
-            answer = self._admin.get(
-                "/auth/tokens?allow_expired=1&nocatalog", headers={"X-Subject-Token": token}
-            )
-        except exceptions.NotFound:
-            return None
-        return Caller.from_token(token, answer.json()["token"])
+            provider = self._sdk.identity.get_identity_provider(source)
+        except NotFoundException:
+            provider = None
+        if provider is None or not provider.is_enabled:
+            raise TokenRefused("its user's identity provider is disabled or gone")
+        # Such a provider says for how long its groups hold, and a trust would have gone by that.
+        if provider.authorization_ttl and expires_at <= now:
+            raise TokenRefused("its user's groups have lapsed")
 
     def sign_in(self, user: str, domain: str, password: str) -> Caller:
         """Sign a user in to their default project, or else to none."""
@@ -132,12 +159,37 @@ class Keystone:
                 403,
                 "no-trust",
                 f"Keystone would not let you delegate the role {', '.join(roles)}; you need it in "
-                "your project, and a restricted application credential cannot delegate",
+                "your project, and a token that is itself delegated cannot pass it on",
             ) from None
 
     @explained()
+    def as_trustor(self, trust_id: str) -> Cloud:
+        """Return the cloud as the user who granted this trust, in their project."""
+        cloud = self._sessions.trusted(trust_id)
+        try:
+            cloud.nova.client.session.get_token()
+        except _REFUSED:
+            self._sessions.check_own()  # Keystone says the same of a wrong password of ours.
+            raise TokenRefused("its user's trust or role is gone") from None
+        return cloud
+
+    @explained()
     def end_trust(self, trust_id: str) -> None:
-        self._sdk.identity.delete_trust(trust_id, ignore_missing=True)
+        try:
+            self._sdk.identity.delete_trust(trust_id, ignore_missing=True)
+        except ForbiddenException:
+            # Keystone 24.0.0 leaves this to the trustor, whom the trust itself impersonates.
+            trustor = self._sessions.service("identity", self.as_trustor(trust_id))
+            trustor.delete(f"/OS-TRUST/trusts/{trust_id}")
+
+    @explained()
+    def _validated(self, token: str, query: str = "") -> dict[str, Any] | None:
+        headers = {"X-Subject-Token": token, **_KNOWS_ACCESS_RULES}
+        try:
+            answer = self._admin.get(f"/auth/tokens?allow_expired=1{query}", headers=headers)
+        except exceptions.NotFound:
+            return None
+        return dict(answer.json())
 
     def _issue(self, auth: dict[str, Any]) -> Caller:
         answer = self._as_user("POST", "/auth/tokens?nocatalog", json={"auth": auth})

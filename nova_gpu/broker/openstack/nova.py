@@ -7,6 +7,7 @@ import contextlib
 import uuid
 from dataclasses import dataclass, field
 from typing import Any, Mapping, Sequence
+from urllib.parse import urlsplit
 
 from keystoneauth1 import exceptions as keystone_errors
 from novaclient import exceptions
@@ -14,7 +15,7 @@ from novaclient import exceptions
 from nova_gpu.broker.openstack.sessions import Sessions
 from nova_gpu.clients.cloud import Cloud, explained, is_windows
 from nova_gpu.clients.networks import choose_nics
-from nova_gpu.errors import ApiError, LaunchError, UsageError
+from nova_gpu.errors import ApiError, LaunchError, TokenRefused, UsageError
 from nova_gpu.model.request import discards_ephemeral
 from nova_gpu.model.times import seconds_of, timestamp
 from nova_gpu.planner.jobs import JobSpec
@@ -160,9 +161,9 @@ class Nova:
             )
         return str(server.id)
 
-    def create_for(self, trust_id: str, order: JobSpec, name: str, row_id: str) -> str:
-        cloud = self._sessions.trusted(trust_id)
-        with explained(), _lapsing(), _refusals():
+    def create_for(self, cloud: Cloud, order: JobSpec, name: str, row_id: str) -> str:
+        """Boot a server as the user whose `cloud` it is."""
+        with explained(), _refusals(), _as_user():
             server = cloud.nova.servers.create(
                 name=name,
                 **_root_disk(order.image, order.boot_volume_gb),
@@ -175,10 +176,25 @@ class Nova:
             )
         return str(server.id)
 
-    def resolve(self, trust_id: str, order: JobSpec) -> tuple[Any, str]:
-        """The flavor and the image's ID, as the user sees them. It proves the trust too."""
-        cloud = self._sessions.trusted(trust_id)
-        with explained(), _lapsing():
+    @explained()
+    def check_access_rules(self, token: str) -> None:
+        """Refuse a token whose access rules forbid a boot. Nova judges them, before the body."""
+        url = f"{self._nova.client.get_endpoint().rstrip('/')}/servers"
+        try:
+            self._sessions.anonymous().post(url, json={}, headers={"X-Auth-Token": token})
+        except keystone_errors.BadRequest:
+            return
+        except keystone_errors.Unauthorized:
+            raise ApiError(
+                403,
+                "forbidden",
+                f"Nova would not let your application credential boot a server; it needs the "
+                f"access rule POST {urlsplit(url).path} for the service compute",
+            ) from None
+
+    def resolve(self, cloud: Cloud, order: JobSpec) -> tuple[Any, str]:
+        """Return the flavor and the image's ID, as the user whose `cloud` it is sees them."""
+        with explained(), _as_user():
             visible = {flavor.id for flavor in cloud.flavors()}
             keys = [key.name for key in cloud.nova.keypairs.list()] if order.key_name else []
             _nics(cloud, order)
@@ -260,11 +276,15 @@ def _root_disk(image: str, volume_gb: int) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _lapsing() -> Any:
+def _as_user() -> Any:
+    """Turn a service's refusal of the token itself, and not of the request, into TokenRefused."""
     try:
         yield
-    except (keystone_errors.Forbidden, keystone_errors.NotFound) as error:
-        raise ApiError(403, "no-trust", "its user's trust or role is gone") from error
+    except Exception as error:
+        names = ("http_status", "status_code")
+        if 401 in (getattr(error, name, None) for name in names):
+            raise TokenRefused("a service did not take its user's token") from error
+        raise
 
 
 @contextlib.contextmanager

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from keystoneauth1 import adapter, exceptions, loading, session
+from keystoneauth1 import access, adapter, exceptions, loading, service_token, session
+from keystoneauth1.identity.access import AccessInfoPlugin
 from oslo_config import cfg
 
 from nova_gpu.broker import options
@@ -15,7 +16,7 @@ _NO_PROJECT_NAME = dict.fromkeys(("project_name", "project_domain_id", "project_
 
 
 class Sessions:
-    """The broker's sign-ins: as an admin, as a member of a project, and through a trust."""
+    """The broker's sign-ins: as an admin, as a member of a project, and as a user."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._conf = conf
@@ -57,6 +58,20 @@ class Sessions:
         """Return the cloud as the user who granted this trust, in their project."""
         return self._cloud(trust_id=trust_id, project_id=None, **_NO_PROJECT_NAME)
 
+    def holding(self, token: str, answer: dict[str, Any]) -> Cloud:
+        """Return the cloud as the holder of a token, which Keystone has described in `answer`.
+
+        With the broker's service token beside it, a service takes it even after it has expired.
+        """
+        user = AccessInfoPlugin(access.create(body=answer, auth_token=token))
+        own = self.admin.nova.client.session.auth
+        return self._signed_in(service_token.ServiceTokenAuthWrapper(user, own))
+
+    def check_own(self) -> None:
+        """Raise CloudError unless the broker's own user can sign in at this moment."""
+        with explained():
+            self._cloud().nova.client.session.get_token()
+
     def anonymous(self) -> session.Session:
         """Return a new session with no sign-in, since users must not share cookies."""
         return self._session(None)
@@ -73,5 +88,8 @@ class Sessions:
             raise ConfigError(f"[{options.AUTH_GROUP}]: {error}") from error
         if auth is None:
             raise ConfigError(f"[{options.AUTH_GROUP}] needs auth_type and the broker's user")
+        return self._signed_in(auth)
+
+    def _signed_in(self, auth: Any) -> Cloud:
         own = self._conf.gpu_cloud
         return Cloud.from_session(self._session(auth), own.region_name, own.valid_interfaces)

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 from werkzeug.utils import redirect
 from werkzeug.wrappers import Request, Response
 
-from nova_gpu.broker import origin, web
+from nova_gpu.broker import delegation, origin, web
 from nova_gpu.broker.api import schemas
 from nova_gpu.broker.db.tables import SignOut, new_id
 from nova_gpu.broker.identity import Caller
@@ -105,8 +105,12 @@ class SignIn:
                 "Refused a WebSSO answer from %r; expected %s, and its cookie", poster, keystone
             )
             return redirect("/#/failed-sign-in", 303)
+        token = request.form.get("token", "").strip()
         try:
-            caller = self._in_a_project(request.form.get("token", "").strip())
+            # This comes first, since a user who has lost their last group gets no further.
+            if _is_usable(token) and (holder := self._broker.keystone.current(token)):
+                delegation.renew(self._broker, holder)
+            caller = self._in_a_project(token)
         except ApiError:
             return redirect("/#/failed-sign-in", 303)
         response = self._remember(request, redirect("/", 303), caller)
@@ -135,8 +139,7 @@ class SignIn:
     def _in_a_project(self, token: str, caller: Caller | None = None) -> Caller:
         if caller is not None and caller.project_id:
             return caller
-        usable = token.isascii() and token.isprintable()
-        projects = self._broker.keystone.projects_of(token) if usable else []
+        projects = self._broker.keystone.projects_of(token) if _is_usable(token) else []
         if not projects:
             raise ApiError(403, "no-project", "you are in no project; ask the cloud's operators")
         return self._broker.keystone.rescope(token, projects[0]["id"])
@@ -169,6 +172,10 @@ class SignIn:
         hops = [hop.strip() for hop in request.headers.get("X-Forwarded-For", "").split(",")]
         hops.append(request.remote_addr or "")
         return next((hop for hop in reversed(hops) if hop not in proxies), "")
+
+
+def _is_usable(token: str) -> bool:
+    return bool(token) and token.isascii() and token.isprintable()
 
 
 def _folded(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Servers' owners and deletion dates, pools' clocks, and timetables that say what they mean."""
+"""Servers' owners and deletion dates, pools' clocks, delegations, and explicit timetables."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 import sqlalchemy as sa
 from alembic import op
 
-from nova_gpu.broker.db.migrations.columns import WORD, optional
+from nova_gpu.broker.db.migrations.columns import NAME, WORD, optional, table
 
 revision = "003"
 down_revision = "002"
@@ -29,9 +29,12 @@ def upgrade() -> None:
         op.add_column("servers", column)
     op.add_column("pools", sa.Column("counted_at", sa.Double))
     flags = {"recovered": "pools", "has_users": "pools", "sleeps_in_place": "servers"}
-    for name, table in flags.items():
-        op.add_column(table, sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false()))
+    for name, owner_table in flags.items():
+        op.add_column(
+            owner_table, sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
+        )
     op.bulk_insert(_SETTINGS, [{"name": "key_check", "value": "", "expires_at": 0}])
+    _add_delegations()
 
     owner = sa.select(_LEASES.c.user_id).where(_LEASES.c.server_id == _SERVERS.c.id)
     op.execute(_SERVERS.update().values(user_id=owner.scalar_subquery()))
@@ -51,6 +54,27 @@ def upgrade() -> None:
         if lines != settings["timetable"]:
             changed = _POOLS.update().where(_POOLS.c.id == pool_id)
             op.execute(changed.values(settings={**settings, "timetable": lines}))
+
+
+def _add_delegations() -> None:
+    """Each batch's trust becomes a delegation with the trust's own ID."""
+    delegations = table(
+        "delegations",
+        *optional(trust_id=WORD, sealed_token=sa.Text, sign_in=NAME),
+        sa.PrimaryKeyConstraint("id"),
+        sa.Index("delegations_user_id_idx", "user_id"),
+        **dict.fromkeys(("id", "user_id", "project_id", "rule", "validity"), WORD),
+        **dict.fromkeys(("signed_in_until", "ends_at"), sa.Double),
+    )
+    batches = sa.table("harvest_batches", *map(sa.column, ("trust_id", "expires_at")))
+    # Only a delegation that can be renewed is looked up by its user.
+    same = {"user_id": "", "project_id": "", "signed_in_until": 0}
+    same.update(rule="harvest:submit", validity="valid")
+    rows = [
+        {**same, "id": trust_id, "trust_id": trust_id, "ends_at": expires_at + 86400}
+        for trust_id, expires_at in op.get_bind().execute(sa.select(batches))
+    ]
+    op.bulk_insert(delegations, rows)
 
 
 def _spelled_out(line: str) -> str:
