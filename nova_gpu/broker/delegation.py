@@ -82,7 +82,10 @@ def acting(broker: Broker, delegation: Delegation | None) -> Iterator[Cloud]:
         else:
             yield _as_holder(broker, delegation)
     except TokenRefused as refusal:
-        is_final = refusal.is_final or not delegation.sign_in
+        if not (refusal.is_final or delegation.sign_in):
+            raise CloudError(str(refusal)) from refusal  # Keystone has just honoured the trust.
+        # A federated user's trust works again when a sign-in has renewed their groups.
+        is_final = refusal.is_final and not (delegation.trust_id and delegation.sign_in)
         with broker.db.transaction() as session:
             current = session.get(Delegation, delegation.id, with_for_update=True)
             if current is not None and is_final:

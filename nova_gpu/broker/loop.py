@@ -29,6 +29,7 @@ from nova_gpu.broker.service import Broker
 
 _OWN_SERVERS_S = 600
 _PRUNE_S = 600
+_SNAPSHOTS_S = 60
 _SHORTEST_PAUSE_S = 0.5
 # The longest that a pass waits for its plan, and a plan for the servers of one kind of claim.
 _PATIENCE_S = 1
@@ -92,6 +93,9 @@ class Loop:
         for each in tended:
             self._workers.guarded(functools.partial(self._start_steps, each, this))
         self._follow_own_servers(stored.servers, halted)
+        is_passive = halted or broker.conf.gpu_harvest.dry_run
+        if not is_passive and self._checks.is_due("snapshots", _SNAPSHOTS_S):
+            start("snapshots", Lane("check"), broker.nova.hand_over_snapshots)
         if self._checks.is_due("prune", _PRUNE_S):
             self._checks.forget_old()
             start("delegations", Lane("check"), functools.partial(delegation.clear_away, broker))

@@ -21,6 +21,13 @@ from nova_gpu.placement.client import PlacementClient
 MICROVERSION = "2.87"
 TIMEOUT_S = 30
 
+# Nova's and Cinder's quotas, unified limits, and Neutron's ports. A fault may be a bare class name.
+_OVER_QUOTA = re.compile(
+    r"quota exceeded|exceeded for quota|exceeds allowed \S+ quota|over ?quota"
+    r"|is over (a|the) limit|ProjectOverLimit|maximum number of [\w ]+ exceed",
+    re.IGNORECASE,
+)
+
 
 @dataclass(frozen=True)
 class Cloud:
@@ -112,6 +119,11 @@ def is_windows(image: Mapping[str, Any]) -> bool:
 def is_no_host(fault: str) -> bool:
     """Return whether a server's fault is that the scheduler found no room."""
     return fault.startswith("No valid host")
+
+
+def is_over_quota(text: str) -> bool:
+    """Return whether a refusal, or a server's fault, is for a quota of any service's."""
+    return bool(_OVER_QUOTA.search(text))
 
 
 def _cause(error: Exception) -> str:

@@ -187,8 +187,14 @@ class Nova:
     def is_windows(self, name):
         return name == "windows"
 
-    def quota(self, project_id):
-        return {"instances": self.max_instances, "cores": -1, "ram": -1}
+    def check_usable(self, spec, names):
+        pass
+
+    def hand_over_snapshots(self):
+        pass
+
+    def quota(self, project_id, wanted):
+        return {**dict.fromkeys(wanted, -1), "instances": self.max_instances}
 
     def survey(self):
         self._call("survey")
@@ -249,7 +255,7 @@ class Keystone:
 
     def as_trustor(self, trust_id):
         if trust_id not in self.trusts:
-            raise TokenRefused("its user's trust or role is gone")
+            raise TokenRefused("its user's trust or role is gone", is_final=True)
         return trust_id
 
     def end_trust(self, trust_id):

@@ -267,6 +267,7 @@ class Harvested(Base):
     was_stopped: Mapped[bool] = mapped_column(default=False)
     maybe_off: Mapped[bool] = mapped_column(default=False)
     boots: Mapped[int] = mapped_column(default=0)
+    boots_over_quota: Mapped[int] = mapped_column(default=0)
     failures: Mapped[int] = mapped_column(default=0)
     retry_at: Mapped[float] = mapped_column(default=0)
 

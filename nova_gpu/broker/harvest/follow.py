@@ -11,6 +11,7 @@ from nova_gpu.broker.executor.machine import Cause, Failure
 from nova_gpu.broker.harvest import tracked
 from nova_gpu.broker.harvest.records import HarvestRecords
 from nova_gpu.broker.openstack.nova import NovaServer
+from nova_gpu.clients.cloud import is_over_quota
 from nova_gpu.model.request import is_harvest
 from nova_gpu.model.times import seconds_of
 from nova_gpu.planner.claims import Reason
@@ -21,6 +22,7 @@ SHELVED = ("SHELVED", "SHELVED_OFFLOADED")
 
 _BOOTS = 3
 _NO_HOST = "Nova found no host for it"
+_NO_QUOTA = "its project is over a quota"
 # For how long the broker tries to delete the server that such a boot leaves.
 _DELETE_S = 900
 _OUTAGE_S = 120
@@ -119,14 +121,17 @@ def _seen(records: HarvestRecords, row: Harvested, server: NovaServer, ours: boo
     phase, now = Phase(row.phase), records.now
     if server.status == "UNKNOWN":
         return
-    if tracked.found_no_host(row, server):
+    if tracked.found_no_room(row, server):
+        # Cinder's quota is met only after Nova has accepted the server.
+        text = f"{_NO_QUOTA}: {server.fault}" if is_over_quota(server.fault) else _NO_HOST
         if now - row.changed_at < _DELETE_S:
-            row.reason = _NO_HOST
+            row.reason = text
         else:
-            _boot_failed(records, row, f"{_NO_HOST}, and its server {server.id} is left to you")
+            _boot_failed(records, row, f"{text}, and its server {server.id} is left to you")
         return
-    if server.status == "DELETED" and (phase, row.reason) == (Phase.STARTING, _NO_HOST):
-        _boot_failed(records, row, _NO_HOST)
+    is_cleared = server.status == "DELETED" and phase is Phase.STARTING
+    if is_cleared and row.reason.startswith((_NO_HOST, _NO_QUOTA)):
+        _boot_failed(records, row, row.reason)
         return
     if server.status == "ERROR" and not server.node and (row.batch_id or phase != Phase.STARTING):
         text = f"its server {server.id} is in ERROR, and is left to you: {server.fault}"
@@ -193,7 +198,9 @@ def _shelved(
 
 def _boot_failed(records: HarvestRecords, row: Harvested, text: str) -> None:
     row.nova_id, row.boots = None, row.boots + 1
-    records.fail(row, Phase.QUEUED if row.boots < _BOOTS else Phase.FAILED, Reason("boot", text))
+    row.boots_over_quota += text.startswith(_NO_QUOTA)
+    may_retry = row.boots - row.boots_over_quota < _BOOTS
+    records.fail(row, Phase.QUEUED if may_retry else Phase.FAILED, Reason("boot", text))
 
 
 def _note_nearly_done(

@@ -13,7 +13,7 @@ from nova_gpu.broker.harvest.records import opened
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import ORDER
-from nova_gpu.clients.cloud import is_no_host
+from nova_gpu.clients.cloud import is_no_host, is_over_quota
 from nova_gpu.errors import ApiError, CloudError, ConfigError, NovaGpuError
 from nova_gpu.planner.claims import Reason
 from nova_gpu.planner.jobs import JobSpec, Phase
@@ -30,21 +30,22 @@ _GOALS = {
 }
 
 
-def found_no_host(row: Harvested, server: NovaServer) -> bool:
-    """Return whether the broker's own boot of a queued job ended before it reached any host.
+def found_no_room(row: Harvested, server: NovaServer) -> bool:
+    """Return whether the broker's own boot of a queued job ended for want of a host or of quota.
 
     Such a server has no disk, and is the only kind of harvest server that is ever deleted.
     """
     is_our_boot = row.phase == Phase.STARTING and row.batch_id and server.row_id == row.tag
     is_unplaced = server.status == "ERROR" and not server.node and not server.has_run
-    return bool(is_our_boot) and is_unplaced and is_no_host(server.fault)
+    lacks_room = is_no_host(server.fault) or is_over_quota(server.fault)
+    return bool(is_our_boot) and is_unplaced and lacks_room
 
 
 def intent_of(row: Harvested, server: NovaServer | None, now: float) -> Intent:
     goal, asked_at = _GOALS.get(row.phase, Goal.KEEP), row.asked_at
     if server is None:
         return Intent(goal, row.changed_at, asked_at)
-    if found_no_host(row, server):
+    if found_no_room(row, server):
         return Intent(Goal.DELETE, row.changed_at, asked_at, repeats=True)
     is_running = row.phase == Phase.RUNNING
     is_resized = server.status == "VERIFY_RESIZE" and now - (server.updated_at or now) >= _RESIZE_S
@@ -94,7 +95,7 @@ class TrackedJob(Tracked):
 
     def delete(self) -> None:
         server = self.broker.nova.find(str(self._row.nova_id))
-        if server is not None and found_no_host(self._row, server):
+        if server is not None and found_no_room(self._row, server):
             self.broker.nova.act(server.id, "delete")
 
     def ended(self, action: str, error: NovaGpuError | None) -> None:

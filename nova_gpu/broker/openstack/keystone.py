@@ -63,9 +63,11 @@ class Keystone:
                 credential = self._sdk.identity.get_application_credential(user_id, source)
             except NotFoundException:
                 self._sessions.check_own()  # The 404 may be a proxy's.
-                raise TokenRefused("its application credential was deleted", True) from None
+                raise TokenRefused(
+                    "its application credential was deleted", is_final=True
+                ) from None
             if (seconds_of(credential.expires_at or "") or math.inf) <= now:
-                raise TokenRefused("its application credential has expired", True)
+                raise TokenRefused("its application credential has expired", is_final=True)
             return
         try:
             provider = self._sdk.identity.get_identity_provider(source)
@@ -170,7 +172,7 @@ class Keystone:
             cloud.nova.client.session.get_token()
         except _REFUSED:
             self._sessions.check_own()  # Keystone says the same of a wrong password of ours.
-            raise TokenRefused("its user's trust or role is gone") from None
+            raise TokenRefused("its user's trust or role is gone", is_final=True) from None
         return cloud
 
     @explained()

@@ -6,16 +6,17 @@ import base64
 import contextlib
 import uuid
 from dataclasses import dataclass, field
-from typing import Any, Mapping, Sequence
+from typing import Any, Collection, Mapping, NoReturn, Sequence
 from urllib.parse import urlsplit
 
 from keystoneauth1 import exceptions as keystone_errors
 from novaclient import exceptions
 
+from nova_gpu.broker.openstack import quotas, snapshots
 from nova_gpu.broker.openstack.sessions import Sessions
-from nova_gpu.clients.cloud import Cloud, explained, is_windows
+from nova_gpu.clients.cloud import Cloud, explained, is_over_quota, is_windows
 from nova_gpu.clients.networks import choose_nics
-from nova_gpu.errors import ApiError, LaunchError, TokenRefused, UsageError
+from nova_gpu.errors import ApiError, CloudError, LaunchError, TokenRefused, UsageError
 from nova_gpu.model.request import discards_ephemeral
 from nova_gpu.model.times import seconds_of, timestamp
 from nova_gpu.planner.jobs import JobSpec
@@ -24,6 +25,9 @@ from nova_gpu.planner.pool_spec import PoolSpec
 _INSTALLATION_TAG = "nova-gpu:broker="
 _SERVER_TAG = "nova-gpu:server="
 _HOST_TROUBLES = {"MAINTENANCE": "disabled", "DOWN": "down"}
+# Barbican gives the key of a vTPM or an encrypted volume only to the server's own project, and
+# Glance gives a snapshot to the project that asked for it.
+_IN_OWN_PROJECT = ("start", "reboot", "resume", "shelve", "unshelve", "delete", "force_delete")
 
 
 @dataclass(frozen=True)
@@ -86,9 +90,10 @@ class Nova:
 
     def ours(self) -> list[NovaServer]:
         """Those that the broker's user made for a pool. Anyone can set a tag, but not that user."""
-        user_id = self._sessions.user_id
-        listed = self._list(user_id=user_id)
-        return [each for each in listed if each.user_id == user_id and each.installation]
+        return list(filter(self._is_ours, self._list(user_id=self._sessions.user_id)))
+
+    def _is_ours(self, server: NovaServer) -> bool:
+        return server.user_id == self._sessions.user_id and bool(server.installation)
 
     def tagged(self, tag: str) -> list[NovaServer]:
         return self._list(tags=tag)
@@ -210,10 +215,57 @@ class Nova:
             raise UsageError(f"you have no key pair {order.key_name!r}")
         return flavor, self.image(order.image, cloud)[0]
 
+    def check_usable(self, spec: PoolSpec, names: Collection[str]) -> None:
+        """Refuse those of a pool's settings that a member of its project could not boot with."""
+        cloud = self._sessions.in_project(spec.project)
+        neutron = cloud.sdk.network
+
+        def refuse(what: str) -> NoReturn:
+            raise UsageError(f"the pool's project cannot use {what}; share it with that project")
+
+        with explained():
+            if "flavor" in names and spec.flavor not in (each.id for each in cloud.flavors()):
+                refuse("the flavor")
+            if "image" in names:
+                try:
+                    self.image(spec.image, cloud)
+                except UsageError:
+                    refuse("the image")
+            # A member sees an external network, but may boot on it only if it is shared.
+            if "network" in names and not any(
+                each.is_shared or (each.project_id == spec.project and not each.is_router_external)
+                for each in neutron.networks(id=spec.network)
+            ):
+                refuse("the network")
+            if "security_groups" in names and spec.security_groups:
+                seen = {key for each in neutron.security_groups() for key in (each.id, each.name)}
+                for group in sorted(set(spec.security_groups) - seen):
+                    refuse(f"the security group {group!r}")
+
     def act(self, server_id: str, action: str, *arguments: Any) -> Any:
         """`action` is a method of novaclient's server manager."""
-        with explained(), _refusals():
-            return getattr(self._nova.servers, action)(server_id, *arguments)
+
+        def act_as(cloud: Cloud) -> Any:
+            with explained(), _refusals():
+                return getattr(cloud.nova.servers, action)(server_id, *arguments)
+
+        server = self.find(server_id) if action in _IN_OWN_PROJECT else None
+        if server is None or not self._is_ours(server):
+            return act_as(self._sessions.admin)
+        if action == "reboot":
+            # Nova destroys the guest before it asks for the key, so nobody else may try.
+            return act_as(self._sessions.in_project(server.project_id))
+        # An admin's lock or a disabled project stops a member, but not an admin.
+        try:
+            member = self._sessions.in_project(server.project_id)
+        except CloudError:
+            return act_as(self._sessions.admin)
+        with contextlib.suppress(ApiError):
+            return act_as(member)
+        return act_as(self._sessions.admin)
+
+    def hand_over_snapshots(self) -> None:
+        snapshots.hand_over(self._sessions, self.was_deleted)
 
     def flavor(self, name_or_id: str) -> Any:
         with explained():
@@ -247,11 +299,8 @@ class Nova:
         except UsageError:
             return False
 
-    def quota(self, project_id: str) -> dict[str, int]:
-        """Of instances, cores and ram; -1 is no limit."""
-        with explained():
-            found = self._nova.quotas.get(project_id)
-        return {name: getattr(found, name) for name in ("instances", "cores", "ram")}
+    def quota(self, project_id: str, wanted: Collection[str]) -> dict[str, int]:
+        return quotas.read(self._sessions, project_id, wanted)
 
 
 def _nics(cloud: Cloud, order: JobSpec) -> object:
@@ -292,8 +341,7 @@ def _refusals() -> Any:
     try:
         yield
     except (exceptions.Forbidden, exceptions.OverLimit) as error:
-        full = any(word in error.message.lower() for word in ("quota", "metadata items"))
-        code = "over-quota" if full else "refused"
+        code = "over-quota" if is_over_quota(error.message) else "refused"
         raise ApiError(409, code, f"Nova said: {error.message}") from error
     except (exceptions.BadRequest, exceptions.Conflict, exceptions.NotFound) as error:
         raise ApiError(409, "refused", f"Nova said: {error.message}") from error

@@ -42,17 +42,18 @@ class Sessions:
     def in_project(self, project_id: str) -> Cloud:
         """Return the cloud as a member of the project, since Nova boots only in a token's own."""
         if project_id not in self._projects:
-            cloud = self._cloud(project_id=project_id, **_NO_PROJECT_NAME)
-            with explained():
-                try:
-                    cloud.nova.client.session.get_token()
-                except exceptions.Unauthorized:
-                    role = self.admin.sdk.identity.find_role("member", ignore_missing=False)
-                    # openstacksdk's own call for this ignores a refusal.
-                    path = f"/projects/{project_id}/users/{self.user_id}/roles/{role.id}"
-                    self.service("identity").put(path)
-            self._projects[project_id] = cloud
-        return self._projects[project_id]
+            self._projects[project_id] = self._cloud(project_id=project_id, **_NO_PROJECT_NAME)
+        cloud = self._projects[project_id]
+        with explained():
+            try:
+                cloud.nova.client.session.get_token()
+            except exceptions.Unauthorized:
+                role = self.admin.sdk.identity.find_role("member", ignore_missing=False)
+                # openstacksdk's own call for this ignores a refusal.
+                path = f"/projects/{project_id}/users/{self.user_id}/roles/{role.id}"
+                self.service("identity").put(path)
+                cloud.nova.client.session.get_token()
+        return cloud
 
     def trusted(self, trust_id: str) -> Cloud:
         """Return the cloud as the user who granted this trust, in their project."""

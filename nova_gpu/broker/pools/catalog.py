@@ -70,7 +70,7 @@ def update(broker: Broker, caller: Caller, pool: Pool, settings: Mapping[str, An
         raise UsageError(f"a pool's {name} cannot change; create another pool")
     spec = dataclasses.replace(pool.spec, **changes)
     windows = _check(broker, spec, changes)
-    if "flavor" in changes or spec.maximum > pool.spec.maximum:
+    if changes.keys() & {"flavor", "boot_volume_gb"} or spec.maximum > pool.spec.maximum:
         _check_quota(broker, spec)
     with lock_pool(broker.db, pool.id) as state:
         state.pool.settings = {**state.pool.settings, **changes}
@@ -167,6 +167,8 @@ def _check(broker: Broker, spec: PoolSpec, changes: Mapping[str, Any] | None = N
         raise UsageError(
             f"the network must exist, have port security, and be one of {_served(broker)}"
         )
+    if names := list(filter(changed, ("flavor", "image", "network", "security_groups"))):
+        broker.nova.check_usable(spec, names)
     if not changed("image", "protocol", "cloud_init", "cuda"):
         return None
     windows = broker.nova.image(spec.image)[1]
@@ -214,7 +216,10 @@ def _check_quota(broker: Broker, spec: PoolSpec) -> None:
         with contextlib.suppress(UsageError):  # Another pool's flavor may be gone.
             flavor, count = broker.nova.flavor(each.flavor), each.maximum
             needed.update(instances=count, cores=flavor.vcpus * count, ram=flavor.ram * count)
-    quota = broker.nova.quota(spec.project)
+            needed.update(port=count)
+            if each.boot_volume_gb:
+                needed.update(volumes=count, gigabytes=each.boot_volume_gb * count)
+    quota = broker.nova.quota(spec.project, needed)
     short = [f"{name} {quota[name]} of {n}" for name, n in needed.items() if 0 <= quota[name] < n]
     if short:
         raise ApiError(

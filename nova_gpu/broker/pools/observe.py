@@ -9,7 +9,7 @@ from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools import deletion
 from nova_gpu.broker.pools.state import PoolState
 from nova_gpu.broker.pools.tracked import intent_of
-from nova_gpu.clients.cloud import is_no_host
+from nova_gpu.clients.cloud import is_no_host, is_over_quota
 from nova_gpu.planner.pool_spec import PERSONAL
 
 WAKE_RETRY_S = 60
@@ -74,6 +74,7 @@ def _failed(state: PoolState, server: Server, nova_server: NovaServer, failure: 
     elif failure.cause is not Cause.NO_EFFECT:
         if server.stage != Stage.BROKEN:
             cause = "no-gpu" if is_no_host(failure.text) else "boot-failed"
+            cause = "over-quota" if is_over_quota(failure.text) else cause
             _broken(state, server, cause, failure.text)
     elif server.stage == Stage.WAKING:
         state.record("notice", state.label(server), failure.text)

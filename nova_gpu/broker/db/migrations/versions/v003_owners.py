@@ -34,6 +34,8 @@ def upgrade() -> None:
             owner_table, sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
         )
     op.bulk_insert(_SETTINGS, [{"name": "key_check", "value": "", "expires_at": 0}])
+    over_quota = sa.Column("boots_over_quota", sa.Integer, nullable=False, server_default="0")
+    op.add_column("harvest_servers", over_quota)
     _add_delegations()
 
     owner = sa.select(_LEASES.c.user_id).where(_LEASES.c.server_id == _SERVERS.c.id)
