@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 from typing import Iterator
 
 from sqlalchemy import delete, select, update
@@ -74,9 +75,14 @@ def acting(broker: Broker, delegation: Delegation | None) -> Iterator[Cloud]:
     A service token lifts a credential's access rules, and `grant` checks them only for a boot.
     So change nothing else with it.
     """
-    if delegation is None or not delegation.holds(broker.db.clock()):
+    now = broker.db.clock()
+    if delegation is None or not delegation.holds(now):
         raise ApiError(403, ENDED, "the broker may no longer act for its user")
     try:
+        if delegation.sign_in:
+            # A trust does not expire with the token that granted it.
+            expires_at = math.inf if delegation.trust_id else delegation.signed_in_until
+            broker.keystone.check_sign_in(delegation.user_id, delegation.sign_in, expires_at, now)
         if delegation.trust_id:
             yield broker.keystone.as_trustor(delegation.trust_id)
         else:
@@ -166,10 +172,6 @@ def _is_unchanged(current: Delegation, read: Delegation) -> bool:
 
 
 def _as_holder(broker: Broker, delegation: Delegation) -> Cloud:
-    now = broker.db.clock()
-    broker.keystone.check_sign_in(
-        delegation.user_id, str(delegation.sign_in), delegation.signed_in_until, now
-    )
     token = broker.vault.open(TOKEN, delegation.sealed_token or "")
     if token is None:
         raise TokenRefused("its user's last sign-in has no access to the project")

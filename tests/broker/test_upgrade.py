@@ -12,15 +12,15 @@ from pathlib import Path
 import pytest
 from alembic import command
 
+from nova_gpu.broker import delegation
 from nova_gpu.broker.db import database
 from nova_gpu.broker.db.database import Database
-from nova_gpu.broker.db.tables import Batch, Delegation, Pool
+from nova_gpu.broker.db.tables import Pool
+from nova_gpu.broker.harvest import submissions
 from nova_gpu.broker.openstack.nova import NovaServer
-from nova_gpu.broker.vault import ORDER
 from nova_gpu.errors import ConfigError
 from nova_gpu.planner.timetable import parse_entry
 from tests.broker.fakes import ADMIN, Clock, Nova, student
-from tests.broker.lending import Lending
 
 RELEASED = Path(__file__).with_name("revision_002")
 CLOUD = json.loads((RELEASED / "cloud.json").read_text())
@@ -96,20 +96,14 @@ def test_the_upgrade_itself_costs_nobody_anything(upgraded):
     assert upgraded.desktop(12)["delete_at"].startswith("2027-01-12")
 
 
-def test_a_queued_job_is_booted_through_its_trust(upgraded):
-    world = Lending(upgraded.broker)
-    with world.db.transaction() as session:
-        batch = session.query(Batch).one()
-        batch.flavor_id = "batch"
-        order = json.loads(world.broker.vault.open(ORDER, batch.sealed_order))
-        batch.sealed_order = world.broker.vault.seal(
-            ORDER, json.dumps({**order, "flavor": "batch"})
-        )
-    trusts = world.broker.keystone.trusts
-    trusts["35adb1f9b8564fc5899b5d1a896061cb"] = student(1)
-    world.nova.slots = 100
-    world.run(4)
-    assert (world.phases(), trusts, world.rows(Delegation)) == (["running"], {}, [])
+def test_a_queued_job_keeps_its_trust_until_it_is_cancelled(released, upgraded):
+    broker, trust_id = upgraded.broker, released["harvest_batches"][0]["trust_id"]
+    broker.keystone.trusts[trust_id] = student(1)
+    (batch,) = submissions.tidy(broker).values()
+    with delegation.acting(broker, delegation.stored(broker, batch.delegation_id)) as cloud:
+        assert cloud == trust_id
+    submissions.cancel(broker, student(1), released["harvest_servers"][0]["id"], False)
+    assert (submissions.tidy(broker), broker.keystone.trusts) == ({}, {})
 
 
 @pytest.mark.parametrize("backup", ["of the upgrade", "empty"])

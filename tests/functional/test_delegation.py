@@ -6,6 +6,7 @@ import pytest
 import requests
 import yaml
 from keystoneauth1 import session
+from oslo_policy import policy
 
 from nova_gpu.broker import delegation
 from nova_gpu.broker.db.tables import Delegation, Harvested
@@ -17,6 +18,7 @@ from nova_gpu.model.times import timestamp
 from tests.functional.accounts import Account, expired
 
 FLAVOR = "vgpu.t4-4q.harvest"
+RENEW = "nova-gpu harvest list"
 SUBMIT = {"service": SERVICE_TYPE, "method": "POST", "path": "/v1/harvest/jobs"}
 BOOT = {"service": "compute", "method": "POST", "path": "/v2.1/servers"}
 
@@ -79,7 +81,7 @@ def stops(manual):
 
 def waits_for_its_user(manual):
     phase, reason = stops(manual)
-    return phase == "queued" and "nova-gpu harvest list" in reason
+    return phase == "queued" and RENEW in reason
 
 
 def trusts(manual, user_id):
@@ -111,27 +113,31 @@ def test_a_credentials_job_runs_a_day_after_its_token_expired(manual, account, m
     assert runs_as(manual, auth).key_name == "own"
 
 
-def test_a_federated_users_job_runs_after_they_sign_out(manual, account):
-    account.federate()
-    auth = account.federated()
-    submit(manual, auth)
-    token = auth.get_token(session.Session())
-    manual.broker.keystone.revoke(token)
-    assert manual.broker.keystone.current(token) is None
-    manual.go_round()
-    runs_as(manual, auth)
-
-
-def test_a_sign_in_that_is_too_old_waits_to_be_renewed(manual, account):
+def test_a_federated_users_job_waits_for_a_sign_in_and_then_runs(manual, account):
     account.federate()
     submit(manual, account.federated())
     age(manual, hours=49)
-    assert waits_for_its_user(manual)
     list_jobs(manual, account.password)
     assert waits_for_its_user(manual)
     list_jobs(manual, auth := account.federated())
+    # Signing out of the portal does this.
+    manual.broker.keystone.revoke(token := auth.get_token(session.Session()))
+    assert manual.broker.keystone.current(token) is None
     age(manual, hours=47)
     runs_as(manual, auth)
+
+
+def test_an_expired_token_waits_while_the_broker_lacks_the_service_role(manual, account):
+    submit(manual, account.credential()[1])
+    age(manual, hours=1)
+    keystone, http = account.keystone, manual.broker.admin.nova.client.session
+    grant = http.get_project_id(), http.get_user_id(), keystone.find_role("service")
+    keystone.unassign_project_role_from_user(*grant)
+    try:
+        http.invalidate()
+        assert waits_for_its_user(manual)
+    finally:
+        keystone.assign_project_role_to_user(*grant)
 
 
 def test_only_the_same_credential_renews(manual, account):
@@ -146,49 +152,54 @@ def test_only_the_same_credential_renews(manual, account):
         assert cloud.nova.servers.list() == []
 
 
-LOSSES = {
-    "role": lambda a: a.keystone.unassign_project_role_from_user(a.project, a.user, a.member),
-    "user": lambda a: a.keystone.update_user(a.user, is_enabled=False),
-    "project": lambda a: a.keystone.update_project(a.project, is_enabled=False),
-    "group's role": lambda a: a.keystone.unassign_project_role_from_group(
-        a.project, a.group, a.member
-    ),
-    "provider": lambda a: a.keystone.update_identity_provider(a.provider, is_enabled=False),
-}
+def test_nothing_boots_once_the_rights_are_gone(manual):
+    keystone, accounts = manual.rig.admin.sdk.identity, [Account(manual.rig) for _ in range(4)]
+    intact, roleless, disabled, closed = accounts
+    intact.federate()
+    roleless.federate()
+    # Some releases would grant an unrestricted one a trust.
+    doomed, deleted = intact.credential(unrestricted=True)
+    jobs = {
+        "deleted credential": deleted,
+        "expired credential": intact.credential(expires_at=timestamp(time.time() + 3600))[1],
+        "disabled provider": intact.federated(),
+        "credential without role": roleless.credential()[1],
+        "group without role": roleless.federated(),
+        "disabled user's credential": disabled.credential()[1],
+        "disabled user's trust": disabled.password,
+        "disabled project's credential": closed.credential()[1],
+        "disabled project's trust": closed.password,
+    }
+    for name, auth in jobs.items():
+        submit(manual, auth, name=name)
+    keystone.delete_application_credential(intact.user.id, doomed)
+    manual.skew_s += 3600
+    keystone.update_identity_provider(intact.provider, is_enabled=False)
+    keystone.unassign_project_role_from_user(roleless.project, roleless.user, roleless.member)
+    keystone.unassign_project_role_from_group(roleless.project, roleless.group, roleless.member)
+    keystone.update_user(disabled.user, is_enabled=False)
+    keystone.update_project(closed.project, is_enabled=False)
+    manual.until(lambda: all(row.validity != "valid" for row in manual.rows(Delegation)))
+    manual.go_round()
+    assert manual.rig.servers() == []
+    rows = manual.rows(Harvested)
+    failed = {row.name: row.reason.partition(": ")[2] for row in rows if row.phase == "failed"}
+    assert failed == {
+        "deleted credential": "its application credential was deleted",
+        "expired credential": "its application credential has expired",
+        "disabled user's trust": "its user's trust or role is gone",
+        "disabled project's trust": "its user's trust or role is gone",
+    }
+    assert {row.name for row in rows if RENEW in row.reason} == jobs.keys() - failed.keys()
+    assert [row.validity for row in manual.rows(Delegation)] == ["suspended"] * 5
+    assert trusts(manual, disabled.user.id) == trusts(manual, closed.user.id) == []
 
 
-@pytest.mark.parametrize(
-    ("kind", "loss", "phase"),
-    [
-        ("credential", "role", "queued"),
-        ("credential", "project", "queued"),
-        ("federated", "group's role", "queued"),
-        ("federated", "provider", "queued"),
-        ("password", "user", "failed"),
-        ("password", "project", "failed"),
-    ],
-)
-def test_nothing_boots_once_the_rights_are_gone(manual, account, kind, loss, phase):
-    if kind == "federated":
-        account.federate()
-    ways = {"credential": lambda: account.credential()[1], "federated": account.federated}
-    submit(manual, ways.get(kind, lambda: account.password)())
-    LOSSES[loss](account)
-    assert stops(manual)[0] == phase
-    assert [row.validity for row in manual.rows(Delegation)] == ["suspended"] * (phase == "queued")
-    assert trusts(manual, account.user.id) == []
-
-
-@pytest.mark.parametrize("end", ["was deleted", "has expired"])
-def test_a_job_ends_with_its_credential(manual, account, end):
-    made, auth = account.credential(expires_at=timestamp(time.time() + 3600), unrestricted=True)
-    submit(manual, auth)
-    if end == "was deleted":
-        account.cloud.sdk.identity.delete_application_credential(account.user.id, made)
-    else:
-        manual.skew_s += 3600
-    assert stops(manual) == ("failed", f"cannot boot it: its application credential {end}")
-    assert manual.rows(Delegation) == []
+def test_a_job_stops_when_its_token_no_longer_passes_the_brokers_policy(manual, account):
+    submit(manual, account.credential()[1])
+    rules = policy.Rules.from_dict({"gpu:harvest:submit": "role:gpu"})
+    manual.broker.rules._enforcer.set_rules(rules, overwrite=False)
+    assert waits_for_its_user(manual)
 
 
 def test_a_later_sign_in_without_the_group_stops_the_job(manual, account):
@@ -253,7 +264,7 @@ def test_access_rules_bind_the_brokers_api_and_the_boot(manual, account):
         submit(manual, auth)
     with pytest.raises(ApiError, match="needs the access rule GET /v1/harvest/jobs"):
         list_jobs(manual, auth)
-    tokens = {"X-Auth-Token": auth, "X-Service-Token": account.password}
+    tokens = {"X-Auth-Token": auth, "X-Service-Token": manual.broker.admin.nova.client.session.auth}
     headers = {name: each.get_token(session.Session()) for name, each in tokens.items()}
     assert requests.get(f"{manual.url}/v1/harvest/jobs", headers=headers).status_code == 403
     # The gateway checks a connected user's token like this.
@@ -264,19 +275,18 @@ def test_access_rules_bind_the_brokers_api_and_the_boot(manual, account):
 
 
 def test_a_trust_is_deleted_where_only_its_trustor_may(manual, account, keystone_policy):
-    submit(manual, account.password, count=2)
+    submit(manual, account.password)
     submit(manual, account.password)
     keystone_policy({"identity:delete_trust": "user_id:%(target.trust.trustor_user_id)s"})
-    first, *others = sorted(manual.rows(Harvested), key=lambda row: row.name)
+    first, second = manual.rows(Harvested)
     operator = manual.client(manual.rig.nova.client.session.auth)
     operator.call("DELETE", "harvest", "jobs", first.id)
     manual.broker.conf.set_override("dry_run", True, "gpu_harvest")
     manual.go_round()
     assert len(trusts(manual, account.user.id)) == 1
     # Without its trustor's role a trust can neither be used nor deleted, until the role is back.
-    LOSSES["role"](account)
-    for row in others:
-        operator.call("DELETE", "harvest", "jobs", row.id)
+    account.keystone.unassign_project_role_from_user(account.project, account.user, account.member)
+    operator.call("DELETE", "harvest", "jobs", second.id)
     manual.go_round()
     assert [row.validity for row in manual.rows(Delegation)] == ["over"]
     account.keystone.assign_project_role_to_user(account.project, account.user, account.member)

@@ -21,8 +21,7 @@ _PATCH = "application/openstack-images-v2.1-json-patch"
 def hand_over(sessions: Sessions, was_deleted: Callable[[str], bool]) -> None:
     """Give each to its server's project, or delete it if Nova has deleted that server."""
     glance, http = sessions.service("image"), sessions.admin.nova.client.session
-    # The end of an upload would undo a change of owner, so only finished ones are taken.
-    ours = {"owner": http.get_project_id(), "user_id": sessions.user_id, "status": "active"}
+    ours = {"owner": http.get_project_id(), "user_id": sessions.user_id}
     query = {**ours, "image_type": "snapshot", "visibility": "shared", "limit": "1000"}
     for image in glance.get("/v2/images", params=query).json()["images"]:
         if not image["name"].endswith("-shelved"):
@@ -33,6 +32,8 @@ def hand_over(sessions: Sessions, was_deleted: Callable[[str], bool]) -> None:
             with contextlib.suppress(exceptions.HTTPClientError):
                 glance.delete(path)
                 continue
+        if image["status"] != "active":
+            continue  # The end of its upload would undo a change of owner.
         with contextlib.suppress(exceptions.NotFound):  # An unshelve deletes it.
             # Nova shares it with the server's project alone.
             for member in glance.get(f"{path}/members").json()["members"][:1]:

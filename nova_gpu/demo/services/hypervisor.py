@@ -5,12 +5,14 @@ from __future__ import annotations
 import base64
 import dataclasses
 import inspect
+import io
 import json
 from pathlib import Path
 from typing import Any, Iterator
 
 from nova import objects
 from nova.api.metadata import vendordata_dynamic
+from nova.image import glance
 from nova.virt import fake
 
 from nova_gpu.demo.displays import Guest
@@ -76,6 +78,11 @@ class SimulatedDriver(fake.FakeDriver):
         ]
         self._note(instance, host=self._host, cards=cards)
         self._power(instance, given.get("power_on", True), given.get("network_info"))
+
+    def snapshot(self, context: Any, instance: Any, image_id: str, *rest: Any) -> None:
+        super().snapshot(context, instance, image_id, *rest)
+        formats = {"disk_format": "raw", "container_format": "bare"}
+        glance.API().update(context, image_id, formats, io.BytesIO(bytes(1024)))
 
     def power_on(self, context: Any, instance: Any, *rest: Any, **options: Any) -> None:
         super().power_on(context, instance, *rest, **options)
