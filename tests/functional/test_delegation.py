@@ -8,7 +8,6 @@ import yaml
 from keystoneauth1 import session
 from oslo_policy import policy
 
-from nova_gpu.broker import delegation
 from nova_gpu.broker.db.tables import Delegation, Harvested
 from nova_gpu.broker.vault import TOKEN
 from nova_gpu.clients.broker import SERVICE_TYPE, URL_VARIABLE
@@ -127,8 +126,8 @@ def test_a_federated_users_job_waits_for_a_sign_in_and_then_runs(manual, account
     runs_as(manual, auth)
 
 
-def test_an_expired_token_waits_while_the_broker_lacks_the_service_role(manual, account):
-    submit(manual, account.credential()[1])
+def test_a_token_that_nova_or_the_policy_refuses_waits_for_its_own_credential(manual, account):
+    submit(manual, auth := account.credential()[1])
     age(manual, hours=1)
     keystone, http = account.keystone, manual.broker.admin.nova.client.session
     grant = http.get_project_id(), http.get_user_id(), keystone.find_role("service")
@@ -138,18 +137,12 @@ def test_an_expired_token_waits_while_the_broker_lacks_the_service_role(manual, 
         assert waits_for_its_user(manual)
     finally:
         keystone.assign_project_role_to_user(*grant)
-
-
-def test_only_the_same_credential_renews(manual, account):
-    _, auth = account.credential()
-    submit(manual, auth)
-    age(manual, hours=49)
-    list_jobs(manual, account.credential()[1])
+    for each, validity in ((account.credential()[1], "suspended"), (auth, "valid")):
+        list_jobs(manual, each)
+        assert [row.validity for row in manual.rows(Delegation)] == [validity]
+    rules = policy.Rules.from_dict({"gpu:harvest:submit": "role:gpu"})
+    manual.broker.rules._enforcer.set_rules(rules, overwrite=False)
     assert waits_for_its_user(manual)
-    list_jobs(manual, auth)
-    (row,) = manual.rows(Delegation)
-    with delegation.acting(manual.broker, row) as cloud:
-        assert cloud.nova.servers.list() == []
 
 
 def test_nothing_boots_once_the_rights_are_gone(manual):
@@ -193,13 +186,6 @@ def test_nothing_boots_once_the_rights_are_gone(manual):
     assert {row.name for row in rows if RENEW in row.reason} == jobs.keys() - failed.keys()
     assert [row.validity for row in manual.rows(Delegation)] == ["suspended"] * 5
     assert trusts(manual, disabled.user.id) == trusts(manual, closed.user.id) == []
-
-
-def test_a_job_stops_when_its_token_no_longer_passes_the_brokers_policy(manual, account):
-    submit(manual, account.credential()[1])
-    rules = policy.Rules.from_dict({"gpu:harvest:submit": "role:gpu"})
-    manual.broker.rules._enforcer.set_rules(rules, overwrite=False)
-    assert waits_for_its_user(manual)
 
 
 def test_a_later_sign_in_without_the_group_stops_the_job(manual, account):

@@ -22,7 +22,10 @@ from nova_gpu.model.request import DISCARD_EPHEMERAL_SPEC, discards_ephemeral, i
 from nova_gpu.planner.claims import Reason
 from nova_gpu.planner.jobs import JobSpec, Phase
 
-_RENEW = "it waits until its user runs `nova-gpu harvest list`, signed in as when they submitted it"
+_RENEW = (
+    "its user's sign-in is too old or has lost its rights; to renew it, run `nova-gpu harvest "
+    "list`, signed in as when it was submitted"
+)
 
 
 def submit(
