@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import update
 
-from nova_gpu.broker import marks, own_servers, webhook
+from nova_gpu.broker import delegation, marks, own_servers, webhook
 from nova_gpu.broker.db import pruning
 from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage
 from nova_gpu.broker.executor import steps, stuck
@@ -29,6 +29,7 @@ from nova_gpu.broker.service import Broker
 
 _OWN_SERVERS_S = 600
 _PRUNE_S = 600
+_SNAPSHOTS_S = 60
 _SHORTEST_PAUSE_S = 0.5
 # The longest that a pass waits for its plan, and a plan for the servers of one kind of claim.
 _PATIENCE_S = 1
@@ -92,8 +93,12 @@ class Loop:
         for each in tended:
             self._workers.guarded(functools.partial(self._start_steps, each, this))
         self._follow_own_servers(stored.servers, halted)
+        is_passive = halted or broker.conf.gpu_harvest.dry_run
+        if not is_passive and self._checks.is_due("snapshots", _SNAPSHOTS_S):
+            start("snapshots", Lane("check"), broker.nova.hand_over_snapshots)
         if self._checks.is_due("prune", _PRUNE_S):
             self._checks.forget_old()
+            start("delegations", Lane("check"), functools.partial(delegation.clear_away, broker))
             pruning.run(broker.db, broker.conf.gpu_broker.event_days)
 
     def wait(self) -> None:

@@ -14,7 +14,7 @@ from nova_gpu.broker.vault import Vault
 from nova_gpu.capacity.fitting import Node
 from nova_gpu.clients import cloud_state
 from nova_gpu.display.software import Software
-from nova_gpu.errors import ApiError, CloudError, UsageError
+from nova_gpu.errors import ApiError, CloudError, TokenRefused, UsageError
 from nova_gpu.model.card import Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
 
@@ -192,8 +192,14 @@ class Nova:
     def is_windows(self, name):
         return name == "windows"
 
-    def quota(self, project_id):
-        return {"instances": self.max_instances, "cores": -1, "ram": -1}
+    def check_usable(self, spec, names):
+        pass
+
+    def hand_over_snapshots(self):
+        pass
+
+    def quota(self, project_id, wanted):
+        return {**dict.fromkeys(wanted, -1), "instances": self.max_instances}
 
     def survey(self):
         self._call("survey")
@@ -250,6 +256,11 @@ class Keystone:
     def trust(self, caller, roles, expires_at):
         trust_id = uuid.uuid4().hex
         self.trusts[trust_id] = caller
+        return trust_id
+
+    def as_trustor(self, trust_id):
+        if trust_id not in self.trusts:
+            raise TokenRefused("its user's trust or role is gone", is_final=True)
         return trust_id
 
     def end_trust(self, trust_id):

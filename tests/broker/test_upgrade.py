@@ -12,9 +12,11 @@ from pathlib import Path
 import pytest
 from alembic import command
 
+from nova_gpu.broker import delegation
 from nova_gpu.broker.db import database
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Pool
+from nova_gpu.broker.harvest import submissions
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.errors import ConfigError
 from nova_gpu.planner.timetable import parse_entry
@@ -92,6 +94,16 @@ def test_the_upgrade_itself_costs_nobody_anything(upgraded):
     assert states == {**STATES, 2: "ready", 3: "ready", 6: "shelved", 13: "ready"}
     assert upgraded.desktop(9)["notice"]["action"] == "shelve"
     assert upgraded.desktop(12)["delete_at"].startswith("2027-01-12")
+
+
+def test_a_queued_job_keeps_its_trust_until_it_is_cancelled(released, upgraded):
+    broker, trust_id = upgraded.broker, released["harvest_batches"][0]["trust_id"]
+    broker.keystone.trusts[trust_id] = student(1)
+    (batch,) = submissions.tidy(broker).values()
+    with delegation.acting(broker, delegation.stored(broker, batch.delegation_id)) as cloud:
+        assert cloud == trust_id
+    submissions.cancel(broker, student(1), released["harvest_servers"][0]["id"], False)
+    assert (submissions.tidy(broker), broker.keystone.trusts) == ({}, {})
 
 
 @pytest.mark.parametrize("backup", ["of the upgrade", "empty"])
