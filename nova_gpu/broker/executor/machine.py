@@ -150,7 +150,7 @@ def _way_to_sleep(intent: Intent, server: NovaServer, may_ask: bool) -> Call | N
     if server.status == "SHELVED_OFFLOADED":
         return None
     if intent.cannot_shelve and server.is_running and not server.would_lose_a_disk():
-        action = "pause"  # Starting a server with a vTPM takes a secret that is not ours.
+        action = "pause"  # Unlike a start, waking from this needs no vTPM secret from Barbican.
     elif server.would_lose_a_disk(intent.discards_ephemeral):
         action, may_ask = "stop", may_ask and not intent.must_yield
     elif server.status == "SHELVED":
