@@ -32,6 +32,9 @@ ENDED = "no-trust"
 # Nova goes on using the user's token while a server builds, and a token dies with its trust.
 _BUILD_S = 86400
 _RETRY_S = 600
+# Keystone forgets a revocation once the tokens that it covers have been expired for this long,
+# by default, and then takes them again from a service.
+_REVOCATION_KEPT_S = 1800
 
 
 def grant(broker: Broker, caller: Caller, rule: str, until: float) -> Delegation:
@@ -46,6 +49,7 @@ def grant(broker: Broker, caller: Caller, rule: str, until: float) -> Delegation
         rule=rule,
         sign_in=caller.sign_in,
         signed_in_until=caller.token_expires_at,
+        checked_at=broker.db.clock(),
         validity=Validity.VALID.value,
         ends_at=until + _BUILD_S,
     )
@@ -131,9 +135,24 @@ def renew(broker: Broker, caller: Caller) -> None:
             continue
         rows = update(Delegation).where(due, Delegation.project_id == project_id)
         rows = rows.values(validity=validity.value, signed_in_until=caller.token_expires_at)
+        token = {"sealed_token": sealed, "checked_at": broker.db.clock()}
         with broker.db.transaction() as session:
-            session.execute(rows.where(Delegation.trust_id.is_(None)).values(sealed_token=sealed))
+            session.execute(rows.where(Delegation.trust_id.is_(None)).values(token))
             session.execute(rows)
+
+
+def forget_revoked(broker: Broker) -> None:
+    """Ask Keystone about each stored token, while it still knows of a revocation."""
+    with broker.db.reading() as session:
+        held = session.scalars(select(Delegation).where(Delegation.sealed_token.is_not(None))).all()
+    for each in held:
+        now, token = broker.db.clock(), _token_of(broker, each)
+        is_good = token is not None and broker.keystone.current(token) is not None
+        # It may have been renewed meanwhile.
+        is_it = Delegation.id == each.id, Delegation.sealed_token == each.sealed_token
+        change = {"checked_at": now} if is_good else {"sealed_token": None}
+        with broker.db.transaction() as session:
+            session.execute(update(Delegation).where(*is_it).values(change))
 
 
 def release(session: Session, delegation_id: str) -> None:
@@ -171,10 +190,18 @@ def _is_unchanged(current: Delegation, read: Delegation) -> bool:
     return (current.validity, current.signed_in_until) == (read.validity, read.signed_in_until)
 
 
+def _token_of(broker: Broker, delegation: Delegation) -> str | None:
+    """Return the stored token, unless a revocation of it could have gone unseen."""
+    is_known_until = max(delegation.signed_in_until, delegation.checked_at + _REVOCATION_KEPT_S)
+    if broker.db.clock() > is_known_until:
+        return None
+    return broker.vault.open(TOKEN, delegation.sealed_token or "")
+
+
 def _as_holder(broker: Broker, delegation: Delegation) -> Cloud:
-    token = broker.vault.open(TOKEN, delegation.sealed_token or "")
+    token = _token_of(broker, delegation)
     if token is None:
-        raise TokenRefused("its user's last sign-in has no access to the project")
+        raise TokenRefused("its user's last sign-in no longer gives access to the project")
     holder, cloud = broker.keystone.as_holder(token)
     if not broker.rules.allow(holder, delegation.rule):
         raise TokenRefused(f"the policy gpu:{delegation.rule} no longer allows its user this")

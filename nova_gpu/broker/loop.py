@@ -99,6 +99,7 @@ class Loop:
         if self._checks.is_due("prune", _PRUNE_S):
             self._checks.forget_old()
             start("delegations", Lane("check"), functools.partial(delegation.clear_away, broker))
+            start("tokens", Lane("check"), functools.partial(delegation.forget_revoked, broker))
             pruning.run(broker.db, broker.conf.gpu_broker.event_days)
 
     def wait(self) -> None:

@@ -57,6 +57,16 @@ def test_a_job_waits_for_a_quota_that_is_met_during_the_build(world, fault):
     assert world.phases() == ["running"]
 
 
+def test_a_job_whose_build_was_refused_by_every_host_is_tried_again(world):
+    world = Lending(world.broker)
+    world.submit()
+    world.go_round()
+    fault = exception.MaxRetriesExceeded(reason="Exhausted all hosts").format_message()
+    world.nova.change(*world.nova.servers, status="ERROR", task=None, fault=fault)
+    world.run(3)
+    assert (world.phases(), world.nova.servers) == (["queued"], {})
+
+
 def test_a_pool_waits_for_a_quota_that_is_met_during_the_build(world):
     world.nova.fault = aborted(VOLUMES)
     world.open_pool(rounds=3)

@@ -8,6 +8,7 @@ import yaml
 from keystoneauth1 import session
 from oslo_policy import policy
 
+from nova_gpu.broker import delegation
 from nova_gpu.broker.db.tables import Delegation, Harvested
 from nova_gpu.broker.vault import TOKEN
 from nova_gpu.clients.broker import SERVICE_TYPE, URL_VARIABLE
@@ -186,6 +187,30 @@ def test_nothing_boots_once_the_rights_are_gone(manual):
     assert {row.name for row in rows if RENEW in row.reason} == jobs.keys() - failed.keys()
     assert [row.validity for row in manual.rows(Delegation)] == ["suspended"] * 5
     assert trusts(manual, disabled.user.id) == trusts(manual, closed.user.id) == []
+
+
+def test_a_token_is_forgotten_before_keystone_can_forget_its_revocation(manual, account):
+    revoked, kept = (account.credential()[1] for _ in range(2))
+    for auth in (revoked, kept):
+        submit(manual, auth)
+    keystone = manual.broker.keystone
+    token = revoked.get_token(session.Session())
+    keystone.revoke(token)
+    assert keystone.current(token) is None
+
+    def stored_after(seconds):
+        manual.skew_s += seconds
+        delegation.forget_revoked(manual.broker)
+        return sum(row.sealed_token is not None for row in manual.rows(Delegation))
+
+    expires_in_s = max(row.signed_in_until for row in manual.rows(Delegation)) - time.time()
+    assert [stored_after(s) for s in (0, expires_in_s - 60, 1700, 1700)] == [1] * 4
+    # A broker that was down may have missed a revocation.
+    manual.skew_s += 1900
+    (row,) = (row for row in manual.rows(Delegation) if row.sealed_token)
+    with pytest.raises(ApiError, match="no longer gives"), delegation.acting(manual.broker, row):
+        pass
+    assert stored_after(0) == 0
 
 
 def test_a_later_sign_in_without_the_group_stops_the_job(manual, account):

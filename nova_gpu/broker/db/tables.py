@@ -208,7 +208,8 @@ class Delegation(Base):
     """A user's leave for the broker to boot as them: a Keystone trust, or else their own token.
 
     `rule` is the broker's policy rule that allowed it. It can be renewed if it has a `sign_in`,
-    whose newest token expires at `signed_in_until`. It is deleted at `ends_at`.
+    whose newest token expires at `signed_in_until`. Keystone last vouched for it at `checked_at`,
+    and it is deleted at `ends_at`.
     """
 
     __tablename__ = "delegations"
@@ -221,6 +222,7 @@ class Delegation(Base):
     sealed_token: Mapped[str | None] = mapped_column(Text)
     sign_in: Mapped[str | None] = mapped_column(String(255))
     signed_in_until: Mapped[float]
+    checked_at: Mapped[float]
     validity: Mapped[str]
     ends_at: Mapped[float]
 

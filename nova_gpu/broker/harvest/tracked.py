@@ -37,7 +37,9 @@ def found_no_room(row: Harvested, server: NovaServer) -> bool:
     """
     is_our_boot = row.phase == Phase.STARTING and row.batch_id and server.row_id == row.tag
     is_unplaced = server.status == "ERROR" and not server.node and not server.has_run
-    lacks_room = is_no_host(server.fault) or is_over_quota(server.fault)
+    # Nova says no more than this of a build that met the quota of ports on every host.
+    has_run_out = server.fault.startswith("Exceeded maximum number of retries")
+    lacks_room = has_run_out or is_no_host(server.fault) or is_over_quota(server.fault)
     return bool(is_our_boot) and is_unplaced and lacks_room
 
 

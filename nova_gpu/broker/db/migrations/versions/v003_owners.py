@@ -67,11 +67,11 @@ def _add_delegations() -> None:
         sa.PrimaryKeyConstraint("id"),
         sa.Index("delegations_user_id_idx", "user_id"),
         **dict.fromkeys(("id", "user_id", "project_id", "rule", "validity"), WORD),
-        **dict.fromkeys(("signed_in_until", "ends_at"), sa.Double),
+        **dict.fromkeys(("signed_in_until", "checked_at", "ends_at"), sa.Double),
     )
     batches = sa.table("harvest_batches", *map(sa.column, ("trust_id", "expires_at")))
     # Only a delegation that can be renewed is looked up by its user.
-    same = {"user_id": "", "project_id": "", "signed_in_until": 0}
+    same = {"user_id": "", "project_id": "", "signed_in_until": 0, "checked_at": 0}
     same.update(rule="harvest:submit", validity="valid")
     rows = [
         {**same, "id": trust_id, "trust_id": trust_id, "ends_at": expires_at + 86400}
