@@ -70,7 +70,15 @@ def _build_host(folder):
 
 def bootstrap(folder, variant, packages, unused, hooks):
     """Make `root.ext2` in `folder`, beside whatever the hooks leave in /boot/lab."""
-    for program in ("apt-get", "mmdebstrap", "genext2fs"):
+    if not shutil.which("genext2fs"):
+        missing("genext2fs (see tools/lab)")
+    hooks = [*hooks, f'sync-out /boot/lab "{folder}"']
+    install_debian(folder / "root.ext2", variant, packages, unused, hooks)
+
+
+def install_debian(target, variant, packages, unused, hooks):
+    """Make `target`, which is a disk image or a folder according to its name."""
+    for program in ("apt-get", "mmdebstrap"):
         if not shutil.which(program):
             missing(f"{program} (see tools/lab)")
     command = [
@@ -83,12 +91,11 @@ def bootstrap(folder, variant, packages, unused, hooks):
         *(f"--dpkgopt=path-exclude={pattern}" for pattern in unused),
         "--dpkgopt=force-unsafe-io",
         *(f"--customize-hook={hook}" for hook in hooks),
-        f'--customize-hook=sync-out /boot/lab "{folder}"',
         SUITE,
-        str(folder / "root.ext2"),
+        str(target),
         *_apt_sources(),
     ]
-    log = folder.parent / "build.log"
+    log = target.parent.parent / "build.log"
     with log.open("w") as output:
         # `timeout` stops the whole process group, and gently, so that mmdebstrap can clean up.
         build = subprocess.Popen(

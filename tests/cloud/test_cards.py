@@ -1,0 +1,88 @@
+"""The cards reach guests, and one changes profile by doc/admin/apply.md. The tests are one story."""
+
+import time
+
+import pytest
+
+from tests.cloud import cards, plugin, servers, services, stack
+from tests.cloud.services import run, until
+
+CARD = cards.ADDRESSES[0]
+# Twice the time between its snapshots.
+SCHEDULER_LAG_S = 20
+
+
+def change_profile(profile):
+    services.stop("nova-compute")
+    # Its unit is part of nova-compute's.
+    services.stop("nova-gpu-agent")
+    plugin.write_layout({**plugin.PROFILES, CARD: profile})
+    run("nova-gpu", "layout", "apply")
+    run("nova-gpu", "layout", "render", "--write")
+    stack.start("nova-compute")
+    plugin.start_agent()
+    until("the agent to see the change", lambda: room_after_sync(f"vgpu.t4-{profile.lower()}"))
+
+
+def room_after_sync(flavor):
+    plugin.sync_flavors()
+    return flavor in room()
+
+
+def room():
+    return {row["flavor"]: row["can_start"] for row in plugin.rows("capacity")}
+
+
+def live_types():
+    return [(mdev / "mdev_type").resolve().name for mdev in (cards.PCI / CARD).glob("*-*-*")]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _restore_layout():
+    yield
+    for server in servers.nova("alice").servers.list():
+        servers.delete(server)
+    change_profile(plugin.PROFILES[CARD])
+    plugin.command("card", "uncordon", "cloud", CARD)
+    time.sleep(SCHEDULER_LAG_S)
+
+
+def test_the_doctor_finds_nothing():
+    assert plugin.rows("doctor") == []
+
+
+def test_a_synced_flavor_boots_with_its_vgpu_and_an_address_from_dhcp():
+    assert room()["vgpu.t4-4q"] == 4
+    server = servers.boot("first", "vgpu.t4-4q")
+
+    assert server.status == "ACTIVE", server.to_dict()
+    assert servers.said(server.id, "vgpu") == cards.type_id("4Q")
+    assert servers.said(server.id, "address") == servers.address(server.id)
+    assert live_types() == [cards.type_id("4Q")]
+    assert room()["vgpu.t4-4q"] == 3
+    servers.delete(server)
+
+
+def test_the_filter_keeps_servers_off_a_cordoned_card():
+    plugin.command("card", "cordon", "cloud", CARD, "--reason", "a new profile")
+    time.sleep(SCHEDULER_LAG_S)
+
+    server = servers.boot("refused", "vgpu.t4-4q")
+
+    assert server.status == "ERROR"
+    assert "No valid host" in server.fault["message"]
+
+
+def test_after_a_change_of_profile_the_next_server_has_the_new_device():
+    change_profile("8Q")
+    plugin.command("card", "uncordon", "cloud", CARD)
+    assert room()["vgpu.t4-8q"] == 2
+    time.sleep(SCHEDULER_LAG_S)
+
+    server = servers.boot("second", "vgpu.t4-8q")
+
+    assert server.status == "ACTIVE", server.to_dict()
+    assert servers.said(server.id, "vgpu") == cards.type_id("8Q")
+    assert live_types() == [cards.type_id("8Q")]
+    assert servers.boot("old", "vgpu.t4-4q").status == "ERROR"
+    assert [row for row in plugin.rows("doctor") if row["severity"] == "error"] == []
