@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 from nova_gpu.clients.broker import BrokerClient
 from nova_gpu.clients.cloud import connect
 from tests.cloud import install, plugin, servers, stack
-from tests.cloud.services import until
+from tests.cloud.services import LOGS, cpu_seconds, until
 
 _FIGURES = []
 
@@ -50,7 +51,14 @@ def create_pool():
     return create
 
 
+def pytest_exception_interact():
+    """Keep the guests' consoles, which go when their servers do."""
+    for console in Path("/var/lib/nova/instances").glob("*/console.log"):
+        shutil.copy(console, LOGS / f"guest-{console.parent.name}.log")
+
+
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("measured")
     for line in _FIGURES:
         terminalreporter.line(line)
+    terminalreporter.line(f"the machine has used {cpu_seconds():.0f} s of CPU")

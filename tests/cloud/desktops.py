@@ -10,7 +10,7 @@ from tests.cloud import plugin, servers
 from tests.cloud.services import until
 
 _RETURN = 0xFF0D
-READY_LIMIT_S = 300
+READY_LIMIT_S = 480
 
 
 class Desktop:

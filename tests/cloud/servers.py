@@ -26,7 +26,10 @@ def boot(name, flavor):
 
 def delete(server):
     server.delete()
-    until(f"{server.name} to go", lambda: server.id not in [s.id for s in nova("alice").servers.list()])
+    until(
+        f"{server.name} to go",
+        lambda: server.id not in [s.id for s in nova("alice").servers.list()],
+    )
 
 
 def status(server_id):

@@ -85,6 +85,15 @@ def wait_for_file(path):
     until(path, Path(path).exists, every_s=0.2)
 
 
+def cpu_seconds():
+    """Of all the machine's processes, past and present. Other load hardly changes this."""
+    ticks = 0
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            ticks += sum(map(int, stat.read_text().rpartition(")")[2].split()[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
 def _pid(name):
     return int((_RUN / name).read_text())
 
