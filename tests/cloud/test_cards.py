@@ -1,4 +1,4 @@
-"""The cards reach guests, and one changes profile by doc/admin/apply.md. The tests are one story."""
+"""Cards reach guests, and one changes profile by doc/admin/apply.md. The tests are one story."""
 
 import time
 

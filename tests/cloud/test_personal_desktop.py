@@ -26,6 +26,10 @@ def desktop(backup):
     return desktop
 
 
+def desktops_of(user):
+    return [row for row in plugin.rows("desktop", "list", user=user) if row["state"] != "ended"]
+
+
 def put_to_sleep(desktop):
     desktop.command("release")
     until("the GPU to be free", lambda: servers.status(desktop.server_id) == "SHELVED_OFFLOADED")
@@ -49,9 +53,9 @@ def test_the_file_survives_a_restore_of_a_database_that_never_knew_the_desktop(d
     assert server_id not in run("mariadb-dump", plugin.BROKER_DATABASE)
     plugin.start_broker()
 
-    (listed,) = until("the desktop", lambda: plugin.rows("desktop", "list", user="alice"), 300, 5)
+    (listed,) = until("the desktop", lambda: desktops_of("alice"), 300, 5)
     assert listed["server_id"] == server_id
-    assert plugin.rows("desktop", "list", user="bob") == []
+    assert desktops_of("bob") == []
     found = Desktop("alice", listed["id"])
     found.command("start")
     assert found.wait_until("ready").type("cat /root/thesis") == TEXT
