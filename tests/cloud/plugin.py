@@ -15,7 +15,7 @@ from tests.support import ROOT
 POOLS_PROJECT = "desktops"
 BROKER_URL = "http://127.0.0.1:8790"
 BROKER_DATABASE = "nova_gpu"
-NOTICE_S = 10
+NOTICE_S = 20
 # The second card has one slot, for which a desktop and a job must compete.
 PROFILES = dict(zip(cards.ADDRESSES, ("4Q", "16Q")))
 

@@ -59,7 +59,7 @@ def log_file(name):
     return LOGS / f"{name}.log"
 
 
-def until(what, probe, limit_s=LIMIT_S, every_s=1):
+def until(what, probe, limit_s=LIMIT_S, every_s=2):
     """Return the first true result of `probe`. Give up at once if any daemon has died."""
     deadline = time.monotonic() + limit_s
     while not (found := probe()):

@@ -13,14 +13,18 @@ SCHEDULER_LAG_S = 20
 
 
 def change_profile(profile):
+    for server in servers.nova("alice").servers.list():
+        servers.delete(server)
     services.stop("nova-compute")
     # Its unit is part of nova-compute's.
     services.stop("nova-gpu-agent")
-    plugin.write_layout({**plugin.PROFILES, CARD: profile})
-    run("nova-gpu", "layout", "apply")
-    run("nova-gpu", "layout", "render", "--write")
-    stack.start("nova-compute")
-    plugin.start_agent()
+    try:
+        plugin.write_layout({**plugin.PROFILES, CARD: profile})
+        run("nova-gpu", "layout", "apply")
+        run("nova-gpu", "layout", "render", "--write")
+    finally:
+        stack.start("nova-compute")
+        plugin.start_agent()
     until("the agent to see the change", lambda: room_after_sync(f"vgpu.t4-{profile.lower()}"))
 
 
@@ -34,14 +38,13 @@ def room():
 
 
 def live_types():
-    return [(mdev / "mdev_type").resolve().name for mdev in (cards.PCI / CARD).glob("*-*-*")]
+    """Nova keeps an mdev when its server has gone."""
+    return {(mdev / "mdev_type").resolve().name for mdev in (cards.PCI / CARD).glob("*-*-*")}
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _restore_layout():
     yield
-    for server in servers.nova("alice").servers.list():
-        servers.delete(server)
     change_profile(plugin.PROFILES[CARD])
     plugin.command("card", "uncordon", "cloud", CARD)
     time.sleep(SCHEDULER_LAG_S)
@@ -58,7 +61,7 @@ def test_a_synced_flavor_boots_with_its_vgpu_and_an_address_from_dhcp():
     assert server.status == "ACTIVE", server.to_dict()
     assert servers.said(server.id, "vgpu") == cards.type_id("4Q")
     assert servers.said(server.id, "address") == servers.address(server.id)
-    assert live_types() == [cards.type_id("4Q")]
+    assert live_types() == {cards.type_id("4Q")}
     assert room()["vgpu.t4-4q"] == 3
     servers.delete(server)
 
@@ -83,6 +86,6 @@ def test_after_a_change_of_profile_the_next_server_has_the_new_device():
 
     assert server.status == "ACTIVE", server.to_dict()
     assert servers.said(server.id, "vgpu") == cards.type_id("8Q")
-    assert live_types() == [cards.type_id("8Q")]
+    assert live_types() == {cards.type_id("8Q")}
     assert servers.boot("old", "vgpu.t4-4q").status == "ERROR"
     assert [row for row in plugin.rows("doctor") if row["severity"] == "error"] == []
