@@ -81,8 +81,8 @@ def start_broker():
     command("broker", "status")
 
 
-def sync_flavors():
-    command("flavor", "sync", "--public", "--disk-gb", "3")
+def sync_flavors(*options):
+    command("flavor", "sync", "--public", "--disk-gb", "3", *options)
 
 
 def start_unit(name):

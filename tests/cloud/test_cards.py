@@ -46,6 +46,7 @@ def live_types():
 def _restore_layout():
     yield
     change_profile(plugin.PROFILES[CARD])
+    plugin.sync_flavors("--prune")
     plugin.command("card", "uncordon", "cloud", CARD)
     time.sleep(SCHEDULER_LAG_S)
 
@@ -88,4 +89,5 @@ def test_after_a_change_of_profile_the_next_server_has_the_new_device():
     assert servers.said(server.id, "vgpu") == cards.type_id("8Q")
     assert live_types() == {cards.type_id("8Q")}
     assert servers.boot("old", "vgpu.t4-4q").status == "ERROR"
-    assert [row for row in plugin.rows("doctor") if row["severity"] == "error"] == []
+    plugin.sync_flavors("--prune")
+    assert plugin.rows("doctor") == []
