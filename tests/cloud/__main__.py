@@ -35,7 +35,9 @@ def main(arguments):
         # tests/conftest.py would keep the tests from the guests' network.
         "PYTEST_ADDOPTS": "--confcutdir=tests/cloud -p no:cacheprovider -v --timeout=1800",
     }
-    shared = [ROOT, sys.prefix, *({sys.base_prefix} - {"/usr"})]
+    # Not the whole checkout: only root can enter .tox, and the services have users of their own.
+    shared = [ROOT / name for name in ("tests", "etc", "pyproject.toml", ".venv")]
+    shared += [sys.prefix, *({sys.base_prefix} - {"/usr"})]
     boot = [ROOT / "tests/cloud/host/boot", root, disk, STATE, LOGS, *shared, "--", *command]
     try:
         return subprocess.call([*NAMESPACES, *boot], cwd=ROOT, env=environment, timeout=LIMIT_S)

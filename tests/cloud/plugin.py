@@ -40,6 +40,8 @@ def prepare_host():
     run("nova-gpu", "layout", "apply")
     run("nova-gpu", "layout", "render", "--role", "compute", "--write")
     run("nova-gpu", "layout", "apply")
+    one_at_a_time = "[DEFAULT]\nmax_concurrent_builds = 1\nmax_concurrent_snapshots = 1\n"
+    Path("/etc/nova/nova.conf.d/20-builds.conf").write_text(one_at_a_time)
     stack.restart("nova-compute")
     run("nova-gpu", "doctor")
 

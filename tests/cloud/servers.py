@@ -16,12 +16,22 @@ def nova(user="admin"):
 
 
 def boot(name, flavor):
-    """Return a member's new server once it is active or in error."""
+    (server,) = boot_together(name, flavor, 1)
+    return server
+
+
+def boot_together(name, flavor, count):
+    """Return a member's new servers once each is active or in error."""
     client, network = nova("alice"), stack.connect("alice").network.find_network(stack.NETWORK)
     image, flavor = client.glance.find_image(stack.IMAGE), client.flavors.find(name=flavor)
-    server = client.servers.create(name, image, flavor, nics=[{"net-id": network.id}])
-    until(f"{name} to be built", lambda: status(server.id) != "BUILD")
-    return nova().servers.get(server.id)
+    nics = [{"net-id": network.id}]
+    client.servers.create(name, image, flavor, nics=nics, min_count=count, max_count=count)
+
+    def built():
+        found = [server for server in client.servers.list() if server.name.startswith(name)]
+        return sum(server.status != "BUILD" for server in found) == count and found
+
+    return until(f"{name} to be built", built)
 
 
 def delete(server):

@@ -67,6 +67,16 @@ def test_a_synced_flavor_boots_with_its_vgpu_and_an_address_from_dhcp():
     servers.delete(server)
 
 
+def test_servers_that_are_built_together_fill_the_card():
+    built = servers.boot_together("class", "vgpu.t4-4q", 4)
+    try:
+        assert [server.status for server in built] == ["ACTIVE"] * 4
+        assert len(list((cards.PCI / CARD).glob("*-*-*"))) == 4
+    finally:
+        for server in built:
+            servers.delete(server)
+
+
 def test_the_filter_keeps_servers_off_a_cordoned_card():
     plugin.command("card", "cordon", "cloud", CARD, "--reason", "a new profile")
     time.sleep(SCHEDULER_LAG_S)
