@@ -13,15 +13,18 @@ from typing import Any
 from cliff.lister import Lister
 
 from nova_gpu.cli import source
-from nova_gpu.cli.base import CloudCommand, add_repeatable, wrapped
+from nova_gpu.cli.base import CloudCommand, add_number, add_repeatable, wrapped
 from nova_gpu.clients.cloud import explained
-from nova_gpu.doctor import audit
+from nova_gpu.discovery.machine import Machine
+from nova_gpu.doctor import audit, installed
 from nova_gpu.doctor.examine import DoctorInputs, examine
 from nova_gpu.doctor.finding import Code, Finding, Severity, error
 from nova_gpu.doctor.limits import is_placements
+from nova_gpu.doctor.release import NovaRelease, built_in
 from nova_gpu.errors import CloudError, UsageError
 from nova_gpu.hardware import processes, tools
 from nova_gpu.layout import conf_files, novaconf
+from nova_gpu.model.release import NEWEST, OLDEST, NovaTarget
 
 _COLUMNS = ("code", "severity", "message", "remedy")
 _PLACEMENT = (Path("/etc/placement/placement.conf"), Path("/etc/placement/placement.conf.d"))
@@ -47,6 +50,13 @@ class Doctor(CloudCommand, Lister):
             "--node-name",
             metavar="NAME",
             help="The examined host in `openstack hypervisor list`. Default: the host's own name.",
+        )
+        add_number(
+            parser,
+            "--nova-release N",
+            (OLDEST, 99),
+            "The major version of the Nova that reads the files. Default: that of the Nova "
+            "installed here, or else the newest that drives this hypervisor.",
         )
         source.add_arguments(parser)
 
@@ -101,7 +111,20 @@ class Doctor(CloudCommand, Lister):
             commands=processes.command_lines(proc) if proc else (),
             machine=machine,
             node_names=names,
+            release=self._release(arguments.nova_release, machine, bool(given)),
         )
+
+    def _release(self, named: int | None, machine: Machine | None, has_files: bool) -> NovaRelease:
+        here = novaconf.installed_release()
+        newest = NovaTarget.newest_for(machine.host.hypervisor).release if machine else NEWEST
+        # The Nova here may be a controller's, and too new to drive this host.
+        number = named or (here if here and (here <= newest or newest == NEWEST) else newest)
+        if has_files and number == here:
+            try:
+                return installed.ask(number)
+            except Exception as problem:
+                self.note(f"Going on without the installed Nova, which does not load: {problem!r}")
+        return built_in(number)
 
     def _summarise(self, inputs: DoctorInputs, findings: list[Finding]) -> None:
         machine = inputs.machine
@@ -118,5 +141,6 @@ class Doctor(CloudCommand, Lister):
         left = ", ".join(name for name, given in parts.items() if not given)
         self.note(
             "{} error(s), {} warning(s), {} note(s).".format(*counts)
+            + (f" Judged as Nova {inputs.release.number} would." if inputs.nova_files else "")
             + (f" Not checked: {left}." if left else "")
         )

@@ -101,13 +101,13 @@ class RenderLayout(HostCommand):
             # It would pass for a scheduler with Nova's default filters, or a host with no cards.
             if file.path in arguments.nova_conf and not file.settings:
                 raise UsageError(f"{file.path} sets nothing; copy the service's nova.conf again")
-        nova = NovaFiles(root, local, given)
 
         machine = source.one_machine(arguments, self.note)
         for problem in machine.host.problems:
             self.note(f"Cannot read {problem.device}: {problem.message}")
         name = node_name(arguments, machine.host.name)
         target = _target(machine.host, arguments.nova_release)
+        nova = NovaFiles(root, local, given).as_read_by(target.release)
         present = nova.compute(machine.host.cards, target)
         plan = plan_host(layout, machine.host.cards, name, target, present)
         for note in plan.notes:
@@ -124,7 +124,7 @@ class RenderLayout(HostCommand):
 
         drafted = nova.with_drafts(files)
         hardware = machine if "compute" in roles else None
-        for finding in drafts.check(nova.conf.files, drafted.conf.files, hardware):
+        for finding in drafts.check(nova.conf.files, drafted.conf.files, hardware, target.release):
             self.note(printable(f"The doctor finds {finding.code.value}: {finding.message}"))
         if "compute" in roles and arguments.write:
             in_use.refuse_orphans(

@@ -2,63 +2,44 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Collection, Iterator, Sequence
 
 from nova_gpu.discovery.machine import Machine
-from nova_gpu.doctor.devices import PciDevice, device_type, offered
-from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some
+from nova_gpu.doctor.devices import device_type, offered
+from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
 from nova_gpu.doctor.settings import NovaSettings, PciSetting
 from nova_gpu.hardware import catalog
 from nova_gpu.layout import matching
+from nova_gpu.layout.conf_files import Conf, service_of
+from nova_gpu.layout.matching import Device
+from nova_gpu.layout.novaconf import PCI_IN_PLACEMENT
 
 _ONE_SOURCE = "give every service the same line; `nova-gpu layout render` writes one for all"
-_DEFAULTS = {"device_type": "type-pci", "numa_policy": "legacy", "capability_type": "pci"}
+_DEFAULTS = {"device_type": "type-pci", "numa_policy": "legacy"}
 
 
-def reaches(alias: PciSetting, device: PciDevice, settings: NovaSettings) -> bool:
-    return (
-        matching.ids_match(alias.fields, device.vendor_id, device.product_id)
-        and matching.type_matches(alias.fields, device.device_type)
-        and _placement_allows(alias, device, settings)
-        and _migratable(alias) in (None, _migratable(device.spec))
+def reaches(alias: PciSetting, device: Device, settings: NovaSettings) -> bool:
+    """Return whether a flavor with this alias can get the device."""
+    return matching.in_pool(alias.fields, device) and (
+        not _uses_placement(alias, settings) or matching.in_placement(alias.fields, device)
     )
 
 
-def _migratable(entry: PciSetting) -> bool | None:
-    answer = entry.fields.get("live_migratable")
-    return None if answer is None else matching.is_true(answer)
+def _uses_placement(alias: PciSetting, settings: NovaSettings) -> bool:
+    """Return whether the alias goes through Placement. Where no file tells, its keys do."""
+    if settings.pci_in_placement is None:
+        return settings.report_in_placement and _has_placements_keys(alias)
+    return settings.pci_in_placement
 
 
-def _placement_allows(alias: PciSetting, device: PciDevice, settings: NovaSettings) -> bool:
-    """Return whether the device has the alias's class and traits, or Placement plays no part."""
-    fields = alias.fields
-    implied = settings.pci_in_placement is None and "resource_class" in fields
-    if not (settings.pci_in_placement or implied):
-        return True
-    if (
-        matching.resource_class(fields, device.vendor_id, device.product_id)
-        != device.resource_class
-    ):
-        return False
-    present = {trait.lstrip("!") for trait in _traits(device.spec)}
-    return all(
-        trait[1:] not in present if trait.startswith("!") else trait in present
-        for trait in _traits(alias)
-        # Nova itself sets these.
-        if not trait.lstrip("!").startswith(("HW_PCI_", "COMPUTE_", "OWNER_"))
-    )
+def _has_placements_keys(alias: PciSetting) -> bool:
+    return bool(alias.fields.get("resource_class") or alias.fields.get("traits"))
 
 
-def _traits(entry: PciSetting) -> list[str]:
-    words = str(entry.fields.get("traits") or "").upper().split(",")
-    plain = (re.sub("[^!0-9A-Z]+", "_", word.strip()) for word in words if word.strip())
-    return [re.sub("^(!?)CUSTOM_", r"\1", word) for word in plain]
-
-
-def consistency(settings: NovaSettings) -> Iterator[Finding]:
+def consistency(conf: Conf, settings: NovaSettings) -> Iterator[Finding]:
+    yield from _without_ids(conf, settings)
     by_name: dict[str, dict[Path, list[PciSetting]]] = defaultdict(lambda: defaultdict(list))
     for alias in settings.aliases:
         by_name[alias.name][alias.setting.path].append(alias)
@@ -91,10 +72,30 @@ def _values(entries: Sequence[PciSetting], key: str) -> str:
     return "/".join(sorted({each.fields.get(key, "unset") for each in entries}))
 
 
-def _service(path: Path) -> Path:
-    """Return the main file of the service that reads this file or drop-in."""
-    path = path.resolve()
-    return path.parent.with_suffix("") if path.parent.suffix == ".d" else path
+def _without_ids(conf: Conf, settings: NovaSettings) -> Iterator[Finding]:
+    """Report the aliases that lack an id, for which Nova needs a class and PCI in Placement."""
+    lines = conf.every("filter_scheduler", PCI_IN_PLACEMENT)
+    told = {service_of(line.path) for line in lines}
+    for alias in (a for a in settings.aliases if not all(matching.ids_of(a.fields))):
+        remedy = "set [filter_scheduler] pci_in_placement = true for every service, or add both ids"
+        # Later versions of 31 refuse it too.
+        severity = Severity.ERROR if settings.release > 31 else Severity.WARNING
+        if "resource_class" not in alias.fields:
+            problem, remedy = "has neither both ids nor a resource_class", "add both ids"
+        elif not settings.pci_in_placement:
+            problem = "names only a class, while pci_in_placement is off"
+        elif service_of(alias.setting.path) not in told:
+            problem = f"names only a class, and only {lines[-1].path} sets pci_in_placement"
+            severity = Severity.WARNING
+        else:
+            continue
+        yield Finding(
+            Code.OPTION_INVALID,
+            severity,
+            f"alias {alias.name} at {alias.setting.where} {problem}; from Nova 32 on, nova-api and "
+            "nova-compute do not start so",
+            remedy,
+        )
 
 
 def _computes(settings: NovaSettings) -> set[Path]:
@@ -104,9 +105,9 @@ def _computes(settings: NovaSettings) -> set[Path]:
 
 def only_on_compute(settings: NovaSettings, schedulers: Collection[Path]) -> Iterator[Finding]:
     """Report the aliases that a compute host has and nova-api's file lacks."""
-    computes = set(map(_service, _computes(settings)))
-    controllers = [path for path in schedulers if _service(path) not in computes]
-    known = {a.name for a in settings.aliases if _service(a.setting.path) not in computes}
+    computes = set(map(service_of, _computes(settings)))
+    controllers = [path for path in schedulers if service_of(path) not in computes]
+    known = {a.name for a in settings.aliases if service_of(a.setting.path) not in computes}
     for alias in settings.aliases if controllers else ():
         if alias.name not in known and any(_could_match(alias, s, False) for s in settings.specs):
             yield Finding(
@@ -121,7 +122,7 @@ def only_on_compute(settings: NovaSettings, schedulers: Collection[Path]) -> Ite
 def _repeats(name: str, entries: Sequence[PciSetting], settings: NovaSettings) -> Iterator[Finding]:
     by_service = defaultdict(list)
     for entry in entries:
-        by_service[_service(entry.setting.path)].append(entry)
+        by_service[service_of(entry.setting.path)].append(entry)
     for group in (group for group in by_service.values() if len(group) > 1):
         kinds = {
             (e.fields.get("device_type"), e.fields.get("numa_policy", "legacy")) for e in group
@@ -161,6 +162,8 @@ def against_host(
             finding = _unmatched(alias, machine, unreached, settings, schedulers)
         found += [finding] if finding else []
     yield from found
+    for alias in (a for a in distinct if _has_placements_keys(a)):
+        yield from _class_ignored(alias, devices, settings)
     if unreached and not any(finding.severity is Severity.ERROR for finding in found):
         yield info(
             Code.ALIAS_MISSING,
@@ -169,9 +172,23 @@ def against_host(
         )
 
 
-def _unreached(
-    devices: Sequence[PciDevice], machine: Machine, settings: NovaSettings
-) -> list[PciDevice]:
+def _class_ignored(
+    alias: PciSetting, devices: Sequence[Device], settings: NovaSettings
+) -> Iterator[Finding]:
+    """Report an alias that takes devices which its class or its traits were to rule out."""
+    reached = [device for device in devices if reaches(alias, device, settings)]
+    others = [device for device in reached if not matching.in_placement(alias.fields, device)]
+    if others:
+        yield warning(
+            Code.OPTION_IGNORED,
+            f"without pci_in_placement Nova ignores the class and the traits of alias {alias.name} "
+            f"at {alias.setting.where}, so it also takes {some(d.address for d in others)}, of "
+            f"class {others[0].resource_class}",
+            "set [pci] report_in_placement, and then [filter_scheduler] pci_in_placement",
+        )
+
+
+def _unreached(devices: Sequence[Device], machine: Machine, settings: NovaSettings) -> list[Device]:
     """Return the devices of the cards for which no alias asks, whole or by any VF."""
     by_card = defaultdict(list)
     for device in devices:
@@ -186,11 +203,11 @@ def _unreached(
 
 
 def _wrong_type(
-    alias: PciSetting, machine: Machine, devices: Sequence[PciDevice], settings: NovaSettings
+    alias: PciSetting, machine: Machine, devices: Sequence[Device], settings: NovaSettings
 ) -> Finding | None:
     if not all(matching.ids_of(alias.fields)):
         return None
-    found = [(d.address, d.vendor_id, d.product_id, d.device_type) for d in devices]
+    found = [(d.address, d.vendor_id, d.product_id, d.pool_type) for d in devices]
     if not settings.is_compute:
         found = [
             (f.address, f.vendor_id, f.product_id, device_type(f, machine))
@@ -221,7 +238,7 @@ def _wrong_type(
 def _unmatched(
     alias: PciSetting,
     machine: Machine | None,
-    unreached: Sequence[PciDevice],
+    unreached: Sequence[Device],
     settings: NovaSettings,
     schedulers: Collection[Path],
 ) -> Finding | None:
@@ -237,10 +254,7 @@ def _unmatched(
     message = f"alias {alias.name} at {alias.setting.where} matches no device that is offered"
     if alike and (all(ids) or local):
         severity = Severity.ERROR
-        message += (
-            f": {alike[0].address} has class {alike[0].resource_class}, or differs in traits or "
-            "live_migratable"
-        )
+        message += f": {_difference(alias, alike[0], settings)}"
     elif has_spec:
         return None
     elif unreached and (local or len({each.name for each in settings.aliases}) == 1):
@@ -254,6 +268,24 @@ def _unmatched(
         severity,
         message,
         "make it agree with [pci] device_spec; if it is for other hosts, --os-cloud checks those",
+    )
+
+
+def _difference(alias: PciSetting, device: Device, settings: NovaSettings) -> str:
+    """Return why an alias does not reach a device that has its ids."""
+    fields, ids = alias.fields, (device.vendor_id, device.product_id)
+    if "capability_type" in fields and "capability_type" not in device.spec:
+        return "Nova takes capability_type for a tag that no device has, so remove it"
+    if not matching.type_matches(fields, device.pool_type):
+        return f"{device.address} is {device.pool_type}"
+    if not matching.in_pool(fields, device):
+        return f"{settings.line_of(device).where} does not have the same live_migratable"
+    if not device.may_be_in_placement:
+        return f"{device.address} has a physical_network, and so is not in Placement"
+    if matching.resource_class(fields, *ids) != device.resource_class:
+        return f"{device.address} has class {device.resource_class}"
+    return (
+        f"{device.address} lacks the trait {some(sorted(matching.traits(fields) - device.traits))}"
     )
 
 

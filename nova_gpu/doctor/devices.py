@@ -1,41 +1,58 @@
-"""The PCI functions that Nova takes from a host, as Nova sees them."""
+"""What nova-compute makes of a host with its settings: the PCI devices, and the mdev slots."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import Counter
 
 from nova_gpu.discovery.machine import Machine
-from nova_gpu.doctor.settings import NovaSettings, PciSetting
+from nova_gpu.doctor.settings import NovaSettings
 from nova_gpu.hardware.pci import PciFunction
 from nova_gpu.layout import matching
+from nova_gpu.layout.matching import Device
 from nova_gpu.model.card import Card
 
 
-@dataclass(frozen=True)
-class PciDevice:
-    address: str
-    vendor_id: str
-    product_id: str
-    device_type: str
-    spec: PciSetting
-
-    @property
-    def resource_class(self) -> str:
-        return matching.resource_class(self.spec.fields, self.vendor_id, self.product_id)
-
-
-def offered(machine: Machine, settings: NovaSettings) -> dict[str, PciDevice]:
-    specs = {id(spec.fields): spec for spec in settings.specs}
-    fields = [spec.fields for spec in settings.specs]
+def offered(machine: Machine, settings: NovaSettings) -> dict[str, Device]:
+    """Return the functions that the device specs give to Nova, by address."""
+    specs = [spec.fields for spec in settings.specs]
     devices = {}
     for address, each in machine.functions.items():
-        spec = matching.spec_for(fields, each.vendor_id, each.product_id, address, each.physfn)
+        ids = each.vendor_id, each.product_id
+        spec = matching.spec_for(specs, *ids, address, each.physfn)
         if spec is not None:
-            kind = device_type(each, machine)
-            devices[address] = PciDevice(
-                address, each.vendor_id, each.product_id, kind, specs[id(spec)]
-            )
+            devices[address] = Device(address, *ids, device_type(each, machine), spec)
     return devices
+
+
+def mdev_slots(machine: Machine, settings: NovaSettings) -> dict[str, int]:
+    """Return the total of each mdev parent's provider.
+
+    A type's `max_instances` counts for the whole host. Nova goes through the parents in libvirt's
+    order, taken here for that of their addresses, and drops each that would pass the limit.
+    """
+    parents = [
+        (function, kind)
+        for address, function in sorted(machine.functions.items())
+        if (kind := settings.mdev_type_of(address)) and not function.vendor_vfio
+    ]
+    totals = {f.address: sum(v.profile_id == kind.id for v in f.vgpus) for f, kind in parents}
+    counted: Counter[str] = Counter()
+    for function, kind in parents:
+        counted[kind.id] += totals[function.address]
+    for function, kind in parents:
+        for free in (each.available for each in function.types if each.id == kind.id):
+            if kind.max_instances and counted[kind.id] + free > kind.max_instances:
+                totals[function.address] = 0
+            else:
+                counted[kind.id] += free
+                totals[function.address] += free
+    return {address: total for address, total in totals.items() if total}
+
+
+def has_mdev_type(function: PciFunction, type_id: str) -> bool:
+    """Return whether the function is a parent of such mdevs, which a vendor VFIO one never is."""
+    ids = (*(each.id for each in function.types), *(each.profile_id for each in function.vgpus))
+    return not function.vendor_vfio and type_id in ids
 
 
 def device_type(function: PciFunction, machine: Machine) -> str:
@@ -53,7 +70,7 @@ def is_offered(card: Card, machine: Machine, settings: NovaSettings) -> bool:
         if card.address not in (function.address, function.physfn):
             continue
         kind = settings.mdev_type_of(function.address)
-        if kind and (kind.addresses or any(each.id == kind.id for each in function.types)):
+        if kind and (kind.addresses or has_mdev_type(function, kind.id)):
             return True
         ids = function.vendor_id, function.product_id
         if matching.spec_for(specs, *ids, function.address, function.physfn) is not None:

@@ -8,12 +8,13 @@ from typing import Sequence
 from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor.examine import DoctorInputs, examine
 from nova_gpu.doctor.finding import Code, Finding, Severity
+from nova_gpu.doctor.release import built_in
 from nova_gpu.errors import ConfigError
 from nova_gpu.layout.conf_files import File
 
 # With an error of these kinds a service does not start. The others are mostly of hardware that
 # `layout apply` has yet to change.
-_FATAL = (Code.CONFIG_UNREADABLE, Code.OPTION_INVALID, Code.FILTER_UNAVAILABLE)
+_FATAL = (Code.CONFIG_UNREADABLE, Code.OPTION_INVALID)
 
 
 def check_sources(files: Sequence[File]) -> None:
@@ -32,13 +33,19 @@ def check_sources(files: Sequence[File]) -> None:
                     )
 
 
-def check(files: Sequence[File], drafted: Sequence[File], machine: Machine | None) -> list[Finding]:
+def check(
+    files: Sequence[File], drafted: Sequence[File], machine: Machine | None, release: int
+) -> list[Finding]:
     """Return the errors and warnings once `files` are as `drafted`, or raise for a fatal one."""
     hardware = dataclasses.replace(machine, domains=None) if machine else None
-    after = examine(DoctorInputs(drafted, machine=hardware))
+    after = examine(DoctorInputs(drafted, machine=hardware, release=built_in(release)))
+    before = examine(DoctorInputs(files, release=built_in(release)))
     fatal = list(_FATAL)
+    # A compute host's nova.conf may have the filters of long ago, which no service reads.
+    if any(file.has("filter_scheduler") and file not in files for file in drafted):
+        fatal.append(Code.FILTER_UNAVAILABLE)
     # Such a host starts, and then gets no server with a PCI device.
-    if all(each.code is not Code.PCI_NOT_REPORTED for each in examine(DoctorInputs(files))):
+    if all(each.code is not Code.PCI_NOT_REPORTED for each in before):
         fatal.append(Code.PCI_NOT_REPORTED)
     _refuse([each for each in after if each.code in fatal])
     return [each for each in after if each.severity is not Severity.INFO]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Iterator, Sequence
 
 from oslo_config import cfg
@@ -16,14 +16,19 @@ from nova_gpu.doctor import (
     guests,
     hardware,
     limits,
+    lines,
     mdevs,
     passthrough,
+    reporting,
     scheduler,
 )
 from nova_gpu.doctor import settings as gpu_settings
 from nova_gpu.doctor.audit import Audit
 from nova_gpu.doctor.finding import Finding, Severity
+from nova_gpu.doctor.release import NovaRelease, built_in
+from nova_gpu.layout import known_options
 from nova_gpu.layout.conf_files import Conf, File
+from nova_gpu.model.release import NEWEST, NovaTarget
 from nova_gpu.options import AGENT_TIMEOUT_S, SCHEDULER_GROUP
 
 _AGENT_TIMEOUT = cfg.IntOpt("agent_timeout", default=AGENT_TIMEOUT_S)
@@ -44,6 +49,7 @@ class DoctorInputs:
     node_names: Sequence[str] = ()
     audit: Audit | None = None
     now: float = 0.0
+    release: NovaRelease = field(default_factory=lambda: built_in(NEWEST))
 
     @property
     def node(self) -> str | None:
@@ -58,17 +64,20 @@ def examine(inputs: DoctorInputs) -> list[Finding]:
 
 
 def _findings(inputs: DoctorInputs) -> Iterator[Finding]:
-    nova, placement = Conf(inputs.nova_files), Conf(inputs.placement_files)
-    machine, audit = inputs.machine, inputs.audit
+    machine, audit, release = inputs.machine, inputs.audit, inputs.release
+    nova = Conf(known_options.as_read_by(inputs.nova_files, release.number))
+    placement = Conf(inputs.placement_files)
     for conf in (nova, placement):
         yield from files.unreadable(conf.files)
         yield from files.overridden(conf.files, inputs.commands)
-    yield from files.misplaced(nova.files)
-    settings, found = gpu_settings.read(nova)
+    yield from lines.check(inputs.nova_files, nova, release)
+    settings, found = gpu_settings.read(nova, release.number)
     yield from found
     is_schedulers = scheduler.is_schedulers(nova)
-    yield from scheduler.check(nova, settings)
-    yield from aliases.consistency(settings)
+    if is_schedulers or not NovaTarget(release=release.number).has_pci_in_placement:
+        settings = replace(settings, pci_in_placement=bool(settings.pci_in_placement))
+    yield from scheduler.check(nova, settings, release)
+    yield from aliases.consistency(nova, settings)
     controllers = [file.path for file in nova.files if scheduler.is_schedulers(Conf([file]))]
     yield from aliases.only_on_compute(settings, controllers)
     hosts = audit.snapshot.hosts.values() if audit else ()
@@ -80,6 +89,7 @@ def _findings(inputs: DoctorInputs) -> Iterator[Finding]:
     if machine is not None:
         yield from hardware.check(machine, settings if nova.files else None)
         yield from passthrough.check(machine, settings)
+        yield from reporting.check(machine, settings)
         yield from mdevs.check(machine, settings)
         # A file that offers nothing is nova-compute's too, unless it is plainly a controller's.
         is_controllers = not settings.is_compute and (is_schedulers or bool(settings.aliases))

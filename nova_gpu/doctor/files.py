@@ -6,8 +6,8 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Iterator, Sequence
 
-from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some
-from nova_gpu.layout.conf_files import Conf, ConfLine, File, odd_character
+from nova_gpu.doctor.finding import Code, Finding, error, info, some
+from nova_gpu.layout.conf_files import Conf, ConfLine, File
 
 # These add up over the files, so that their order does not matter.
 _REPEATED = ("available_filters", "alias", "device_spec", "passthrough_whitelist")
@@ -20,17 +20,6 @@ _READERS = {
     "placement": "placement-api",
     "workarounds": "placement-api",
 }
-# Where Nova looks for each option. Elsewhere it is passed over without a word.
-_HOMES = {
-    **dict.fromkeys(("alias", "device_spec", "passthrough_whitelist"), "pci"),
-    **dict.fromkeys(("available_filters", "enabled_filters"), "filter_scheduler"),
-    **dict.fromkeys(("weight_classes", "pci_in_placement"), "filter_scheduler"),
-    **dict.fromkeys(("enabled_mdev_types", "enabled_vgpu_types"), "devices"),
-    **dict.fromkeys(("device_addresses", "mdev_class"), "mdev_TYPE"),
-    "report_in_placement": "pci",
-    "max_placement_results": "scheduler",
-}
-_INDENTED = re.compile(rf"\n({'|'.join(_HOMES)})\s*[=:]")
 _OPTION = re.compile(r"--config-(file|dir)[= ](\S+)")
 
 
@@ -47,33 +36,6 @@ def unreadable(files: Sequence[File]) -> Iterator[Finding]:
 def invalid(conf: Conf) -> Iterator[Finding]:
     for setting, problem in conf.invalid.items():
         yield error(Code.OPTION_INVALID, f"{setting}: {problem}", "correct it")
-
-
-def misplaced(files: Sequence[File]) -> Iterator[Finding]:
-    """Report the GPU options that Nova parses and then passes over."""
-    for setting in (setting for file in files for setting in file.settings):
-        name = re.sub("[^!-~]", "", setting.key).lower()
-        home = _HOMES.get(name)
-        if home and name != setting.key:
-            yield error(
-                Code.OPTION_IGNORED,
-                f"Nova ignores {setting.where}: "
-                + (odd_character(setting.key) or "the option's name is not in lower case"),
-                f"write {name}",
-            )
-        elif home and home != re.sub("^(mdev|vgpu)_.*", "mdev_TYPE", setting.section):
-            yield Finding(
-                Code.OPTION_IGNORED,
-                Severity.WARNING if re.fullmatch("[!-~]+", setting.section) else Severity.ERROR,
-                f"{setting} is in the wrong section",
-                f"move it to [{home}]",
-            )
-        for swallowed in _INDENTED.findall(setting.text)[:1]:
-            yield error(
-                Code.OPTION_IGNORED,
-                f"{swallowed} is indented, so Nova takes it for more of the value of {setting}",
-                "start its line with the option's name",
-            )
 
 
 def overridden(files: Sequence[File], commands: Sequence[Sequence[str]]) -> Iterator[Finding]:

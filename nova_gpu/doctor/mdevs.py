@@ -6,9 +6,10 @@ import os
 from typing import Iterator, Sequence
 
 from nova_gpu.discovery.machine import Machine
-from nova_gpu.doctor.devices import is_offered
+from nova_gpu.doctor.devices import has_mdev_type, is_offered, mdev_slots
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
-from nova_gpu.doctor.settings import MdevSection, NovaSettings
+from nova_gpu.doctor.mdev_types import MdevSection
+from nova_gpu.doctor.settings import NovaSettings
 from nova_gpu.hardware import mdevctl
 from nova_gpu.hardware.pci import PciFunction
 from nova_gpu.layout.planning import fit_together, label
@@ -61,14 +62,9 @@ def _can_start(vgpu: Vgpu, parent: PciFunction | None) -> bool:
     return is_live or any(each.id == vgpu.profile_id and each.available for each in parent.types)
 
 
-def _supports(function: PciFunction, type_id: str) -> bool:
-    ids = (*(each.id for each in function.types), *(each.profile_id for each in function.vgpus))
-    return not function.vendor_vfio and type_id in ids
-
-
 def _existence(kind: MdevSection, machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
     functions, cards = machine.functions, machine.host.cards
-    if not kind.addresses and not any(_supports(f, kind.id) for f in functions.values()):
+    if not kind.addresses and not any(has_mdev_type(f, kind.id) for f in functions.values()):
         virtual = machine.root and any(
             path.name == kind.id
             for path in machine.root.glob("devices/virtual/*/*/mdev_supported_types/*")
@@ -91,7 +87,9 @@ def _existence(kind: MdevSection, machine: Machine, settings: NovaSettings) -> I
             f"{kind.setting} names {some(absent)}, which this host lacks",
             "correct the address; for VFs that a reboot has removed, run `nova-gpu layout apply`",
         )
-    unfit = [a for a in kind.addresses if a in functions and not _supports(functions[a], kind.id)]
+    unfit = [
+        a for a in kind.addresses if a in functions and not has_mdev_type(functions[a], kind.id)
+    ]
     if unfit:
         owners = list(filter(None, map(machine.card_of, unfit)))
         yield _no_such_profile(kind, some(unfit), owners, Severity.ERROR)
@@ -127,7 +125,8 @@ def _parents(card: Card, kind: MdevSection, machine: Machine, settings: NovaSett
     return [
         address
         for address in addresses
-        if settings.mdev_type_of(address) is kind and _supports(machine.functions[address], kind.id)
+        if settings.mdev_type_of(address) is kind
+        and has_mdev_type(machine.functions[address], kind.id)
     ]
 
 
@@ -151,14 +150,20 @@ def _slots(
     ]
     limit = kind.max_instances
     spread = len(cards) > 1 and limit and limit <= sum(c.room_for(p) for c, p, _ in cards)
-    if limit and cards and all(c.mode is Mode.MDEV and c.room_for(p) > limit for c, p, _ in cards):
-        card, profile, _ = cards[0]
-        message = (
-            f"max_instances of {kind.id} is {limit}, so Nova offers nothing of {label(card)}, "
-            f"which holds {card.room_for(profile)}"
+    totals = mdev_slots(machine, settings) if limit else {}
+    lost = [c for c, p, own in cards if limit and c.room_for(p) and not totals.keys() & set(own)]
+    if lost:
+        yield (
+            lost[0].address,
+            Finding(
+                Code.OPTION_INVALID,
+                Severity.ERROR if len(lost) == len(cards) else Severity.WARNING,
+                f"max_instances of {kind.id} is {limit}, so Nova offers nothing of "
+                f"{some(map(label, lost))}",
+                "remove max_instances, which counts for the whole host; Nova drops each card or VF "
+                "that would pass it, and all of them once more mdevs exist",
+            ),
         )
-        remedy = "remove max_instances; Nova takes a card without VFs whole or not at all"
-        yield card.address, error(Code.OPTION_INVALID, message, remedy)
     for card, profile, parents in cards:
         room = card.room_for(profile)
         if not room:
@@ -175,7 +180,8 @@ def _slots(
         slots = _advertised(card, profile, parents)
         holds = room - sum(vgpu.parent not in parents for vgpu in card.live(profile.id))
         # A full card advertises nothing, and overstates itself again as soon as a server leaves.
-        if slots <= holds and not profile.mig_slices:
+        is_now = slots > holds
+        if not (is_now or profile.mig_slices):
             slots, holds = len(parents), profile.max_instances
         slots = min(slots, limit or slots)
         if slots <= holds:
@@ -185,8 +191,11 @@ def _slots(
         if spread:
             message = f"max_instances counts for the whole host, so Nova may put {message}"
             yield card.address, info(Code.SLOTS_OVERSTATED, message, _LIST_FEWER)
-        else:
+        elif is_now:
             yield card.address, error(Code.SLOTS_OVERSTATED, f"Nova offers {message}", _LIST_FEWER)
+        else:
+            message = f"once the card has room, Nova will offer {message}"
+            yield card.address, warning(Code.SLOTS_OVERSTATED, message, _LIST_FEWER)
 
 
 def _together(card: Card, machine: Machine, settings: NovaSettings) -> Iterator[Finding]:

@@ -6,10 +6,11 @@ from typing import Iterator
 
 from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor import aliases
-from nova_gpu.doctor.devices import PciDevice, is_offered, offered
+from nova_gpu.doctor.devices import has_mdev_type, is_offered, offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, some, warning
 from nova_gpu.doctor.settings import NovaSettings
 from nova_gpu.layout import matching
+from nova_gpu.layout.matching import Device
 from nova_gpu.layout.planning import is_host_driver, label
 from nova_gpu.model import resource_names
 from nova_gpu.model.card import Card, Hypervisor, Mode
@@ -21,6 +22,7 @@ _APPLY = "run `nova-gpu layout apply`"
 def check(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
     devices = offered(machine, settings)
     yield from _unmatched(machine, settings)
+    yield from _shadowed(machine, devices, settings)
     for card in machine.host.cards:
         own = resource_names.nova_address(card.address, machine.host.hypervisor)
         vfs = [devices[vf.address] for vf in card.vfs if vf.address in devices]
@@ -29,14 +31,7 @@ def check(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
         if own in devices and not (both or vfs):
             yield from _drivers(card, devices, machine, settings)
         if vfs and card.mode is Mode.VENDOR_VFIO:
-            yield from _vendor_vfs(card, vfs)
-        if settings.report_in_placement and len({vf.resource_class for vf in vfs}) > 1:
-            yield error(
-                Code.OPTION_INVALID,
-                f"the VFs of {label(card)} have the classes {some(v.resource_class for v in vfs)}, "
-                "and nova-compute starts with only one a card",
-                "give them all one resource_class",
-            )
+            yield from _vendor_vfs(card, vfs, settings)
 
 
 def _unmatched(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
@@ -45,6 +40,7 @@ def _unmatched(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
         address = matching.exact_address(spec.fields)
         if any(
             matching.spec_for([spec.fields], f.vendor_id, f.product_id, f.address, f.physfn)
+            is not None
             for f in machine.functions.values()
         ):
             any_match = True
@@ -79,10 +75,30 @@ def _unmatched(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
         )
 
 
+def _shadowed(
+    machine: Machine, devices: dict[str, Device], settings: NovaSettings
+) -> Iterator[Finding]:
+    """Report the specs whose devices all go to earlier ones, since Nova takes the first match."""
+    used = {id(device.spec) for device in devices.values()}
+    for spec in (spec for spec in settings.specs if id(spec.fields) not in used):
+        for device in devices.values():
+            found = device.vendor_id, device.product_id, device.address
+            parent = machine.functions[device.address].physfn
+            if matching.spec_for([spec.fields], *found, parent) is not None:
+                yield Finding(
+                    Code.OPTION_IGNORED,
+                    Severity.INFO if spec.fields == device.spec else Severity.WARNING,
+                    f"{spec.setting} has no effect, because {settings.line_of(device).where} "
+                    f"matches {device.address} first",
+                    "remove one of the two, or put the narrower one first",
+                )
+                break
+
+
 def _both_ways(
     card: Card,
-    whole: PciDevice | None,
-    vfs: list[PciDevice],
+    whole: Device | None,
+    vfs: list[Device],
     machine: Machine,
     settings: NovaSettings,
 ) -> Iterator[Finding]:
@@ -91,7 +107,7 @@ def _both_ways(
         kind.id
         for parent in filter(None, parents)
         if (kind := settings.mdev_type_of(parent.address))
-        and (kind.addresses or any(each.id == kind.id for each in parent.types))
+        and (kind.addresses or has_mdev_type(parent, kind.id))
     ]
     severity = Severity.ERROR
     if mdevs and (whole or vfs):
@@ -110,19 +126,19 @@ def _both_ways(
     yield Finding(
         Code.WHOLE_AND_SLICED,
         severity,
-        f"{label(card)}: {(whole or vfs[0]).spec.setting} {how}",
+        f"{label(card)}: {settings.line_of(whole or vfs[0])} {how}",
         "give the card one mode, and name its functions by address, as `nova-gpu layout render` "
         f"does; then {_APPLY}",
     )
 
 
 def _drivers(
-    card: Card, devices: dict[str, PciDevice], machine: Machine, settings: NovaSettings
+    card: Card, devices: dict[str, Device], machine: Machine, settings: NovaSettings
 ) -> Iterator[Finding]:
     if not machine.host.hypervisor.uses_libvirt:
         return
     wanted = "pciback" if machine.host.hypervisor is Hypervisor.XEN else "vfio-pci"
-    managed = matching.is_managed(devices[card.address].spec.fields)
+    managed = matching.is_managed(devices[card.address].spec)
     if is_host_driver(card.driver) or (card.driver is None and not managed):
         danger = (
             "libvirt unbinds it at each boot, which hangs if the host is using it"
@@ -158,7 +174,7 @@ def _drivers(
             )
 
 
-def _vendor_vfs(card: Card, vfs: list[PciDevice]) -> Iterator[Finding]:
+def _vendor_vfs(card: Card, vfs: list[Device], settings: NovaSettings) -> Iterator[Finding]:
     typed = {vgpu.parent: card.profile(vgpu.profile_id) for vgpu in card.vgpus}
     bare = [vf.address for vf in vfs if vf.address not in typed]
     if bare:
@@ -168,10 +184,11 @@ def _vendor_vfs(card: Card, vfs: list[PciDevice]) -> Iterator[Finding]:
             f"profile: {some(bare)}",
             f"{_APPLY} to set the profiles, and list only as many VFs as the card holds",
         )
-    for vf in [vf for vf in vfs if matching.is_managed(vf.spec.fields)][:1]:
+    for vf in [vf for vf in vfs if matching.is_managed(vf.spec) or settings.release < 31][:1]:
         yield error(
             Code.VF_MANAGED,
-            f"{vf.spec.setting} lets libvirt unbind the VFs of {label(card)} from NVIDIA's driver",
+            f"{settings.line_of(vf)} lets libvirt unbind the VFs of {label(card)} from NVIDIA's "
+            "driver",
             'add "managed": "no", which needs Nova 31',
         )
     for vf in vfs:
@@ -182,7 +199,7 @@ def _vendor_vfs(card: Card, vfs: list[PciDevice]) -> Iterator[Finding]:
             yield error(
                 Code.PROFILE_DIFFERS,
                 f"{vf.address} has {actual.framebuffer_mb} MiB of series {actual.series}, and "
-                f"{vf.spec.setting} offers it as {vf.resource_class}",
+                f"{settings.line_of(vf)} offers it as {vf.resource_class}",
                 f"{_APPLY}, and then `nova-gpu layout render --write`",
             )
             return

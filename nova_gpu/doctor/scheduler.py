@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Iterator
 
+from nova_gpu.doctor import loading
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
+from nova_gpu.doctor.release import NovaRelease
 from nova_gpu.doctor.settings import NovaSettings, renamed
-from nova_gpu.layout import matching
 from nova_gpu.layout.conf_files import Conf
 from nova_gpu.layout.novaconf import AVAILABLE_FILTERS, ENABLED_FILTERS, WEIGHT_CLASSES
 from nova_gpu.layout.settings import CANDIDATE_FILTERS
@@ -23,20 +24,9 @@ def is_schedulers(conf: Conf) -> bool:
     return astray or any(conf.every(_SECTION, option) for option in options)
 
 
-def check(conf: Conf, settings: NovaSettings) -> Iterator[Finding]:
+def check(conf: Conf, settings: NovaSettings, nova: NovaRelease) -> Iterator[Finding]:
     gpu_specs = [spec for spec in settings.specs if spec.may_be_gpu]
-    by_class = [alias for alias in settings.aliases if not all(matching.ids_of(alias.fields))]
     in_placement = settings.pci_in_placement
-    if by_class and not in_placement:
-        is_off = in_placement is not None or is_schedulers(conf)
-        yield Finding(
-            Code.OPTION_INVALID,
-            Severity.ERROR if is_off else Severity.INFO,
-            f"alias {by_class[0].name} at {by_class[0].setting.where} names only a class, and a "
-            "recent nova-api or nova-compute does not start with that unless PCI is in Placement",
-            "set [filter_scheduler] pci_in_placement = true for every service, or add both ids",
-        )
-        in_placement = not is_off
     if in_placement and gpu_specs and not settings.report_in_placement:
         yield error(
             Code.PCI_NOT_REPORTED,
@@ -67,7 +57,7 @@ def check(conf: Conf, settings: NovaSettings) -> Iterator[Finding]:
             f"add it; {_RENDER}",
         )
     available = [conf.text(each) for each in conf.every(_SECTION, AVAILABLE_FILTERS)]
-    yield from _loadable(enabled, available or conf.value(_SECTION, AVAILABLE_FILTERS))
+    yield from loading.check(conf, nova)
     weighs = any(path.startswith("nova_gpu.") for path in conf.value(_SECTION, WEIGHT_CLASSES))
     if "GpuFilter" not in enabled:
         meant = weighs or any(path.startswith("nova_gpu.") for path in available)
@@ -90,24 +80,4 @@ def check(conf: Conf, settings: NovaSettings) -> Iterator[Finding]:
             Code.WEIGHER_MISSING,
             "GpuFilter is enabled without GpuWeigher, so Nova spreads servers over the hosts",
             f"add nova_gpu.scheduler.all_weighers to weight_classes; {_RENDER}",
-        )
-
-
-def _loadable(enabled: list[str], available: list[str]) -> Iterator[Finding]:
-    """Report filters that nova-scheduler cannot load, as far as Nova's and ours go."""
-    packages = {path.partition(".")[0] for path in available}
-    problem = None
-    if any("," in path for path in available):
-        problem = "available_filters holds a comma, and is an option to repeat"
-    elif "GpuFilter" in enabled and "nova_gpu" not in packages:
-        problem = "GpuFilter is enabled, and available_filters lacks nova_gpu.scheduler.all_filters"
-    elif packages == {"nova_gpu"} and set(enabled) - {"GpuFilter"}:
-        problem = "available_filters lacks nova.scheduler.filters.all_filters"
-    elif odd := [name for name in enabled if not name.isidentifier()]:
-        problem = f"enabled_filters holds {odd[0][:60]!r}, which is no filter's name"
-    if problem:
-        yield error(
-            Code.FILTER_UNAVAILABLE,
-            f"nova-scheduler cannot start: {problem}",
-            f"give each package an available_filters line, and enable filters by name; {_RENDER}",
         )

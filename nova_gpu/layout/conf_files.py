@@ -22,6 +22,10 @@ MAX_BYTES = 2 * 1024 * 1024
 
 _DROPIN_FOLDERS = ("nova.conf.d", "placement.conf.d")
 _GPU_SECTIONS = re.compile("pci|devices|(filter_)?scheduler|(mdev|vgpu)_.*")
+_NAME_LISTS = (
+    *("enabled_mdev_types", "enabled_vgpu_types", "device_addresses"),
+    *("enabled_filters", "weight_classes"),
+)
 _COMMENT = re.compile(r"\s[#;]")
 _REFERENCE = re.compile(r"[$\\]\$|\$(\w+)|\$\{(?:(\w+)\.)?(\w+)\}")
 _MOST_REFERENCES = 64
@@ -66,6 +70,7 @@ class Conf:
         self.files = files
         self.invalid: dict[ConfLine, str] = {}
         self._referenced: dict[ConfLine, str] = {}
+        self._keys = {"host", *(setting.key for file in files for setting in file.settings)}
         self._by_name: list[dict[tuple[str, str], list[ConfLine]]] = [{} for _ in files]
         for index, file in zip(self._by_name, files):
             for setting in file.settings:
@@ -73,8 +78,8 @@ class Conf:
 
     def every(self, section: str, option: cfg.Opt) -> list[ConfLine]:
         """Return the lines that set the option. In a file, its present name follows old ones."""
-        old = [(o.group or section, o.name or option.name) for o in option.deprecated_opts]
-        names = [(_section(group), key) for group, key in (*reversed(old), (section, option.name))]
+        old = [(o.group or section, o.name or option.dest) for o in option.deprecated_opts]
+        names = [(_section(group), key) for group, key in (*reversed(old), (section, option.dest))]
         return [s for index in self._by_name for name in names for s in index.get(name, ())]
 
     def setting(self, section: str, option: cfg.Opt) -> ConfLine | None:
@@ -98,13 +103,17 @@ class Conf:
         if setting is None:
             return option.default
         text = self.text(setting)
-        if _GPU_SECTIONS.fullmatch(setting.section) and (odd := odd_character(text)):
-            self.invalid[setting] = odd
         try:
             value = option.type(text)
         except ValueError as error:
-            self.invalid[setting] = str(error)[:200]
+            # A URL may hold a password.
+            is_secret = option.secret or "@" in text
+            cause = "Nova refuses its value" if is_secret else odd_character(text) or str(error)
+            self.invalid[setting] = cause[:200]
             return option.default
+        names = value if isinstance(value, list) and setting.key in _NAME_LISTS else ()
+        if odd := odd_character("".join(names)):
+            self.invalid[setting] = odd
         return option.default if value is None else value
 
     def text(self, setting: ConfLine) -> str:
@@ -114,6 +123,9 @@ class Conf:
         if comment and _GPU_SECTIONS.fullmatch(setting.section):
             self.invalid[setting] = "Nova takes a comment after a value for a part of it"
             text = text[: comment.start()].rstrip()
+        for name in (m[1] or m[3] for m in _REFERENCE.finditer(text) if m.lastindex):
+            if _GPU_SECTIONS.fullmatch(setting.section) and name not in self._keys:
+                self.invalid[setting] = f"${name[:40]} names no option; write $$ for a plain $"
         return self._expanded(text, setting.section)
 
     def _expanded(self, text: str, section: str) -> str:
@@ -140,6 +152,14 @@ def read(paths: Sequence[Path]) -> list[File]:
         found.pop(path.resolve(), None)
         found[path.resolve()] = path
     return list(map(_read, found.values()))
+
+
+def service_of(path: Path) -> Path:
+    """Return the main file of the service that reads this file or drop-in."""
+    path = path.resolve()
+    if path.parent.suffix == ".d":
+        path = path.parent.with_suffix("")
+    return path.with_name("nova.conf") if path.name == "nova-compute.conf" else path
 
 
 def _files(path: Path) -> Iterator[Path]:

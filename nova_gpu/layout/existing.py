@@ -12,11 +12,11 @@ import yaml
 from oslo_config import cfg
 
 from nova_gpu.errors import ConfigError
-from nova_gpu.layout import conf_files, novaconf, present, settings
+from nova_gpu.layout import conf_files, known_options, novaconf, present, settings
 from nova_gpu.layout.conf_files import Conf, File
+from nova_gpu.layout.known_options import MAX_INSTANCES
 from nova_gpu.layout.novaconf import (
     ENABLED_FILTERS,
-    MAX_INSTANCES,
     PCI_IN_PLACEMENT,
     REPORT_IN_PLACEMENT,
     SchedulerSettings,
@@ -43,6 +43,15 @@ class NovaFiles:
         local = {file.path.resolve() for file in self.local}
         others = (file for file in self.given if file.path.resolve() not in local)
         return [file for file in (*self.local, *others) if not _is_named(file, *_OURS)]
+
+    def as_read_by(self, release: int) -> NovaFiles:
+        """Return the files without the operator's lines that this release passes over."""
+
+        def read(files: Sequence[File]) -> list[File]:
+            pairs = zip(files, known_options.as_read_by(files, release))
+            return [whole if _is_named(whole, *_OURS) else rest for whole, rest in pairs]
+
+        return NovaFiles(self.root, read(self.local), read(self.given))
 
     def ours(self, name: str = "*") -> list[File]:
         """Return the files that we wrote. Where there are local ones, given ones are another's."""

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import re
+from dataclasses import dataclass
 from typing import Any, Iterable, Mapping
 
+import os_resource_classes
+import os_traits
 from oslo_utils import strutils
 
 from nova_gpu.errors import ConfigError
@@ -12,32 +16,88 @@ from nova_gpu.model import resource_names
 
 Entry = Mapping[str, Any]
 
-_ADDRESS_PARTS = ("domain", "bus", "slot", "function")
+ADDRESS_PARTS = ("domain", "bus", "slot", "function")
 _LARGEST = (0xFFFF, 0xFF, 0x1F, 7)
+# Nova passes over a function whose domain has more digits, as those behind Intel's VMD do.
+_ADDRESS = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+
+
+@dataclass(frozen=True)
+class Device:
+    """A function that a device spec gives to Nova. `device_type` is what the hardware is."""
+
+    address: str
+    vendor_id: str
+    product_id: str
+    device_type: str
+    spec: Entry
+
+    @property
+    def pool_type(self) -> str:
+        """The type by which aliases find it, which a spec's `dev_type` tag replaces."""
+        return str(self.spec.get("dev_type", self.device_type))
+
+    @property
+    def resource_class(self) -> str:
+        return resource_class(self.spec, self.vendor_id, self.product_id)
+
+    @property
+    def may_be_in_placement(self) -> bool:
+        """Whether Nova would report it. It leaves NICs to Neutron."""
+        return not self.spec.get("physical_network")
+
+    @property
+    def traits(self) -> frozenset[str]:
+        """The traits of its provider, with those that Nova adds."""
+        added = {
+            "COMPUTE_MANAGED_PCI_DEVICE": True,
+            "OWNER_NOVA": True,
+            "HW_PCI_LIVE_MIGRATABLE": is_true(self.spec.get("live_migratable")),
+            "HW_PCI_ONE_TIME_USE": is_true(self.spec.get("one_time_use")),
+        }
+        return traits(self.spec) | {name for name, has in added.items() if has}
 
 
 def spec_for(
     specs: Iterable[Entry], vendor_id: str, product_id: str, address: str, parent: str | None = None
 ) -> Entry | None:
     """Return the first spec that matches a function. A PF's exact address also names its VFs."""
-    for spec in specs:
-        if "devname" in spec or not ids_match(spec, vendor_id, product_id):
+    for spec in specs if _ADDRESS.fullmatch(address) else ():
+        is_nics = spec.get("devname") or is_true(spec.get("remote_managed"))
+        if is_nics or not ids_match(spec, vendor_id, product_id):
             continue
         if _address_matches(spec, address) or (parent and exact_address(spec) == parent):
             return spec
     return None
 
 
-def ids_match(entry: Entry, vendor_id: str, product_id: str) -> bool:
-    return all(
-        _hex(entry.get(key, "*")) in (None, int(value, 16))
-        for key, value in (("vendor_id", vendor_id), ("product_id", product_id))
+def in_pool(alias: Entry, device: Device) -> bool:
+    """Return whether the alias takes the device where Placement plays no part."""
+    return (
+        ids_match(alias, device.vendor_id, device.product_id)
+        and type_matches(alias, device.pool_type)
+        and _migratable(alias) in (None, _migratable(device.spec))
+        # Nova looks for this key among the spec's tags, as for any other that it does not know.
+        and alias.get("capability_type") in (None, device.spec.get("capability_type"))
     )
+
+
+def in_placement(alias: Entry, device: Device) -> bool:
+    """Return whether the device's provider has the alias's class and traits."""
+    wanted = resource_class(alias, device.vendor_id, device.product_id)
+    names_a_class = bool(alias.get("resource_class")) or all(ids_of(alias))
+    has_class = names_a_class and device.may_be_in_placement and wanted == device.resource_class
+    return has_class and traits(alias) <= device.traits
+
+
+def ids_match(entry: Entry, vendor_id: str, product_id: str) -> bool:
+    return all(a in (None, b) for a, b in zip(ids_of(entry), (vendor_id, product_id)))
 
 
 def ids_of(entry: Entry) -> tuple[str | None, str | None]:
     """Return the vendor and the product, or None for any."""
-    vendor, product = (_hex(entry.get(key, "*")) for key in ("vendor_id", "product_id"))
+    vendor = _hex(str(entry.get("vendor_id", "*")).strip())
+    product = _hex(str(entry.get("product_id", "*")))
     return (
         None if vendor is None else f"{vendor:04x}",
         None if product is None else f"{product:04x}",
@@ -46,21 +106,38 @@ def ids_of(entry: Entry) -> tuple[str | None, str | None]:
 
 def type_matches(alias: Entry, device_type: str) -> bool:
     """Return whether the alias takes this device type. Only one that asks for a PF gets one."""
-    return bool(alias.get("device_type", device_type.replace("PF", "PCI")) == device_type)
+    asked = alias.get("device_type")
+    if asked is None:
+        return device_type not in ("type-PF", "vdpa")
+    return str(asked).lower() == device_type.lower()
 
 
 def resource_class(entry: Entry, vendor_id: str, product_id: str) -> str:
     name = str(entry.get("resource_class") or "").upper()
     if not name:
         return resource_names.default_pci_class(vendor_id, product_id)
-    if name in ("VGPU", "PGPU", "PCI_DEVICE") or name.startswith("CUSTOM_"):
+    if name in os_resource_classes.STANDARDS or os_resource_classes.is_custom(name):
         return name
-    return "CUSTOM_" + re.sub("[^0-9A-Z]+", "_", name)
+    return str(os_resource_classes.normalize_name(name))
+
+
+def traits(entry: Entry) -> frozenset[str]:
+    """Return the traits as Nova names them. It keeps a space after a comma, as an underscore."""
+    return _traits(str(entry.get("traits") or ""))
+
+
+@functools.lru_cache(maxsize=1024)
+def _traits(text: str) -> frozenset[str]:
+    standard, others = os_traits.check_traits(text.split(",") if text else ())
+    custom = (name.upper() for name in others)
+    return frozenset(
+        (*standard, *(n if os_traits.is_custom(n) else os_traits.normalize_name(n) for n in custom))
+    )
 
 
 def is_managed(spec: Entry) -> bool:
     """Return whether libvirt binds the device to vfio-pci for each guest."""
-    return is_true(spec.get("managed", True))
+    return spec.get("managed") is None or is_true(spec["managed"])
 
 
 def is_true(tag: object) -> bool:
@@ -68,19 +145,26 @@ def is_true(tag: object) -> bool:
     return strutils.bool_from_string(str(tag))
 
 
+def _migratable(entry: Entry) -> bool | None:
+    answer = entry.get("live_migratable")
+    return None if answer is None else is_true(answer)
+
+
 def exact_address(spec: Entry) -> str | None:
     """Return the one function that the spec names, if it has no wildcard."""
-    parts = [part.strip() for part in _address_parts(spec)]
-    if not all(re.fullmatch("[0-9a-fA-F]+", part) for part in parts):
-        return None
-    return "{:04x}:{:02x}:{:02x}.{:x}".format(*(int(part, 16) for part in parts))
+    parts = _address_parts(spec)
+    if not _has_regexes(spec):
+        numbers = zip(map(_hex, parts), (4, 2, 2, 1))
+        parts = ["*" if number is None else f"{number:0{width}x}" for number, width in numbers]
+    address = "{}:{}:{}.{}".format(*parts)
+    return address if _ADDRESS.fullmatch(address) else None
 
 
 def check_address(spec: Entry) -> None:
     """Raise ConfigError for one with which nova-compute would not start."""
     address = spec.get("address") or "*"
     if isinstance(address, dict):
-        if not all(isinstance(part, str) for part in address.values()):
+        if not all(isinstance(address.get(key, ""), str) for key in ADDRESS_PARTS):
             raise ConfigError("each part of its address must be in quotes")
         for regex in _address_parts(spec):
             _regex(regex)
@@ -90,17 +174,22 @@ def check_address(spec: Entry) -> None:
         raise ConfigError(f"address {address!r} has a part that is out of range")
 
 
+def _has_regexes(spec: Entry) -> bool:
+    return isinstance(spec.get("address") or "*", dict)
+
+
 def _address_parts(spec: Entry) -> list[str]:
     pattern = spec.get("address") or "*"
     if isinstance(pattern, dict):
-        return [str(pattern.get(key, ".*")) for key in _ADDRESS_PARTS]
+        return [str(pattern.get(key, ".*")) for key in ADDRESS_PARTS]
     slot, _, function = str(pattern).partition(".")
-    return [*["*", "*", *slot.split(":")][-3:], function]
+    parts = [part.strip() or "*" for part in ["", "", *slot.split(":")][-3:]]
+    return [*parts, (function or "*").strip()]
 
 
 def _address_matches(spec: Entry, address: str) -> bool:
     pairs = zip(_address_parts(spec), re.split("[:.]", address))
-    if isinstance(spec.get("address") or "*", dict):
+    if _has_regexes(spec):
         return all(_regex(regex).match(part) for regex, part in pairs)
     return all(_hex(glob) in (None, int(part, 16)) for glob, part in pairs)
 
@@ -112,8 +201,8 @@ def _regex(text: str) -> re.Pattern[str]:
         raise ConfigError(f"[pci] device_spec address {text[:80]!r}: {error}") from error
 
 
-def _hex(glob: object) -> int | None:
+def _hex(glob: str) -> int | None:
     try:
-        return None if str(glob).strip() in ("", "*") else int(str(glob), 16)
+        return None if glob == "*" else int(glob, 16)
     except ValueError:
-        raise ConfigError(f"[pci] holds {glob!r} where Nova expects hex digits or *") from None
+        raise ConfigError(f"[pci] holds {glob[:40]!r} where Nova expects hex digits or *") from None

@@ -11,7 +11,7 @@ from typing import Any, Mapping, Sequence
 from oslo_config import cfg
 
 from nova_gpu.errors import ConfigError
-from nova_gpu.layout import conf_files
+from nova_gpu.layout import conf_files, known_options
 from nova_gpu.layout.conf_files import Conf, File
 from nova_gpu.model.release import NovaTarget
 from nova_gpu.model.resource_names import MTTY_ADDRESS, MTTY_NAME
@@ -30,7 +30,6 @@ ALIAS = cfg.MultiStrOpt(
     "alias", default=[], deprecated_opts=[cfg.DeprecatedOpt("pci_alias", "DEFAULT")]
 )
 MDEV_TYPES = cfg.ListOpt("enabled_mdev_types", default=[], deprecated_name="enabled_vgpu_types")
-MAX_INSTANCES = cfg.IntOpt("max_instances", min=1)
 REPORT_IN_PLACEMENT = cfg.BoolOpt("report_in_placement", default=False)
 PCI_IN_PLACEMENT = cfg.BoolOpt("pci_in_placement")
 
@@ -85,12 +84,16 @@ class MdevType:
 
 @dataclass(frozen=True)
 class ComputeSettings:
-    """The options of nova-compute that say which GPUs it offers."""
+    """The options of nova-compute that say which GPUs it offers.
+
+    Where the files do not set `pci_in_placement`, it is taken to follow `report_in_placement`.
+    """
 
     device_specs: tuple[Mapping[str, Any], ...] = ()
     aliases: tuple[Mapping[str, Any], ...] = ()
     mdev_types: tuple[MdevType, ...] = ()
     remotefx: bool = False
+    pci_in_placement: bool = False
 
     @property
     def default_type(self) -> MdevType | None:
@@ -99,13 +102,13 @@ class ComputeSettings:
 
     def type_of(self, address: str) -> MdevType | None:
         """Return the mdev type that Nova gives to the function at this address."""
-        named = (kind for kind in self.mdev_types if address in map(str.lower, kind.addresses))
+        named = (kind for kind in self.mdev_types if address in kind.addresses)
         return next(named, self.default_type)
 
     def as_read_by(self, target: NovaTarget) -> ComputeSettings:
         """Return what that release would use. Old ones give the first type to every card."""
         types = self.mdev_types
-        if target.reads_mdev_sections and (len(types) > 1 or target.reads_a_lone_mdev_type):
+        if not target.gives_every_card_the_first([bool(kind.addresses) for kind in types]):
             return self
         return replace(self, mdev_types=tuple(MdevType(kind.id) for kind in types[:1]))
 
@@ -125,8 +128,9 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def load(paths: Sequence[Path]) -> Conf:
-    """Return the configuration in these files and folders, and none from the default places."""
-    return readable(conf_files.read(paths))
+    """Return the configuration in these files and folders, as the Nova here would read it."""
+    files, release = conf_files.read(paths), installed_release()
+    return readable(known_options.as_read_by(files, release) if release else files)
 
 
 def readable(files: Sequence[File]) -> Conf:
@@ -153,11 +157,14 @@ def scheduler_settings(conf: Conf) -> SchedulerSettings:
 
 
 def compute_settings(conf: Conf) -> ComputeSettings:
+    scheduled = conf.get("filter_scheduler", PCI_IN_PLACEMENT)
+    type_ids = filter(None, conf.get("devices", MDEV_TYPES))
     return ComputeSettings(
+        pci_in_placement=conf.get("pci", REPORT_IN_PLACEMENT) if scheduled is None else scheduled,
         remotefx=conf.get("hyperv", cfg.BoolOpt("enable_remotefx", default=False)),
         device_specs=json_objects("device_spec", conf.get("pci", DEVICE_SPEC)),
         aliases=json_objects("alias", conf.get("pci", ALIAS)),
-        mdev_types=tuple(_mdev_type(conf, type_id) for type_id in conf.get("devices", MDEV_TYPES)),
+        mdev_types=tuple(_mdev_type(conf, type_id) for type_id in type_ids),
     )
 
 

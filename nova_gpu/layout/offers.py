@@ -118,20 +118,16 @@ def _pci_offer(
     spec: Mapping[str, Any],
     settings: ComputeSettings,
 ) -> Offer:
-    resource_class = matching.resource_class(spec, card.vendor_id, product_id)
     device_type = resource_names.device_type(card, mode)
-    aliases = [
-        str(alias["name"])
-        for alias in settings.aliases
-        if "name" in alias
-        and matching.ids_match(alias, card.vendor_id, product_id)
-        and matching.type_matches(alias, device_type)
-        and matching.resource_class(alias, card.vendor_id, product_id) == resource_class
-    ]
+    device = matching.Device(card.address, card.vendor_id, product_id, device_type, spec)
+    pooled = [a for a in settings.aliases if "name" in a and matching.in_pool(a, device)]
+    placed = [alias for alias in pooled if matching.in_placement(alias, device)]
+    reaching = placed if placed or settings.pci_in_placement else pooled
+    aliases = [str(alias["name"]).strip() for alias in reaching]
     ours = resource_names.alias_name(card, profile)
     whole_mb = card.memory_mb if mode is Mode.PASSTHROUGH else None
     return Offer(
-        resource_class=resource_class,
+        resource_class=device.resource_class,
         slots=slots,
         memory_mb=profile.framebuffer_mb if profile else whole_mb,
         profile=slug(profile.name) if profile else None,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Sequence
 
 from nova_gpu.model.card import Hypervisor
 
@@ -64,6 +65,12 @@ class NovaTarget:
     def reads_a_lone_mdev_type(self) -> bool:
         """Whether it reads the section of a host's only type. Older ones give it to every card."""
         return self.release >= 29
+
+    def gives_every_card_the_first(self, have_addresses: Sequence[bool]) -> bool:
+        """Return whether it passes over the sections of these types, and all but the first type."""
+        if self.reads_a_lone_mdev_type:
+            return False
+        return not (self.reads_mdev_sections and len(have_addresses) > 1 and all(have_addresses))
 
     @property
     def has_unmanaged_pci(self) -> bool:

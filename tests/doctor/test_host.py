@@ -1,5 +1,6 @@
 """Faults of a host's hardware, and of its settings against it."""
 
+import re
 import shutil
 
 import pytest
@@ -58,7 +59,8 @@ def test_real_a2_host(doctor, a2_root, tmp_path):
     assert "14 slots" in doctor.said
     first_four = [f"0000:08:00.{n}" for n in range(4, 8)]
     assert doctor(mdevs("nvidia-746", *first_four), sysfs=a2_root) == ["error slots-overstated"]
-    assert doctor(mdevs("nvidia-747"), sysfs=a2_root)[-1] == "warning profile-no-room"
+    found = doctor(mdevs("nvidia-747"), sysfs=a2_root)
+    assert found == ["warning profile-no-room", "warning slots-overstated"]
 
 
 @pytest.mark.parametrize(
@@ -141,7 +143,7 @@ def test_iommu_off(doctor, sysfs):
     assert doctor(WHOLE, sysfs=sysfs.root) == doctor(sysfs=sysfs.root) == ["error iommu-off"]
     assert doctor(mdevs("nvidia-232"), sysfs=sysfs.root) == []
     write(sysfs.root / "hypervisor", type="xen")
-    assert doctor(WHOLE, sysfs=sysfs.root) == []
+    assert doctor(WHOLE.replace("device_spec", "passthrough_whitelist"), sysfs=sysfs.root) == []
 
 
 def test_group_member_on_a_host_driver(doctor, sysfs):
@@ -205,7 +207,7 @@ def test_more_slots_than_the_card_holds(doctor, sysfs):
     ):
         assert doctor(conf, sysfs=sysfs.root) == ["error slots-overstated"] * wrong
     two = mdevs("nvidia-593", *VFS[:4]) + mdevs("nvidia-596", *VFS[4:6])
-    two += "[devices]\nenabled_mdev_types = nvidia-593, nvidia-596"
+    two = re.sub("types = .*", "types = nvidia-593, nvidia-596", two)
     assert doctor(two, sysfs=sysfs.root) == ["error slots-overstated"]
     assert "together" in doctor.said
 

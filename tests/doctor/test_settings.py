@@ -84,10 +84,13 @@ def test_alias_that_asks_about_live_migration_needs_a_spec_that_answers(doctor, 
 
 def test_alias_by_class_alone_needs_pci_in_placement(doctor, host):
     text = pci(spec(A100.ids, resource_class="big"), alias(resource_class="big"))
-    assert doctor(text, sysfs=host) == ["error pci-not-reported"]
+    scheduled = "[filter_scheduler]\npci_in_placement = true\n"
+    assert doctor(text + scheduled, sysfs=host) == ["error pci-not-reported"]
     text += "report_in_placement = true\n"
-    assert doctor(text, sysfs=host) == [] and doctor.infos == ["option-invalid"]
-    assert doctor(text + STOCK, sysfs=host) == ["error option-invalid"]
+    assert doctor(text, sysfs=host) == doctor(text + STOCK, sysfs=host) == ["error option-invalid"]
+    assert doctor(text + scheduled, sysfs=host) == []
+    assert doctor(text, scheduled, sysfs=host) == ["warning option-invalid"]
+    assert "service1.conf sets pci_in_placement" in doctor.said
 
 
 def test_alias_that_only_the_compute_host_has(doctor):
@@ -177,9 +180,9 @@ def test_option_that_nova_ignores(doctor, text):
     ("text", "found"),
     [
         (pci(GOOD) + STOCK.replace(",PciPassthroughFilter", ""), "error filter-missing"),
-        (pci(GOOD) + "[DEFAULT]\nscheduler_default_filters = RamFilter", "error filter-missing"),
+        ("[DEFAULT]\nscheduler_default_filters = RamFilter", "warning option-ignored"),
         (OURS.replace("GpuFilter, ", ""), "warning filter-missing"),
-        (OURS + "enabled_filters = NUMATopologyFilter,GpuFilter", "error filter-order"),
+        (OURS.replace("ComputeFilter", "NUMATopologyFilter"), "error filter-order"),
         (OURS.replace("available_filters = nova_gpu", "#"), "error filter-unavailable"),
         (OURS.replace("available_filters = nova.", "#"), "error filter-unavailable"),
         (OURS.replace("\navailable_filters = nova_gpu", ",nova_gpu"), "error filter-unavailable"),
@@ -241,7 +244,7 @@ def test_old_names_are_read_and_noted(doctor, host):
         (COMPUTE.replace("alias", "Alias"), "option-ignored", "lower case"),
         (COMPUTE.replace("alias", "alias\u200b"), "option-ignored", "zero width space"),
         (COMPUTE.replace("[pci]", "[ pci ]"), "option-ignored", "wrong section"),
-        (pci("x = y", f" {GOOD}"), "option-ignored", "alias is indented"),
+        ("[other]\nx = y\n " + GOOD, "option-ignored", "alias is indented"),
     ],
     ids=lambda value: ascii(value)[:20],
 )
