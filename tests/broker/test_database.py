@@ -1,12 +1,16 @@
 import pytest
 from alembic import autogenerate, migration
 from cryptography.fernet import Fernet
+from sqlalchemy.exc import InvalidRequestError
 
 from nova_gpu.broker import config, main
 from nova_gpu.broker.db.database import Database
-from nova_gpu.broker.db.tables import Base
+from nova_gpu.broker.db.tables import Base, Pool
+from nova_gpu.broker.pools import catalog, tending
 from nova_gpu.broker.vault import Vault
 from nova_gpu.errors import ConfigError
+from nova_gpu.planner.lookahead import Readiness
+from tests.broker.fakes import ADMIN
 
 
 def test_the_migrations_give_the_tables_that_the_code_expects(world):
@@ -54,3 +58,21 @@ def test_a_network_cannot_be_named(tmp_path):
     (tmp_path / "b.conf").write_text("[gpu_broker]\nnetworks = a\n[gpu_network_a]\nid = campus\n")
     with pytest.raises(ConfigError, match="must be the network's UUID"):
         config.networks(config.load([f"--config-file={tmp_path}/b.conf"]))
+
+
+def test_a_pool_that_was_removed_under_lock_is_planned_without_the_database(world, monkeypatch):
+    """A query through its old session would lock SQLite until the next garbage collection."""
+    seen, under_lock = [], tending.under_lock
+    monkeypatch.setattr(tending, "under_lock", lambda *a: seen.append(under_lock(*a)) or seen[-1])
+    world.open_pool(spares=0)
+    catalog.close(world.broker, ADMIN, world.pool, force=False)
+    world.run(2)
+    assert world.rows(Pool) == []
+    assert (seen[-1].state.readiness, seen[-1].state.is_locked) == (Readiness(), False)
+
+
+def test_a_session_cannot_be_used_after_its_block(world):
+    with world.db.transaction() as session:
+        pass
+    with pytest.raises(InvalidRequestError):
+        session.get(Pool, "any")

@@ -49,13 +49,13 @@ class Database:
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Session]:
         """Rows stay readable after it. Never call the cloud inside one."""
-        with self._turn, Session(self.engine, expire_on_commit=False) as session, session.begin():
+        with self._turn, _session(self.engine) as session, session.begin():
             yield session
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Session]:
         """A transaction that writes nothing. In SQLite it does not wait for one that does."""
-        with Session(self._reader, expire_on_commit=False) as session, session.begin():
+        with _session(self._reader) as session, session.begin():
             yield session
 
     def migrate(self) -> None:
@@ -129,6 +129,11 @@ def revisions() -> list[str]:
     """Oldest first."""
     scripts = script.ScriptDirectory(str(_MIGRATIONS))
     return [each.revision for each in scripts.walk_revisions()][::-1]
+
+
+def _session(engine: sa.Engine) -> Session:
+    # One that was used after its block would begin a transaction that nothing ends.
+    return Session(engine, expire_on_commit=False, autobegin=False)
 
 
 def begin_immediate(connection: sa.Connection, *arguments: Any) -> tuple[str, Any]:

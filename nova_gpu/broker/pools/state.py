@@ -230,7 +230,9 @@ def lock_pool(db: Database, pool_id: str) -> Iterator[PoolState]:
         leases = select(Lease).where(Lease.pool_id == pool.id).options(lazyload(Lease.server))
         found = list(session.scalars(servers)), list(session.scalars(leases))
         _link(*found)
-        yield PoolState(db, pool, *found, db.clock(), session)
+        state = PoolState(db, pool, *found, db.clock(), session)
+        yield state
+    state._session = None
 
 
 class Stored(NamedTuple):

@@ -50,6 +50,8 @@ def unchanged(broker: Broker, state: PoolState, this: Findings) -> Tended | None
 
 def under_lock(broker: Broker, pool_id: str, this: Findings) -> Tended:
     with lock_pool(broker.db, pool_id) as state:
+        # The planner reads these once the lock is gone.
+        state.readiness_figures = figures.details(state.session, figures.READINESS, state.spec.name)
         return _tend(broker, state, this)
 
 
