@@ -142,7 +142,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Xid:
-    """A report of NVIDIA's driver. `nonfatal` is its own word on an error of NVLink.
+    """A report of NVIDIA's driver. `nonfatal` is its own word that the card needs no reset.
 
     One that is `old` was in the log before any agent had read it.
     """

@@ -62,7 +62,8 @@ def after_xid(
         return health
     if xid.old and q.TEMPERATURE in values:
         return health  # The card may have been reset since, and its readings say how it is now.
-    return _with_faults(health, [f"{_XID}{xid.number}"], now, boot)
+    code = RESET if xid.number == xids.RECOVERY_CHANGED else f"{_XID}{xid.number}"
+    return _with_faults(health, [code], now, boot)
 
 
 def after_reading(health: Health, reading: Reading, now: float, boot: str) -> Health:

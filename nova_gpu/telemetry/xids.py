@@ -5,6 +5,9 @@ from __future__ import annotations
 from typing import Mapping
 
 OFF_THE_BUS = 79
+RECOVERY_CHANGED = 154
+# The driver's recovery actions that are a reset or a reboot, as NVML and Xid 154 number them.
+RESETS = (1, 2, 4, 6, 7)
 
 _RESET = "reset the card or reboot the host"
 _NVLINK = ("NVLink failed", f"{_RESET}; if it returns, have the link checked")
@@ -27,6 +30,7 @@ FATAL: Mapping[int, tuple[str, str]] = {
     140: ("an ECC error was not recovered", _RESET),
     143: ("the GPU failed to initialise", _RESET),
     **dict.fromkeys(range(144, 151), _NVLINK),
+    RECOVERY_CHANGED: ("the driver asks for a reset", _RESET),
     155: _NVLINK,
     156: ("a part of the GPU was retired", _RESET),
     158: ("the GPU timed out for good", _RESET),

@@ -183,3 +183,37 @@ def test_the_log_is_missed_only_by_nvidias_cards(tmp_path, sysfs, vendor, up):
     monitor.discovered(Host(Hypervisor.KVM, cards))
     monitor.poll()
     assert Series.of(monitor).value("source_up") == up
+
+
+def recovery(action):
+    return (
+        f"NVRM: Xid (PCI:0000:3b:00): 154, GPU recovery action changed from 0x9 () to {action}\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("actions", "sick"),
+    [
+        (["0x1 (GPU Reset Required)"], True),
+        (["0x4 (Drain and Reset)"], True),
+        (["0x0 (None)", "0x2 (Node Reboot Required)"], True),
+        (["0x0 (None)"], False),
+        (["0x3 (Drain P2P)"], False),
+        (["0x5 (Recover IMEX Domain)"], False),
+        (["0x1 (GPU Reset Required)", "0x0 (None)"], False),
+    ],
+)
+def test_xid_154_is_a_fault_while_it_asks_for_a_reset(tmp_path, actions, sick):
+    (tmp_path / "log").write_text("".join(map(recovery, actions)))
+    monitor = monitor_of(source_of(tmp_path / "log"))
+    monitor.poll()
+    assert monitor.faults("", CARD) == (("reset-required",) if sick else ())
+    assert Series.of(monitor).value("xid_events_total") == len(actions)
+
+
+def test_xid_154_is_not_judged_by_half_a_line(tmp_path):
+    source, line = source_of(tmp_path / "log"), recovery("0x2 (Node Reboot Required)")
+    (tmp_path / "log").write_text(line[:60])
+    assert source.read(()).xids == []
+    (tmp_path / "log").write_text(line)
+    assert source.read(()).xids == [Xid(CARD, 154)]

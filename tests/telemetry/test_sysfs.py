@@ -46,6 +46,14 @@ def test_amds_memory_and_errors(sysfs):
     assert series.value("fault", fault="uncorrectable-ecc") == 1
 
 
+@pytest.mark.parametrize("deferred", [0, 1])
+def test_amds_deferred_errors_are_uncorrected(sysfs, deferred):
+    path = sysfs.function(CARD, "1002:74a1", driver="amdgpu")
+    write(path / "ras", umc_err_count=f"ue: 0\nce: 7\nde: {deferred}")
+    series = metrics("--source", "sysfs", "--sysfs-root", sysfs.root)
+    assert series.value("ecc_uncorrected_errors_total") == series.value("sick") == deferred
+
+
 def test_intels_power_and_use_come_from_differences(sysfs):
     path, now = sysfs.function(CARD, "8086:e20b", driver="xe"), [0.0]
 

@@ -14,11 +14,12 @@ from nova_gpu.model.health import CardStatus
 from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.reading import Xid
 from nova_gpu.telemetry.source import NotInstalled, Sample, Settings, Source, TelemetryError
-from nova_gpu.telemetry.xids import OFF_THE_BUS
+from nova_gpu.telemetry.xids import OFF_THE_BUS, RECOVERY_CHANGED, RESETS
 
 _SLOT = r"((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[01][0-9a-f])"
 _XID = re.compile(rf"Xid \((?:PCI:)?{_SLOT}(?:\.[0-7])?[^)]*\): *(\d{{1,4}})\b", re.IGNORECASE)
 _NAMED = re.compile(rf"(?:The NVIDIA )?GPU (?:at )?(?:PCI:)?{_SLOT}", re.IGNORECASE)
+_NEW_ACTION = re.compile(r"recovery action changed from .* to 0x([0-9a-f]+) \([^()]*\)\s*$")
 # Only a level, a time and a host may come first, since other messages quote what users wrote.
 _DRIVERS_LINE = re.compile(
     r"""(?: [0-7],\d+,\d+,[^;]*;                      # a copy of /dev/kmsg
@@ -41,8 +42,12 @@ def parse(messages: Iterable[str]) -> list[Xid]:
     for message in messages:
         lines_left -= 1
         if match := _XID.match(message):
-            nonfatal = 144 <= int(match[2]) <= 150 and " Nonfatal " in message
-            xids.append(Xid(pci_address(f"{match[1]}.0"), int(match[2]), nonfatal))
+            number = int(match[2])
+            xid = Xid(pci_address(f"{match[1]}.0"), number, _is_nonfatal(number, message))
+            if number == RECOVERY_CHANGED and xid.nonfatal:
+                # The driver has taken back what it asked for earlier.
+                xids = [xid if each == Xid(xid.address, number) else each for each in xids]
+            xids.append(xid)
             continue
         if match := _NAMED.match(message):
             # When the driver is loaded, it takes three lines from the address to the verdict.
@@ -51,6 +56,22 @@ def parse(messages: Iterable[str]) -> list[Xid]:
         if lines_left > 0 and "fallen off the bus" in message and xids[-1:] != [lost]:
             xids.append(lost)
     return xids
+
+
+def _is_nonfatal(number: int, message: str) -> bool:
+    if number == RECOVERY_CHANGED:
+        action = _NEW_ACTION.search(message)
+        return action is None or int(action[1], 16) not in RESETS
+    return 144 <= number <= 150 and " Nonfatal " in message
+
+
+def _is_whole(line: bytes) -> bool:
+    """Return whether enough of a line is there, since the rest may be on its way."""
+    if line.endswith(b"\n") or len(line) == _LINE_BYTES:
+        return True
+    if b"): 154, " in line:
+        return bool(_NEW_ACTION.search(line.decode(errors="replace")))
+    return b", " in line  # Any other Xid is whole once its number has ended.
 
 
 class KernelLogSource(Source):
@@ -126,8 +147,7 @@ class KernelLogSource(Source):
         file.seek(max(self._place - 1, 0))
         at_start = self._place == 0 or file.read(1) == b"\n"
         while line := file.readline(_LINE_BYTES):
-            # The rest of a line may be on its way. An Xid is whole once its number has ended.
-            if not (line.endswith(b"\n") or len(line) == _LINE_BYTES or b", " in line):
+            if not _is_whole(line):
                 return
             self._place += len(line)
             wanted, at_start = at_start and b"NVRM: " in line, line.endswith(b"\n")

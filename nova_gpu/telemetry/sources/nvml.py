@@ -24,9 +24,8 @@ from nova_gpu.telemetry.source import (
     TelemetryError,
     missing_for_nvidia,
 )
+from nova_gpu.telemetry.xids import RESETS
 
-# Values of nvmlDeviceGpuRecoveryAction_t. The oldest binding that we take has no name for some.
-_RESETS = (1, 2, 4, 6, 7)
 _GUEST_MODES = (
     pynvml.NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH,
     pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU,
@@ -124,7 +123,7 @@ class _Card:
         if mode in _GUEST_MODES:
             values[q.LICENSED] = self._licensed()
         action = self._field(pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)
-        values[q.RESET_REQUIRED] = None if action is None else action in _RESETS
+        values[q.RESET_REQUIRED] = None if action is None else action in RESETS
         if pynvml.NVML_ERROR_RESET_REQUIRED in self._library.errors:
             values[q.RESET_REQUIRED] = 1
         if pynvml.NVML_ERROR_GPU_IS_LOST in self._library.errors:

@@ -224,7 +224,8 @@ def _amdgpu(path: Path) -> dict[Quantity, float | None]:
         q.MEMORY_TOTAL: _number(path / "mem_info_vram_total"),
         q.PCIE_REPLAYS: _number(path / "pcie_replay_count"),
         q.CORRECTED: q.total(*map(float, re.findall(r"^ce: *(\d+)", counts, re.MULTILINE))),
-        q.UNCORRECTED: q.total(*map(float, re.findall(r"^ue: *(\d+)", counts, re.MULTILINE))),
+        # A deferred error is an uncorrected one in memory that nothing has read yet.
+        q.UNCORRECTED: q.total(*map(float, re.findall(r"^[ud]e: *(\d+)", counts, re.MULTILINE))),
         q.RETIRED_PAGES: None if pages is None else len(pages.splitlines()),
     }
 
