@@ -17,7 +17,9 @@ def why_unfit(card: CardFacts, offer: Offer | None, wanted: Constraints) -> str 
         return wanted.invalid[0]
     if wanted.vendors and {card.vendor_id, vendor_name(card.vendor_id)}.isdisjoint(wanted.vendors):
         return "gpu:vendor"
-    if wanted.models and not _is_any_model(wanted.models, card.model):
+    if wanted.models and not _is_any_model(
+        wanted.models, card.model, card.vendor_id, card.product_id
+    ):
         return "gpu:model"
     profile = offer.profile if offer else None
     if wanted.profiles and not _is_any_profile(wanted.profiles, profile):
@@ -29,8 +31,8 @@ def why_unfit(card: CardFacts, offer: Offer | None, wanted: Constraints) -> str 
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_any_model(wanted: tuple[str, ...], model: str) -> bool:
-    return any(model_matches(name, model) for name in wanted)
+def _is_any_model(wanted: tuple[str, ...], model: str, vendor_id: str, product_id: str) -> bool:
+    return any(model_matches(name, model, f"{vendor_id}:{product_id}") for name in wanted)
 
 
 @functools.lru_cache(maxsize=1024)

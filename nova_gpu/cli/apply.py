@@ -16,11 +16,10 @@ from nova_gpu.cli.host import HostCommand, node_name
 from nova_gpu.discovery.machine import read_machines, read_sysfs
 from nova_gpu.errors import NovaGpuError, UsageError
 from nova_gpu.hardware.tools import Tools, is_kernels
-from nova_gpu.layout import apply, novaconf, state
-from nova_gpu.layout.planning import absent_addresses, label
-from nova_gpu.layout.steps import RESTORING, plan_cards
-from nova_gpu.model.card import Card
-from nova_gpu.model.change import Action, CardPlan
+from nova_gpu.layout import apply, novaconf, rules, state
+from nova_gpu.layout.steps import plan_cards
+from nova_gpu.model.card import Card, label
+from nova_gpu.model.change import RESTORING, Action, CardPlan
 from nova_gpu.model.guest import Claim
 
 _COLUMNS = ("card", "model", "action", "device", "value", "result", "reason")
@@ -46,7 +45,10 @@ class _ChangeCommand(HostCommand, Lister):
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         self._unnamed: list[Card] = []
+        self._on_rules: list[str] = []
         results = self.results(*self._planner(parsed_args), parsed_args)
+        for note in self._on_rules:
+            self.note(note)
         for card in self._unnamed:
             self.note(
                 f"{label(card)} is left alone, since neither the layout nor nova.conf names it. "
@@ -79,7 +81,7 @@ class _ChangeCommand(HostCommand, Lister):
         for problem in first.host.problems:
             self.note(f"Cannot read {problem.device}: {problem.message}")
         name = node_name(arguments, first.host.name)
-        for absent in absent_addresses(layout, first.host.cards, name):
+        for absent in rules.absent_addresses(layout, first.host.cards, name):
             self.note(absent)
             self.exit_status = 1
         own = novaconf.files_in(novaconf.FOLDER) if is_kernels(root) else []
@@ -106,6 +108,8 @@ class _ChangeCommand(HostCommand, Lister):
                 except NovaGpuError as error:
                     allocated, outage = [], str(error)
                 return look()
+            in_nova = {address for address, offer in offered.items() if offer.use}
+            self._on_rules = list(rules.notes(layout, now.host.cards, name, in_nova))
             self._unnamed = [plan.card for plan in plans if plan.unnamed]
             return [_held_back(plan, outage) if outage else plan for plan in plans]
 

@@ -50,6 +50,7 @@ def _row(host: Host, card: Card) -> dict[str, Any]:
             f"{c.address}  {c.kind}  {c.driver or 'no driver'}" for c in card.companions
         ],
         "vgpus": [f"{v.profile_id} on {v.parent}  {v.guest or ''}".rstrip() for v in card.vgpus],
+        "other_names": list(card.other_names),
         "vfs": [vf.address for vf in card.vfs],
     }
     row.update({name: Lines(_plain(row[name]), text) for name, text in lines.items()})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from typing import Collection, Sequence
+from typing import Collection, Mapping, Sequence
 
 from nova_gpu.discovery import classify, profiles
 from nova_gpu.hardware import catalog
@@ -20,8 +20,10 @@ def find_cards(bus: Bus, extra_cards: Collection[str] = ()) -> tuple[Card, ...]:
     vfs = defaultdict(list)
     for function in functions:
         vfs[function.physfn].append(function)
+    # A full vendor-VFIO card names no type, but another card of the host may name the same one.
+    names = {t.id: t.name for f in functions if f.vendor_vfio for t in f.types}
     return tuple(
-        _card(function, vfs[function.address], bus)
+        _card(function, vfs[function.address], bus, names)
         for function in functions
         if function.physfn is None
         and classify.is_gpu(function, extra_cards)
@@ -50,7 +52,9 @@ def _mode(function: PciFunction, vfs: Sequence[PciFunction]) -> Mode:
     return Mode.SRIOV if vfs else Mode.PASSTHROUGH
 
 
-def _card(function: PciFunction, vfs: Sequence[PciFunction], bus: Bus) -> Card:
+def _card(
+    function: PciFunction, vfs: Sequence[PciFunction], bus: Bus, names: Mapping[str, str]
+) -> Card:
     mode = _mode(function, vfs)
     model, memory_mb = catalog.describe(
         function.vendor_id, function.product_id, function.subsystem_id, function.product_name
@@ -64,7 +68,9 @@ def _card(function: PciFunction, vfs: Sequence[PciFunction], bus: Bus) -> Card:
         for vgpu in parent.vgpus
     ]
     if mode is not Mode.SRIOV:
-        found, memory_mb = profiles.sliced(parents, memory_mb, one_each=mode is not Mode.MDEV)
+        found, memory_mb = profiles.sliced(
+            parents, memory_mb, names, one_each=mode is not Mode.MDEV
+        )
     elif function.vendor_id == "10de":
         found = []  # An NVIDIA VF is no GPU until the vGPU driver gives it a type.
     else:
@@ -90,6 +96,7 @@ def _card(function: PciFunction, vfs: Sequence[PciFunction], bus: Bus) -> Card:
         sriov_capable=bool(function.max_vfs or vfs),
         host_console=function.boot_vga and not is_passthrough_driver(function.driver),
         guest=bus.guests.get(function.address),
+        other_names=catalog.other_names(function),
     )
 
 

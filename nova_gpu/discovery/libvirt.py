@@ -100,6 +100,7 @@ def _with_kernel_facts(function: PciFunction, kernel: PciFunction | None) -> Pci
         function,
         class_code=function.class_code or kernel.class_code,
         subsystem_id=kernel.subsystem_id,
+        revision=kernel.revision,
         memory_mb=kernel.memory_mb,
         boot_vga=kernel.boot_vga,
         vendor_vfio=kernel.vendor_vfio,

@@ -29,6 +29,7 @@ class Code(str, enum.Enum):
     GROUP_DRIVER = "group-member-wrong-driver"
     GROUP_SHARED = "group-shared"
     CARD_DRIVER = "card-wrong-driver"
+    CARD_NOT_RESET = "card-not-reset"
     CARD_NOT_OFFERED = "card-not-offered"
     WHOLE_AND_SLICED = "whole-and-sliced"
     SLOTS_OVERSTATED = "slots-overstated"

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+from typing import Iterator, Sequence
 
 from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor import addressing
 from nova_gpu.doctor.devices import is_offered, offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
 from nova_gpu.doctor.settings import NovaSettings
-from nova_gpu.hardware import sysfs
+from nova_gpu.hardware import catalog, sysfs
 from nova_gpu.layout.planning import is_host_driver, label
 from nova_gpu.model.card import Hypervisor, Mode
 
@@ -40,7 +40,12 @@ def check(machine: Machine, settings: NovaSettings | None) -> Iterator[Finding]:
     elif settings is None:
         used = spare
         yield from _companions(machine)
+    given = list(offered(machine, settings)) if settings else []
+    if settings is None:
+        given = [card.address for card in spare if card.mode is Mode.PASSTHROUGH]
+    yield from _resets(machine, given)
     if host.hypervisor is Hypervisor.KVM:
+        yield from _superchips(machine, given)
         empty = machine.root is not None and sysfs.has_no_iommu_groups(machine.root)
         # An mdev of the card itself is isolated by the card.
         lacking = [c for c in host.cards if (empty or c.iommu_group is None) and c.driver != "mtty"]
@@ -56,6 +61,30 @@ def check(machine: Machine, settings: NovaSettings | None) -> Iterator[Finding]:
             )
         if settings is not None and not settings.host_address_bits:
             yield from _address_space(machine, settings)
+
+
+def _resets(machine: Machine, given: Sequence[str]) -> Iterator[Finding]:
+    """Report the cards and VFs for guests that the kernel cannot reset between them."""
+    own = [address for address in given if machine.card_of(address)]
+    if lacking := sysfs.unresettable(machine.root, own) if machine.root else []:
+        yield warning(
+            Code.CARD_NOT_RESET,
+            f"the kernel has no reset_method for {some(lacking)}, so a server may get the memory "
+            "and the state that the last one left",
+            "if reset_method was emptied, write `default` to it; if the card has none, give it to "
+            "one project only, or reboot the host between projects",
+        )
+
+
+def _superchips(machine: Machine, given: Sequence[str]) -> Iterator[Finding]:
+    for card in machine.host.cards:
+        driver = catalog.vfio_driver(card.vendor_id, card.product_id)
+        if card.address in given and card.driver == "vfio-pci" and driver != card.driver:
+            yield error(
+                Code.CARD_DRIVER,
+                f"{label(card)} is on vfio-pci, which gives a guest none of its memory",
+                f"bind it to {driver}: run `nova-gpu layout apply`",
+            )
 
 
 def _companions(machine: Machine) -> Iterator[Finding]:

@@ -6,9 +6,12 @@ import functools
 import re
 from pathlib import Path
 
+from nova_gpu.hardware.pci import PciFunction
 from nova_gpu.model.files import text_or_empty
+from nova_gpu.model.product_names import PRODUCT_NAMES
 
 PCI_IDS_FILES = ("/usr/share/misc/pci.ids", "/usr/share/hwdata/pci.ids", "/usr/share/pci.ids")
+AMDGPU_IDS_FILES = ("/opt/amdgpu/share/libdrm/amdgpu.ids", "/usr/share/libdrm/amdgpu.ids")
 
 # Model and GiB of memory for each GPU. This comes ahead of pci.ids so that hosts with different
 # copies of that file agree on a name. A third id is the subsystem, where two models share an id.
@@ -62,6 +65,31 @@ _MODELS = {
     "8086:56c0": ("Flex 170", 16),
     "8086:56c1": ("Flex 140", 6),
 }
+# GiB of the GPUs that take their model from pci.ids. A model is part of traits and classes, so
+# moving one to the table above would rename those on the hosts that have it.
+_MEMORY = {
+    "10de:2233": 24,
+    "10de:2238": 20,
+    "10de:2322": 80,
+    "10de:2324": 80,
+    "10de:2329": 96,
+    "10de:232c": 141,
+    "10de:2339": 94,
+    "10de:233a": 94,
+    "10de:2342": 96,
+    "10de:2348": 144,
+    "10de:26b2": 32,
+    "10de:26b3": 48,
+    "10de:26ba": 48,
+    "10de:27b6": 24,
+    "10de:2901": 180,
+    "10de:2941": 189,
+    "10de:2bb9": 84,
+    "10de:3182": 269,
+}
+# The GPUs of Grace superchips, as the kernel's nvgrace-gpu driver lists them.
+_GRACE = ("10de:2342", "10de:2345", "10de:2348", "10de:2941", "10de:31c2")
+GRACE_DRIVER = "nvgrace_gpu_vfio_pci"
 
 
 def describe(
@@ -73,13 +101,48 @@ def describe(
     if known:
         return known[0], known[1] * 1024
     name = name or pci_ids_name(vendor_id, product_id)
+    memory_mb = _MEMORY[key] * 1024 if key in _MEMORY else None
     if not name:
-        return None, None
+        return None, memory_mb
     # pci.ids writes the chip first and the product in brackets.
     product = re.search(r"\[(.+)\]", name)
     model = product[1] if product else name
     size = re.search(r"\b(\d+) ?GB\b", model)
-    return model.strip(), int(size[1]) * 1024 if size else None
+    return model.strip(), memory_mb or (int(size[1]) * 1024 if size else None)
+
+
+def other_names(function: PciFunction) -> tuple[str, ...]:
+    """Return what lspci, nvidia-smi, amd-smi or xpu-smi call a card, whichever driver has it."""
+    key = f"{function.vendor_id}:{function.product_id}"
+    boards = {ids[10:]: names for ids, names in PRODUCT_NAMES.items() if ids[:10] == f"{key}:"}
+    known_board = function.subsystem_id not in (None, "0000")
+    listed = function.product_name or pci_ids_name(function.vendor_id, function.product_id)
+    names = [
+        *PRODUCT_NAMES.get(key, ()),
+        *(
+            n
+            for board in boards
+            if board == function.subsystem_id or not known_board
+            for n in boards[board]
+        ),
+        *([listed] if listed else []),
+    ]
+    if function.vendor_id == "1002":
+        names += [
+            name
+            for product_id, revision, name in _amd_products()
+            if product_id.lower() == function.product_id
+            if function.revision in (None, int(revision, 16))
+        ]
+    return tuple(dict.fromkeys(names))
+
+
+def vfio_driver(vendor_id: str, product_id: str) -> str:
+    """Return the driver that gives a guest all of a card.
+
+    A Grace superchip's GPU has its memory outside its BARs, where vfio-pci does not look.
+    """
+    return GRACE_DRIVER if f"{vendor_id}:{product_id}" in _GRACE else "vfio-pci"
 
 
 def is_listed(vendor_id: str, product_id: str) -> bool:
@@ -92,6 +155,16 @@ def pci_ids_name(vendor_id: str, product_id: str) -> str | None:
 
 @functools.lru_cache(maxsize=None)
 def _products(vendor_id: str) -> dict[str, str]:
-    text = next(filter(None, (text_or_empty(Path(name)) for name in PCI_IDS_FILES)), "")
+    text = _first_of(PCI_IDS_FILES)
     block = re.search(rf"^{re.escape(vendor_id)} .*\n((?:[\t#].*\n)*)", text, re.MULTILINE)
     return dict(re.findall(r"^\t(\w{4}) +(.+)$", block[1], re.MULTILINE)) if block else {}
+
+
+@functools.lru_cache(maxsize=None)
+def _amd_products() -> list[tuple[str, str, str]]:
+    """Return each product ID, revision and name in libdrm's table, from which amd-smi names."""
+    return re.findall(r"^(\w{4}),\s*([0-9A-F]{2}),\s*(.+)$", _first_of(AMDGPU_IDS_FILES), re.M)
+
+
+def _first_of(files: tuple[str, ...]) -> str:
+    return next(filter(None, (text_or_empty(Path(name)) for name in files)), "")

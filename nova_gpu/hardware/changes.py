@@ -7,11 +7,10 @@ from typing import Callable
 
 from nova_gpu.hardware import mdevctl, slicing
 from nova_gpu.hardware.tools import ToolError, Tools
-from nova_gpu.model.change import Action, Step
+from nova_gpu.model.change import INTEL_DRIVERS, Action, Step
 
 SRIOV_MANAGE = "/usr/lib/nvidia/sriov-manage"
 
-_MODULES = {"vfio-pci": "vfio-pci", "pciback": "xen-pciback"}
 _LOCK_TRIES = 5
 
 
@@ -25,10 +24,12 @@ def perform(tools: Tools, step: Step, sleep: Callable[[float], None] = time.slee
         _unbind(tools, address)
         tools.write("bus/pci/drivers_probe", address)
     elif action in (Action.ENABLE_VFS, Action.DISABLE_VFS):
-        if (tools.root / device / "driver").resolve().name == "nvidia":
-            _sriov_manage(tools, "-e" if step.value else "-d", address, sleep)
-        else:
-            tools.write(f"{device}/sriov_numvfs", step.value or "0")
+        _set_vfs(tools, address, step.value, sleep)
+    elif action in (Action.ENABLE_MIXED_SIZES, Action.DISABLE_MIXED_SIZES):
+        mode = "1" if action is Action.ENABLE_MIXED_SIZES else "0"
+        tools.run([slicing.SMI, "vgpu", "-shm", mode, "-i", address])
+    elif action is Action.STOP_VGPU:
+        tools.write(f"{device}/{step.value}/remove", "1")
     elif action in (Action.ENABLE_MIG, Action.DISABLE_MIG):
         tools.run([slicing.SMI, "-i", address, "-mig", "1" if action is Action.ENABLE_MIG else "0"])
     elif action is Action.CLEAR_MIG:
@@ -47,10 +48,23 @@ def perform(tools: Tools, step: Step, sleep: Callable[[float], None] = time.slee
         tools.write(f"{device}/nvidia/current_vgpu_type", step.value.rpartition("-")[2] or "0")
 
 
+def _set_vfs(tools: Tools, address: str, count: str, sleep: Callable[[float], None]) -> None:
+    device = f"bus/pci/devices/{address}"
+    driver = (tools.root / device / "driver").resolve().name
+    if driver == "nvidia":
+        _sriov_manage(tools, "-e" if count else "-d", address, sleep)
+        return
+    autoprobe = f"{device}/sriov_drivers_autoprobe"
+    if count and driver in INTEL_DRIVERS and (tools.root / autoprobe).exists():
+        # Or the host's own driver takes each VF, and again whenever a guest gives it back.
+        tools.write(autoprobe, "0")
+    tools.write(f"{device}/sriov_numvfs", count or "0")
+
+
 def _bind(tools: Tools, address: str, driver: str) -> None:
     """Bind a function by its address, since its ID would take the host's like cards too."""
     if not (tools.root / "bus/pci/drivers" / driver).is_dir():
-        tools.run(["modprobe", _MODULES[driver]])
+        tools.run(["modprobe", "xen-pciback" if driver == "pciback" else driver])
     tools.write(f"bus/pci/devices/{address}/driver_override", driver)
     _unbind(tools, address)
     if driver == "pciback":

@@ -40,6 +40,7 @@ class PciFunction:
     vendor_vfio: bool = False
     types: tuple[SliceType, ...] = ()
     vgpus: tuple[Vgpu, ...] = ()
+    revision: int | None = None
 
 
 @dataclass(frozen=True)

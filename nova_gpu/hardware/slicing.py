@@ -6,7 +6,7 @@ import re
 
 from nova_gpu.hardware.tools import ToolError, Tools
 from nova_gpu.model.card import Profile
-from nova_gpu.model.change import Mig, MigInstance, VgpuType
+from nova_gpu.model.change import Mig, MigInstance, SizeMode, VgpuType
 from nova_gpu.model.vgpu_names import parse_name
 
 SMI = "nvidia-smi"
@@ -62,6 +62,16 @@ def mig_state(tools: Tools, address: str) -> Mig | None:
             for start in filter(None, starts.split(","))
         ),
     )
+
+
+def size_mode(tools: Tools, address: str) -> SizeMode | None:
+    """Return whether a card's vGPUs may differ in size, or None without nvidia-smi."""
+    try:
+        fields = dict(_FIELD.findall(tools.run([SMI, "-q", "-i", address])))
+    except ToolError:
+        return None
+    modes = {"Enabled": SizeMode.MIXED, "Disabled": SizeMode.EQUAL}
+    return modes.get(fields.get("vGPU Heterogeneous Mode", ""), SizeMode.ONLY_EQUAL)
 
 
 def mig_command(tools: Tools, address: str, option: str) -> str:

@@ -10,7 +10,7 @@ import errno
 import os
 import re
 from pathlib import Path
-from typing import Dict, Tuple
+from typing import Dict, Iterable, Tuple
 
 from nova_gpu.errors import DiscoveryError
 from nova_gpu.hardware.pci import Bus, PciFunction, SliceType
@@ -80,6 +80,8 @@ def _function(path: str, card_types: _CardTypes) -> PciFunction:
         vendor_vfio=vendor_vfio,
         types=tuple(types),
         vgpus=tuple(vgpus),
+        # Only AMD tells its models apart by it.
+        revision=_number(f"{path}/revision", 16) if vendor_id == 0x1002 else None,
     )
 
 
@@ -104,6 +106,23 @@ def bar_bytes(root: Path, address: str) -> list[int]:
         return [end - start + 1 for start, end in regions if end > start]
     except (OSError, ValueError):
         return []
+
+
+def unresettable(root: Path, addresses: Iterable[str]) -> list[str]:
+    """Return those of the functions that the kernel has no way to reset.
+
+    The kernel then leaves out `reset` and `reset_method`, or the latter is empty. A copy of sysfs
+    in which no function has either says nothing.
+    """
+    devices = root / "bus/pci/devices"
+    if not any(devices.glob("*/reset_method")) and not any(devices.glob("*/reset")):
+        return []
+
+    def has_reset(path: Path) -> bool:
+        listed = path / "reset_method"  # Since Linux 5.15.
+        return bool(_text(listed)) if listed.exists() else (path / "reset").exists()
+
+    return [address for address in addresses if not has_reset(devices / address)]
 
 
 def has_no_iommu_groups(root: Path) -> bool:

@@ -21,6 +21,7 @@ _NO_EFFECT = {
     Action.RELEASE: "no vGPU driver took it; load one, and take the card out of vfio-pci's ids=",
     Action.ENABLE_MIG: "MIG mode is pending; stop the card's other clients, or reboot",
     Action.DISABLE_MIG: "MIG mode is pending; stop the card's other clients, or reboot",
+    Action.ENABLE_MIXED_SIZES: "the driver did not turn on its heterogeneous mode",
     Action.ENABLE_VFS: "no working VFs appeared; is SR-IOV on in the firmware?",
 }
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-import fnmatch
 from typing import Collection, Iterator, Sequence
 
 from nova_gpu.errors import LayoutError
-from nova_gpu.layout import keeping
-from nova_gpu.model import resource_names
-from nova_gpu.model.card import MIG_SLICES, Card, Hypervisor, Mode, Profile
+from nova_gpu.layout import keeping, mig, rules
+from nova_gpu.model import resource_names, vgpu_limits
+from nova_gpu.model.card import Card, Hypervisor, Mode, Profile
+from nova_gpu.model.card import label as label
+from nova_gpu.model.change import MigInstance
 from nova_gpu.model.layout import TYPED_MODES, Assignment, Layout, LayoutPlan, Present, Rule, Use
-from nova_gpu.model.model_names import model_matches, slug
+from nova_gpu.model.model_names import slug
 from nova_gpu.model.release import NovaTarget
 
 DESKTOP_FRAMEBUFFER_MB = 4096
@@ -19,6 +20,10 @@ _INTEGRATED_GRAPHICS = ("8086", "0000:00:02.0")
 _APPLY = "`nova-gpu layout apply`"
 _NO_SETTINGS = Present()
 _REMOTEFX_RISK = "Microsoft withdrew RemoteFX for security flaws in its design (KB4570006)"
+_NAMELESS = (
+    "a full card does not name its profile; run this where the driver's "
+    "/usr/share/nvidia/vgpu/vgpuConfig.xml can be read, or once the card has a free slot"
+)
 _HARMLESS_DRIVERS = ("pci-stub", "pciback", "pcieport")
 
 
@@ -30,15 +35,12 @@ def plan_host(
     present: Present = _NO_SETTINGS,
 ) -> LayoutPlan:
     """Return what the host is to offer: what the rules say, and for the rest what it does now."""
-    for problem in absent_addresses(layout, cards, node_name):
+    for problem in rules.absent_addresses(layout, cards, node_name):
         raise LayoutError(problem)
-    notes = [
-        f"{rule.where}: this host has no {rule.model}"
-        for rule in layout.rules
-        if _is_for_host(rule, node_name)
-        if rule.model and not any(_matches(rule, card) for card in cards)
-    ]
-    ruled = rules_by_card(layout, cards, node_name)
+    offered = {card.address for card in cards if present.of(card)}
+    offered |= {each.card for each in present.unmatched if each.card}
+    notes = list(rules.notes(layout, cards, node_name, offered))
+    ruled = rules.rules_by_card(layout, cards, node_name, offered)
     wanted: list[Assignment] = []
     for card in cards:
         assigned, told = _plan_card(card, ruled[card.address], target, present)
@@ -87,7 +89,19 @@ def _plan_card(
     if not rule.profiles and len(running) == 1:
         rule = dataclasses.replace(rule, profiles=((running.pop(), None),))
     sliced = _sliced(card, rule)
+    if any(
+        _is_nameless(card, each.profile) and each.profile.id not in running
+        for each in sliced
+        if each.profile
+    ):
+        if rule.use is None:
+            return [], [f"{label(card)} is left out: {_NAMELESS}"]
+        raise LayoutError(f"{rule.where}: {label(card)} can get no resource class: {_NAMELESS}")
     return sliced, [note for assignment in sliced for note in _vgpu_notes(assignment)]
+
+
+def _is_nameless(card: Card, profile: Profile) -> bool:
+    return card.mode is Mode.VENDOR_VFIO and profile.name == profile.id
 
 
 def _why_unasked(card: Card, target: NovaTarget, present: Present) -> str | None:
@@ -99,21 +113,6 @@ def _why_unasked(card: Card, target: NovaTarget, present: Present) -> str | None
     if card.mode is Mode.PASSTHROUGH and driven and target.hypervisor.uses_libvirt:
         return f"the host drives it with {card.driver}; give it `mode: passthrough` or `mode: vgpu`"
     return None
-
-
-def rules_by_card(layout: Layout, cards: Sequence[Card], node_name: str) -> dict[str, Rule]:
-    """Return each card's rule by its address. A rule for a card that is absent is passed over."""
-    rules = [rule for rule in layout.rules if _is_for_host(rule, node_name)]
-    return {card.address: _rule_for(card, rules) for card in cards}
-
-
-def absent_addresses(layout: Layout, cards: Sequence[Card], node_name: str) -> Iterator[str]:
-    present = ", ".join(map(label, cards)) or "none"
-    for rule in layout.rules:
-        for address in rule.addresses if _is_for_host(rule, node_name) else ():
-            if not any(card.address == address and _matches(rule, card) for card in cards):
-                what = f"{rule.model} card" if rule.model else "card"
-                yield f"{rule.where}: there is no {what} at {address}; this host's cards: {present}"
 
 
 def is_host_driver(driver: str | None) -> bool:
@@ -159,31 +158,6 @@ def _one_mdev_type_notes(
         for card in cards:
             if card.profile(type_id) and all(a.card is not card for a in sliced):
                 yield f"{label(card)}: Nova {target.release} offers {name} on it all the same"
-
-
-def label(card: Card) -> str:
-    return f"{card.address} ({card.model})"
-
-
-def _is_for_host(rule: Rule, node_name: str) -> bool:
-    names = (node_name.lower(), node_name.lower().partition(".")[0])
-    return any(fnmatch.fnmatchcase(name, (rule.host or "*").lower()) for name in names)
-
-
-def _matches(rule: Rule, card: Card) -> bool:
-    if rule.addresses and card.address not in rule.addresses:
-        return False
-    return (
-        rule.model is None
-        or rule.model.lower() == f"{card.vendor_id}:{card.product_id}"
-        or model_matches(rule.model, card.model)
-    )
-
-
-def _rule_for(card: Card, rules: Sequence[Rule]) -> Rule:
-    """Return the card's rule. An address beats a model, a model a host, and then the first wins."""
-    matching = [rule for rule in rules if _matches(rule, card)]
-    return min(matching, key=lambda r: (not r.addresses, not r.model, not r.host), default=Rule())
 
 
 def _why_off(card: Card) -> str | None:
@@ -299,6 +273,8 @@ def find_profile(card: Card, wanted: str, rule: Rule) -> Profile:
     if len(found) != 1:
         trouble = "several profiles named" if found else "no profile"
         choices = ", ".join(slug(profile.name) for profile in found or card.profiles)
+        if not found and any(_is_nameless(card, profile) for profile in card.profiles):
+            raise LayoutError(f"{rule.where}: {label(card)} shows no {wanted!r}: {_NAMELESS}")
         raise LayoutError(
             f"{rule.where}: {label(card)} has {trouble} {wanted!r}; choose one of {choices}"
         )
@@ -324,9 +300,18 @@ def fit_together(card: Card, slices: Sequence[Profile], ids: Collection[str]) ->
     """Return whether the slices fit beside the card's live vGPUs of profiles other than `ids`."""
     others = [card.profile(vgpu.profile_id) for vgpu in card.vgpus if vgpu.profile_id not in ids]
     every = [*slices, *filter(None, others)]
-    memory_mb = sum(profile.framebuffer_mb or 0 for profile in every)
-    mig_slices = sum(profile.mig_slices or 0 for profile in every)
-    return memory_mb <= (card.memory_mb or memory_mb) and mig_slices <= MIG_SLICES
+    if not vgpu_limits.fit(every, card.memory_mb):
+        return False
+    if not (card.memory_mb and vgpu_limits.are_mixed(every)):
+        return True
+    sizes = {(profile.framebuffer_mb or 0) // 1024: profile for profile in every}
+    allowed = [
+        MigInstance(size, start, size)
+        for size, profile in sizes.items()
+        for start in vgpu_limits.mixed_starts(profile, card.memory_mb, card.product_id)
+    ]
+    wanted = sorted(((profile.framebuffer_mb or 0) // 1024 for profile in every), reverse=True)
+    return mig.place(wanted, allowed) is not None
 
 
 def check_mix(card: Card, wanted: Sequence[tuple[Profile, int | None]], rule: Rule) -> None:
@@ -335,8 +320,14 @@ def check_mix(card: Card, wanted: Sequence[tuple[Profile, int | None]], rule: Ru
     ids = {profile.id for profile, _ in wanted}
     if len(ids) < len(wanted):
         raise LayoutError(f"{rule.where}: one profile is named twice")
-    if not fit_together(card, [p for p, slots in wanted for _ in range(slots or 0)], ids):
-        raise LayoutError(f"{rule.where}: together these profiles do not fit on {label(card)}")
+    # One more than any profile holds fails just as well as a count of millions.
+    slices = [p for p, slots in wanted for _ in range(min(slots or 0, p.max_instances + 1))]
+    if not fit_together(card, slices, ids):
+        hint = ", where each size may start only at certain places"
+        raise LayoutError(
+            f"{rule.where}: together these profiles do not fit on {label(card)}"
+            + (hint if vgpu_limits.fit(slices, card.memory_mb) else "")
+        )
 
 
 def _vgpu_notes(assignment: Assignment) -> Iterator[str]:

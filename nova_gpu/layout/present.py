@@ -49,8 +49,10 @@ def _vf_profile(card: Card, address: str, resource_class: str) -> Profile | None
     if not card.mode.is_pci:
         return None
     if resource_class.startswith(resource_names.VF_CLASS):
+        # A class that was written while the card was full has the type's number for its name.
+        word = resource_class[len(resource_names.VF_CLASS) :]
         named = (
-            p for p in card.profiles if resource_names.resource_class(card, p) == resource_class
+            p for p in card.profiles if word in map(resource_names.placement_word, (p.name, p.id))
         )
         return next(named, None)
     if card.mode is Mode.SRIOV:

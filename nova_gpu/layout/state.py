@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from pathlib import Path
 from typing import Iterator, Mapping, Sequence
 
-from nova_gpu.hardware import mdevctl, nvidia, processes, slicing, sysfs
+from nova_gpu.hardware import catalog, mdevctl, nvidia, processes, slicing, sysfs
 from nova_gpu.hardware.pci import PciFunction
 from nova_gpu.hardware.tools import ToolError, Tools
 from nova_gpu.layout import matching
 from nova_gpu.layout.novaconf import ComputeSettings
 from nova_gpu.layout.planning import is_host_driver
-from nova_gpu.model.card import MAX_VGPUS, Card, Host, Hypervisor, Mode, Profile
+from nova_gpu.model import vgpu_limits
+from nova_gpu.model.card import Card, Host, Hypervisor, Mode, Profile
 from nova_gpu.model.change import CardState, Offered, VgpuType
 from nova_gpu.model.guest import Claim, Domain
 from nova_gpu.model.layout import Use
@@ -39,9 +41,10 @@ class StateReader:
         root = self._tools.root
         in_use = processes.open_devices(self._proc)
         live = {(vgpu.parent, vgpu.uuid) for card in host.cards for vgpu in card.vgpus}
+        defined = list(mdevctl.defined(root))
         inactive = [
             vgpu
-            for vgpu in mdevctl.defined(root)
+            for vgpu in defined
             if vgpu.profile_id and (vgpu.parent, vgpu.uuid) not in live
             if any(_addresses([vgpu.parent]))
         ]
@@ -59,11 +62,14 @@ class StateReader:
                 unreadable = None
             except ToolError as error:
                 mig, unreadable = None, str(error)
+            has_sizes = on_nvidia and card.vfs and not (mig and mig.enabled)
             states.append(
                 CardState(
                     card=card,
                     passthrough_driver=(
-                        "pciback" if host.hypervisor is Hypervisor.XEN else "vfio-pci"
+                        "pciback"
+                        if host.hypervisor is Hypervisor.XEN
+                        else catalog.vfio_driver(card.vendor_id, card.product_id)
                     ),
                     max_vfs=functions[card.address].max_vfs,
                     vf_range=vf_range,
@@ -75,6 +81,8 @@ class StateReader:
                     guests_known=guests_known,
                     unreadable=unreadable,
                     inactive=tuple(vgpu for vgpu in inactive if vgpu.parent in own),
+                    defined=frozenset(vgpu.uuid for vgpu in defined),
+                    size_mode=slicing.size_mode(self._tools, card.address) if has_sizes else None,
                 )
             )
         return states
@@ -107,8 +115,9 @@ def _unlisted(card: Card) -> Iterator[Profile]:
     if card.mode is not Mode.VENDOR_VFIO or not card.profiles or not card.memory_mb:
         return
     for type_id, name, parsed in nvidia.same_family(card.profiles[0].name):
-        most = min(card.memory_mb // parsed.framebuffer_mb, MAX_VGPUS)
-        yield Profile(type_id, name, parsed.framebuffer_mb, most, 0, parsed.mig_slices)
+        profile = Profile(type_id, name, parsed.framebuffer_mb, 0, 0, parsed.mig_slices)
+        most = nvidia.max_instances(type_id) or vgpu_limits.most(profile, card.memory_mb) or 0
+        yield dataclasses.replace(profile, max_instances=most)
 
 
 def lost_mdevs(

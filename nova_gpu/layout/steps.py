@@ -12,23 +12,28 @@ from collections import Counter
 from typing import Iterator, Mapping, Sequence
 
 from nova_gpu.errors import LayoutError
-from nova_gpu.layout import definitions, mig, planning
-from nova_gpu.model.card import Card, Mode, Vgpu
-from nova_gpu.model.change import Action, CardPlan, CardState, Offered, Step, VgpuType
+from nova_gpu.layout import definitions, harm, mig, planning, rules
+from nova_gpu.model import vgpu_limits
+from nova_gpu.model.card import Card, Mode, Profile, Vgpu
+from nova_gpu.model.change import (
+    INTEL_DRIVERS,
+    PF_STUB,
+    RESTORING,
+    Action,
+    CardPlan,
+    CardState,
+    Offered,
+    SizeMode,
+    Step,
+    VgpuType,
+)
 from nova_gpu.model.layout import Layout, Rule, Use
-from nova_gpu.model.resource_names import MDEV_CLASS, VF_CLASS
 
 _NVIDIA = "10de"
 # NVIDIA numbers Ampere and later from here. Older cards have VFs too, but slice the card itself.
 _FIRST_WITH_VF_VGPUS = 0x2000
 # These drivers make VFs that are GPUs, so a card of theirs may be meant for either use.
-_SRIOV_DRIVERS = ("gim", "i915", "xe")
-# sriov-manage lends the card to this driver while it works, and leaves it there if it is killed.
-_PF_STUB = "pci-pf-stub"
-# These add what a reboot has taken away, which a stopped server needs.
-RESTORING = (Action.ENABLE_MIG, Action.ENABLE_VFS, Action.CARVE_MIG, Action.SET_PROFILE)
-_ON_ONE_MDEV = (Action.UNDEFINE_VGPU, Action.REMOVE_VGPU)
-_ON_ONE_VGPU = (*_ON_ONE_MDEV, Action.CLEAR_PROFILE)
+_SRIOV_DRIVERS = ("gim", *INTEL_DRIVERS)
 
 Wanted = Mapping[VgpuType, int]
 
@@ -40,7 +45,8 @@ class _Early(LayoutError):
 def plan_cards(
     layout: Layout, states: Sequence[CardState], node_name: str, offered: Mapping[str, Offered]
 ) -> list[CardPlan]:
-    declared = planning.rules_by_card(layout, [state.card for state in states], node_name)
+    in_nova = {address for address, offer in offered.items() if offer.use}
+    declared = rules.rules_by_card(layout, [state.card for state in states], node_name, in_nova)
     uses = {
         state.card.address: _use(state, declared[state.card.address], offered[state.card.address])
         for state in states
@@ -63,11 +69,11 @@ def plan_cards(
                 steps[:0] = _undefining(state, rule, offer, steps)
             else:
                 steps = []
-            _check_harmless(state, steps, offered[card.address])
+            harm.check_harmless(state, steps, offered[card.address])
         except LayoutError as error:
             plans.append(CardPlan(card, refusal=str(error), early=isinstance(error, _Early)))
         else:
-            withdraws = _withdraws(state, steps, offered[card.address])
+            withdraws = harm.withdraws(state, steps, offered[card.address])
             plans.append(CardPlan(card, tuple(steps), withdraws=withdraws))
     return plans
 
@@ -80,7 +86,7 @@ def _use(state: CardState, rule: Rule, offered: Offered) -> Use | None:
     card = state.card
     if rule.use is not None or (rule == Rule() and offered.use is None):
         return rule.use
-    if card.vfs or card.vgpus or card.driver == _PF_STUB:
+    if card.vfs or card.vgpus or card.driver == PF_STUB:
         return Use.VGPU
     if offered.use is not None:
         return offered.use
@@ -93,27 +99,28 @@ def _use(state: CardState, rule: Rule, offered: Offered) -> Use | None:
 
 def _whole(state: CardState, uses: Mapping[str, Use | None]) -> Iterator[Step]:
     card, driver = state.card, state.passthrough_driver
-    moving = [] if _is_on(card.driver, driver) else [card.address]
+    moving = {} if _is_on(card.driver, driver) else {card.address: driver}
+    for_parts = "vfio-pci" if "vfio" in driver else driver
     for other in card.companions:
         if other.kind == "bridge" or uses.get(other.address) is Use.PASSTHROUGH:
             continue
         # An integrated GPU shares its slot with the host's disk controller.
         is_part = other.address[:-1] == card.address[:-1] and other.kind != "other"
         if is_part and other.address not in uses:
-            moving += [] if _is_on(other.driver, driver) else [other.address]
+            moving.update({} if _is_on(other.driver, for_parts) else {other.address: for_parts})
         elif planning.is_host_driver(other.driver):
             raise LayoutError(
                 f"it shares its IOMMU group with {other.address}, which is no part of it and "
                 f"which the host drives with {other.driver}; move the card to another slot, "
                 "or unbind that device if the host can spare it"
             )
-    if moving and driver == "vfio-pci" and card.iommu_group is None:
+    if moving and "vfio" in driver and card.iommu_group is None:
         raise LayoutError("the IOMMU is off, so vfio-pci cannot take it; see `nova-gpu doctor`")
     yield from map(_undefinition, state.inactive)
     yield from _teardown(state)
     if state.mig and state.mig.enabled:
         yield Step(Action.DISABLE_MIG, card.address)
-    yield from (Step(Action.BIND, address, driver) for address in moving)
+    yield from (Step(Action.BIND, address, driver) for address, driver in moving.items())
 
 
 def _is_on(present: str | None, driver: str) -> bool:
@@ -153,13 +160,13 @@ def _undefining(
         counts = {}  # This kernel has no mdevs for the card.
     elif not (counts and changes):
         return []
-    held = [vgpu for vgpu in state.inactive if any(_holders(state, _undefinition(vgpu)))]
+    held = [vgpu for vgpu in state.inactive if any(harm.holders(state, _undefinition(vgpu)))]
     return list(map(_undefinition, definitions.surplus(state, counts, held)))
 
 
 def _sliced(state: CardState, rule: Rule, offered: Offered) -> list[Step]:
     card = state.card
-    if card.driver == _PF_STUB or (
+    if card.driver == PF_STUB or (
         card.mode is Mode.PASSTHROUGH and not planning.is_host_driver(card.driver)
     ):
         return [Step(Action.RELEASE, card.address)]
@@ -173,6 +180,8 @@ def _sliced(state: CardState, rule: Rule, offered: Offered) -> list[Step]:
         if _instances(wanted):
             names = ", ".join(f"{n} x {kind.profile.name}" for kind, n in wanted.items())
             steps.append(Step(Action.CARVE_MIG, card.address, names, foreseen=True))
+        elif _needs_mixed_sizes(state, wanted):
+            steps.append(Step(Action.ENABLE_MIXED_SIZES, card.address, foreseen=True))
         return steps
     if not card.profiles and not (wanted and card.mode is Mode.VENDOR_VFIO):
         raise _Early(
@@ -183,6 +192,7 @@ def _sliced(state: CardState, rule: Rule, offered: Offered) -> list[Step]:
     carving = _carving(state, wanted)
     if any(step.action is Action.CLEAR_MIG for step in carving):
         steps = list(map(_removal, card.vgpus))
+    steps += _sizing(state, rule, wanted, steps)
     if card.mode is Mode.VENDOR_VFIO:
         return [*steps, *carving, *_typing(state, wanted, offered, [*steps, *carving])]
     if not (steps or carving):
@@ -223,7 +233,7 @@ def _wanted(state: CardState, rule: Rule, offered: Offered) -> Wanted:
     if not kinds:
         return {}
     possible = dataclasses.replace(card, profiles=tuple(kind.profile for kind in state.types))
-    named = [(planning.find_profile(possible, name, rule), n) for name, n in rule.profiles]
+    named = [(_profile(possible, name, rule, card, offered), n) for name, n in rule.profiles]
     if len(named) > 1:
         mode = Mode.SRIOV_MDEV if _lacks_vfs(state) else card.mode
         planning.check_mix(dataclasses.replace(card, mode=mode, vgpus=()), named, rule)
@@ -239,7 +249,7 @@ def _wanted(state: CardState, rule: Rule, offered: Offered) -> Wanted:
     )
     if named and dropped and evicts:
         for claim in (claim for claim in state.claims if not claim.on_host):
-            raise LayoutError(_in_use(claim.holder))
+            raise LayoutError(harm.in_use(claim.holder))
     if not named:
         named = [(p, min(count, p.max_instances or count)) for p, count in present]
     if not named and card.mode is Mode.VENDOR_VFIO and card.profiles:
@@ -255,6 +265,16 @@ def _wanted(state: CardState, rule: Rule, offered: Offered) -> Wanted:
     return wanted
 
 
+def _profile(possible: Card, name: str, rule: Rule, card: Card, offered: Offered) -> Profile:
+    """Return the named profile. Of `DC-4Q` and `DC-1-4Q`, `4Q` is the one that the card has."""
+    found = planning.profiles_named(possible, name)
+    in_nova = [p for each in offered.profiles for p in planning.profiles_named(possible, each)]
+    for known in (card.profiles, in_nova):
+        if len(alike := [p for p in found if any(p.id == other.id for other in known)]) == 1:
+            return alike[0]
+    return planning.find_profile(possible, name, rule)
+
+
 def _instances(wanted: Wanted) -> Counter[int]:
     needed: Counter[int] = Counter()
     for kind, count in wanted.items():
@@ -265,7 +285,7 @@ def _instances(wanted: Wanted) -> Counter[int]:
 
 def _mig_mode(state: CardState, wanted: Wanted) -> list[Step]:
     """Return the steps that turn MIG on or off, which the driver does only without VFs."""
-    backed = {kind.mig_profile is not None for kind in wanted}
+    backed = {kind.mig_profile is not None or bool(kind.profile.mig_slices) for kind in wanted}
     if len(backed) > 1:
         raise LayoutError("a card serves MIG-backed or time-sliced profiles, never both")
     if state.mig is None or backed in (set(), {state.mig.enabled}):
@@ -281,8 +301,61 @@ def _clearing(state: CardState, wanted: Wanted) -> list[Step]:
     if state.card.mode is not Mode.VENDOR_VFIO and all(
         state.card.room_for(kind.profile) for kind in wanted
     ):
-        others = [v for v in others if state.guests_known and not any(_holders(state, _removal(v)))]
+        others = [
+            v for v in others if state.guests_known and not any(harm.holders(state, _removal(v)))
+        ]
     return list(map(_removal, others))
+
+
+def _needs_mixed_sizes(state: CardState, wanted: Wanted) -> bool:
+    slices = [kind.profile for kind, count in wanted.items() for _ in range(count)]
+    empty = dataclasses.replace(state.card, vgpus=())
+    return vgpu_limits.are_mixed(slices) and planning.fit_together(empty, slices, ())
+
+
+def _size_mode(state: CardState) -> SizeMode:
+    """Return what nvidia-smi says, or else whether one size runs or fits beside another."""
+    card = state.card
+    if state.size_mode is not None:
+        return state.size_mode
+    is_mixed = card.vgpus and vgpu_limits.are_mixed([p for p in card.profiles if card.room_for(p)])
+    return SizeMode.MIXED if is_mixed else SizeMode.EQUAL
+
+
+def _sizing(state: CardState, rule: Rule, wanted: Wanted, earlier: Sequence[Step]) -> list[Step]:
+    """Return the steps that turn mixed-size mode on or off, which takes a card without vGPUs."""
+    card, mode = state.card, _size_mode(state)
+    counts = {kind.profile.id: count for kind, count in wanted.items()}
+    left = [vgpu for vgpu in card.vgpus if _removal(vgpu) not in earlier]
+    if _needs_mixed_sizes(state, wanted):
+        if mode is SizeMode.ONLY_EQUAL and rule.profiles:
+            raise LayoutError(f"{rule.where}: its driver cannot mix sizes; that takes vGPU 17")
+        action = Action.ENABLE_MIXED_SIZES if mode is SizeMode.EQUAL else None
+    else:
+        # In mixed-size mode a card may hold fewer of one profile than it otherwise does.
+        lacks_places = mode is SizeMode.MIXED and any(
+            count > len(vgpu_limits.mixed_starts(kind.profile, card.memory_mb, card.product_id))
+            for kind, count in wanted.items()
+            if card.memory_mb and len(wanted) == 1 and not kind.profile.mig_slices
+        )
+        has_others = any(vgpu.profile_id not in counts for vgpu in left)
+        action = Action.DISABLE_MIXED_SIZES if lacks_places and not has_others else None
+    if action is None:
+        return []
+    # mdevctl starts a VF's mdevs as soon as it appears, and nova-compute starts them again.
+    steps = [
+        Step(Action.STOP_VGPU, vgpu.parent, vgpu.uuid)
+        if vgpu.uuid
+        and vgpu.uuid in state.defined
+        and len(card.live(vgpu.profile_id)) <= counts.get(vgpu.profile_id, 0)
+        else _removal(vgpu)
+        for vgpu in left
+    ]
+    if not rule.profiles and any(
+        step.action is not Action.STOP_VGPU or any(harm.holders(state, step)) for step in steps
+    ):
+        return []  # Without a rule, a card that serves is left as it is.
+    return [*steps, Step(action, card.address)]
 
 
 def _carving(state: CardState, wanted: Wanted) -> list[Step]:
@@ -326,82 +399,3 @@ def _check_room(card: Card, wanted: Wanted) -> None:
         if present is None or not card.room_for(present):
             cause = "is nvidia-smi installed?" if kind.profile.mig_slices else "is its driver up?"
             raise _Early(f"it has no room for {kind.profile.name} now; {cause}")
-
-
-def _check_harmless(state: CardState, steps: Sequence[Step], offered: Offered) -> None:
-    card = state.card
-    if steps and card.host_console:
-        raise LayoutError(
-            "it is the host's own console; give it `mode: off`, or make another adapter the "
-            "primary one in the firmware"
-        )
-    enables_mig = any(step.action is Action.ENABLE_MIG for step in steps)
-    for step in steps:
-        if step.action is Action.DISABLE_VFS and enables_mig and not card.vgpus:
-            continue  # These VFs are empty, and come back once the mode is set.
-        for holder in _holders(state, step):
-            raise LayoutError(_in_use(holder))
-        takes_card = _takes_card(card, step, offered)
-        if (takes_card or _takes_slices(card, step, offered)) and not state.guests_known:
-            raise LayoutError(
-                f"{'it' if takes_card else 'its vGPUs'} may be in use by a server, and only "
-                "libvirt can tell; name it with --uri"
-            )
-
-
-def _withdraws(state: CardState, steps: Sequence[Step], offered: Offered) -> bool:
-    return offered.use is not None and any(
-        step.action in (Action.CLEAR_MIG, Action.DISABLE_MIG)
-        or _takes_slices(state.card, step, offered)
-        or _takes_card(state.card, step, offered)
-        for step in steps
-    )
-
-
-def _takes_slices(card: Card, step: Step, offered: Offered) -> bool:
-    if step.action is Action.DISABLE_VFS:
-        return card.mode is Mode.SRIOV and bool(card.profiles)
-    return step.action in _ON_ONE_VGPU or (step.action is Action.BIND and offered.use is Use.VGPU)
-
-
-def _takes_card(card: Card, step: Step, offered: Offered) -> bool:
-    """Return whether the step takes a whole card that a guest may have unseen, as under Xen."""
-    return step.action is Action.RELEASE and (
-        card.driver == "pciback" or (offered.use is Use.PASSTHROUGH and card.driver != _PF_STUB)
-    )
-
-
-def _holders(state: CardState, step: Step) -> Iterator[str]:
-    whole = {state.card.address, *(other.address for other in state.card.companions)}
-    named = {claim.mdev for claim in state.claims if claim.mdev and claim.from_nova}
-    for claim in state.claims:
-        # An allocation names no mdev, and is that of a card's VF if the class is not the card's.
-        has_whole = (
-            claim.address in whole
-            and not claim.mdev
-            and not (claim.resource_class and state.card.mode is not Mode.PASSTHROUGH)
-            and not (claim.resource_class or "").startswith(("VGPU", MDEV_CLASS, VF_CLASS))
-        )
-        if claim.on_host:
-            # Unbinding would hang. NVIDIA's own tools refuse whatever else is unsafe.
-            disturbed = step.action is Action.BIND or state.card.vendor_id != _NVIDIA
-        elif step.action in _ON_ONE_MDEV:
-            allocated = bool(claim.resource_class) and claim.address == step.device and not named
-            disturbed = claim.mdev == step.value or (allocated and not has_whole)
-        elif step.action is Action.CLEAR_PROFILE:
-            disturbed = claim.address == step.device or bool(claim.resource_class)
-        elif step.action is Action.BIND:
-            disturbed = not has_whole or (claim.open and claim.address == step.device)
-        elif step.action is Action.RELEASE:
-            disturbed = has_whole or claim.open
-        elif step.action in RESTORING:
-            rebinds = step.action in (Action.ENABLE_MIG, Action.ENABLE_VFS)
-            disturbed = has_whole or (claim.open and rebinds)
-        else:
-            disturbed = True
-        if disturbed:
-            yield claim.holder
-
-
-def _in_use(holder: str) -> str:
-    return f"it is in use by {holder}; stop that process, or shelve, migrate or delete that server"

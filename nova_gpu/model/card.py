@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 # The most that one of NVIDIA's cards has.
 MIG_SLICES = 7
@@ -91,6 +91,7 @@ class Card:
     """One physical GPU. A board with four GPUs is four cards.
 
     `unusable` says why Nova cannot attach it as it is now, and what would change that.
+    `other_names` are what tools call it beside `model`.
     """
 
     address: str
@@ -112,6 +113,7 @@ class Card:
     group: str | None = None
     remotefx: RemoteFx | None = None
     unusable: str | None = None
+    other_names: tuple[str, ...] = field(default=(), compare=False)
 
     def profile(self, profile_id: str) -> Profile | None:
         return next((p for p in self.profiles if p.id == profile_id), None)
@@ -122,6 +124,10 @@ class Card:
     def room_for(self, profile: Profile) -> int:
         """Return how many of this profile the card can hold beside other profiles' live vGPUs."""
         return len(self.live(profile.id)) + profile.available
+
+
+def label(card: Card) -> str:
+    return f"{card.address} ({card.model})"
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from nova_gpu.model.layout import Use
 class Action(str, enum.Enum):
     UNDEFINE_VGPU = "undefine-vgpu"
     REMOVE_VGPU = "remove-vgpu"
+    STOP_VGPU = "stop-vgpu"
     CLEAR_PROFILE = "clear-profile"
     CLEAR_MIG = "clear-mig"
     DISABLE_VFS = "disable-vfs"
@@ -22,8 +23,33 @@ class Action(str, enum.Enum):
     RELEASE = "release"
     ENABLE_MIG = "enable-mig"
     ENABLE_VFS = "enable-vfs"
+    ENABLE_MIXED_SIZES = "enable-mixed-sizes"
+    DISABLE_MIXED_SIZES = "disable-mixed-sizes"
     CARVE_MIG = "carve-mig"
     SET_PROFILE = "set-profile"
+
+
+# These bring back what a reboot has taken away, which a stopped server needs.
+RESTORING = (
+    Action.ENABLE_MIG,
+    Action.ENABLE_VFS,
+    Action.STOP_VGPU,
+    Action.ENABLE_MIXED_SIZES,
+    Action.CARVE_MIG,
+    Action.SET_PROFILE,
+)
+# These drivers keep a card, and its console, while it has VFs.
+INTEL_DRIVERS = ("i915", "xe")
+# sriov-manage lends the card to this driver while it works, and leaves it there if it is killed.
+PF_STUB = "pci-pf-stub"
+
+
+class SizeMode(enum.Enum):
+    """Whether an NVIDIA card's time-sliced vGPUs may differ in size."""
+
+    EQUAL = "equal"
+    MIXED = "mixed"
+    ONLY_EQUAL = "only-equal"
 
 
 @dataclass(frozen=True)
@@ -70,7 +96,7 @@ class CardState:
     `guests_known` says that `claims` include every stopped guest. `vf_range` holds the routing IDs
     that its VFs have, or will have. `unbound_vfs` have no driver. `unreadable` says why its MIG
     instances are not known. `inactive` are the mdevs that are defined on it or its VFs, and do not
-    exist now.
+    exist now. `defined` has the UUID of every defined mdev. `size_mode` is None if it is not known.
     """
 
     card: Card
@@ -85,6 +111,8 @@ class CardState:
     guests_known: bool = False
     unreadable: str | None = None
     inactive: tuple[Vgpu, ...] = ()
+    defined: frozenset[str | None] = frozenset()
+    size_mode: SizeMode | None = None
 
 
 @dataclass(frozen=True)

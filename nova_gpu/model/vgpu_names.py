@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-_NAME = re.compile(r"(?:GRID |NVIDIA )?(.+?)(?:-([1-7]))?-(\d+)([ABCQ])(\d|ME)?")
+_NAME = re.compile(r"(?:GRID |NVIDIA )?(.+?)(?:-([1-7]))?-(\d+)([ABCQ])(?:\d|ME)?")
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,6 @@ class TypeName:
     framebuffer_mb: int
     series: str
     mig_slices: int | None
-    media_extension: bool
 
 
 def parse_name(name: str) -> TypeName | None:
@@ -22,7 +21,7 @@ def parse_name(name: str) -> TypeName | None:
     match = _NAME.fullmatch(name.strip())
     if not match:
         return None
-    family, slices, gib, series, suffix = match.groups()
+    family, slices, gib, series = match.groups()
     # Size 0 stands for half a gigabyte.
     size_mb = int(gib) * 1024 or 512
-    return TypeName(family, size_mb, series, int(slices) if slices else None, suffix == "ME")
+    return TypeName(family, size_mb, series, int(slices) if slices else None)

@@ -22,6 +22,7 @@ L40S_TYPES = {
     1153: ("NVIDIA L40S-12Q", 12, 4, None),
     1155: ("NVIDIA L40S-24Q", 24, 2, None),
 }
+A10_TYPES = {593: ("NVIDIA A10-4Q", 4, 6, None), 595: ("NVIDIA A10-8Q", 8, 3, None)}
 PLACEMENTS = {19: (range(7), 1), 14: ((0, 2, 4), 2), 9: ((0, 4), 4)}
 VFS = 12
 
@@ -51,6 +52,7 @@ class Kernel(Tools):
             ids=ids, types=types, vendor_vfio=vendor_vfio, mig=False, instances=[], pending=False
         )
         self.cards[address].lists_types = True
+        self.cards[address].mixed = "Disabled"
         return self.cards[address]
 
     def reboot(self):
@@ -134,7 +136,9 @@ class Kernel(Tools):
             if self.busy:
                 self.busy -= 1
                 raise ToolError("Cannot obtain unbindLock", 1)
-            self.cards[words[1]].instances.clear()
+            card = self.cards[words[1]]
+            card.instances.clear()
+            card.mixed = card.mixed.replace("Enabled", "Disabled")
             self._set_vfs(words[1], VFS if words[0] == "-e" else 0)
             self._refresh()
             return ""
@@ -144,6 +148,14 @@ class Kernel(Tools):
         return self._smi(address, self.cards[address], words)
 
     def _smi(self, address, card, words):
+        if "-q" in words:
+            return f"    GPU Virtualization Mode\n        vGPU Heterogeneous Mode : {card.mixed}\n"
+        if "-shm" in words:
+            self._change(" ".join(words))
+            if any(any(vf.glob("*/mdev_type")) for vf in self.vfs(address)):
+                raise ToolError("In use by another client", 19)
+            card.mixed = "Enabled" if words[words.index("-shm") + 1] == "1" else "Disabled"
+            return ""
         if "vgpu" in words:
             return "".join(
                 f"    vGPU Type ID : {number:#x}\n        Name : {name}\n"

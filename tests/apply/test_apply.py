@@ -13,6 +13,7 @@ from nova_gpu.model.change import Action, CardPlan, Step
 from tests.apply.kernel import A100_TYPES, L40S_TYPES, Crash, Kernel
 from tests.doctor.rig import mdevs, pci, spec
 from tests.fakes.domains import add_mdev, domain, uri, uuid_of
+from tests.layout.rig import Site
 from tests.support import cards_in
 
 CARD, AUDIO, OTHER = "0000:17:00.0", "0000:17:00.1", "0000:31:00.0"
@@ -439,3 +440,28 @@ def test_a_copied_tree_runs_no_program_and_is_never_written_beyond(sysfs, tmp_pa
     with pytest.raises(ToolError, match="leads out"):
         tools.write("link", "1")
     assert outside.read_text() == "kept"
+
+
+def test_a_superchips_gpu_moves_to_its_own_vfio_driver(kernel, sysfs):
+    sysfs.function(CARD, "10de:2342", driver="vfio-pci")
+    assert applied(kernel, WHOLE) == ["bind"]
+    assert kernel.driver(CARD) == "nvgrace_gpu_vfio_pci"
+    assert kernel.log[0] == "modprobe nvgrace_gpu_vfio_pci"
+
+
+@pytest.mark.parametrize("driver", ["i915", "xe"])
+def test_intels_console_gets_vfs_that_the_host_leaves_alone(kernel, sysfs, tmp_path, driver):
+    card = sysfs.function(CARD, "8086:46a6", 0x030000, driver)
+    write(card, boot_vga=1, sriov_totalvfs=7, sriov_drivers_autoprobe=1)
+    write(card / "drm/card0")
+    write(tmp_path / "proc/812", comm="Xorg")
+    write(tmp_path / "proc/812/fd")
+    (tmp_path / "proc/812/fd/5").symlink_to("/dev/dri/card0")
+    assert applied(kernel, profile("1of2")) == ["enable-vfs"]
+    writes = [line.rpartition("/")[2] for line in kernel.log]
+    assert writes == ["sriov_drivers_autoprobe < 0", "sriov_numvfs < 2"]
+    site = Site(tmp_path, sysfs.root)
+    assert site.render(profile("1of2"), "--nova-release", "34") == ""
+    kernel.write(f"bus/pci/devices/{CARD}/sriov_numvfs", "0")
+    assert applied(kernel, "", "--nova-conf", site.etc / "nova/nova.conf.d") == ["enable-vfs"]
+    assert len(kernel.vfs(CARD)) == 2 and kernel.driver(CARD) == driver

@@ -290,3 +290,26 @@ def test_guest_whose_device_is_gone_or_no_longer_offered(doctor, sysfs, tmp_path
     assert check(mdevs("nvidia-232"), domain("a", CARD)) == ["error guest-device-not-offered"]
     assert check(WHOLE, domain("b", mdev)) == ["error guest-device-not-offered"]
     assert check(WHOLE, domain("b", mdev, nova=False)) == []
+
+
+@pytest.mark.parametrize(
+    ("files", "found"),
+    [
+        ({"reset_method": "flr bus"}, []),
+        ({"reset": ""}, []),
+        ({"reset_method": "", "reset": ""}, ["warning card-not-reset"]),
+        ({}, ["warning card-not-reset"]),
+    ],
+)
+def test_a_card_that_cannot_be_reset(doctor, sysfs, files, found):
+    sysfs.passthrough(CARD, A100)
+    write(device(sysfs), **files)
+    write(sysfs.function(OTHER, "8086:1572", 0x020000), reset_method="flr")
+    assert doctor(WHOLE, sysfs=sysfs.root) == doctor(sysfs=sysfs.root) == found
+
+
+@pytest.mark.parametrize("driver", ["vfio-pci", "nvgrace_gpu_vfio_pci"])
+def test_a_superchips_gpu_needs_its_own_driver(doctor, sysfs, driver):
+    sysfs.function(CARD, "10de:2941", driver=driver)
+    conf = pci(spec("10de:2941"), alias("10de:2941", device_type="type-PCI"))
+    assert doctor(conf, sysfs=sysfs.root) == ["error card-wrong-driver"] * (driver == "vfio-pci")
