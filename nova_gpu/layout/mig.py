@@ -1,8 +1,7 @@
-"""Find room on a card for a set of MIG instances, or of vGPUs of mixed sizes."""
+"""Find room on a card for a set of MIG instances."""
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import Sequence
 
 from nova_gpu.model.change import MigInstance
@@ -17,14 +16,11 @@ def place(
     """
     if not wanted:
         return []
-    allowed = [each for each in allowed if not any(_overlap(each, other) for other in kept)]
-    if Counter(wanted) - Counter(each.profile for each in allowed):
-        return None
     for option in allowed:
-        if option.profile == wanted[0]:
+        if option.profile == wanted[0] and not any(_overlap(option, other) for other in kept):
             # Instances of one profile are alike, so trying them in one order is enough.
             later = [p for p in allowed if p.profile != option.profile or p.start > option.start]
-            rest = place(wanted[1:], later, [option])
+            rest = place(wanted[1:], later, [*kept, option])
             if rest is not None:
                 return [option, *rest]
     return None

@@ -6,11 +6,10 @@ import dataclasses
 from typing import Collection, Iterator, Sequence
 
 from nova_gpu.errors import LayoutError
-from nova_gpu.layout import keeping, mig, rules
+from nova_gpu.layout import keeping, rules
 from nova_gpu.model import resource_names, vgpu_limits
 from nova_gpu.model.card import Card, Hypervisor, Mode, Profile
 from nova_gpu.model.card import label as label
-from nova_gpu.model.change import MigInstance
 from nova_gpu.model.layout import TYPED_MODES, Assignment, Layout, LayoutPlan, Present, Rule, Use
 from nova_gpu.model.model_names import slug
 from nova_gpu.model.release import NovaTarget
@@ -302,16 +301,9 @@ def fit_together(card: Card, slices: Sequence[Profile], ids: Collection[str]) ->
     every = [*slices, *filter(None, others)]
     if not vgpu_limits.fit(every, card.memory_mb):
         return False
-    if not (card.memory_mb and vgpu_limits.are_mixed(every)):
-        return True
-    sizes = {(profile.framebuffer_mb or 0) // 1024: profile for profile in every}
-    allowed = [
-        MigInstance(size, start, size)
-        for size, profile in sizes.items()
-        for start in vgpu_limits.mixed_starts(profile, card.memory_mb, card.product_id)
-    ]
-    wanted = sorted(((profile.framebuffer_mb or 0) // 1024 for profile in every), reverse=True)
-    return mig.place(wanted, allowed) is not None
+    if card.memory_mb and vgpu_limits.are_mixed(every):
+        return vgpu_limits.have_places(every, card.memory_mb, card.product_id)
+    return True
 
 
 def check_mix(card: Card, wanted: Sequence[tuple[Profile, int | None]], rule: Rule) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from typing import Sequence
@@ -56,6 +57,24 @@ def are_mixed(profiles: Sequence[Profile]) -> bool:
     """Return whether a card serves these together only in its mixed-size mode."""
     sizes = {p.framebuffer_mb for p in profiles if p.id.startswith("nvidia-") and not p.mig_slices}
     return len(sizes - {None}) > 1
+
+
+def have_places(vgpus: Sequence[Profile], memory_mb: int, product_id: str) -> bool:
+    """Return whether these vGPUs can all lie in the card's memory in mixed-size mode."""
+    sizes = [(each.framebuffer_mb or 0) // 1024 for each in vgpus]
+    starts = {size: mixed_starts(each, memory_mb, product_id) for size, each in zip(sizes, vgpus)}
+
+    @functools.lru_cache(maxsize=None)
+    def least_end(placed: tuple[int, ...]) -> float:
+        """Return the lowest GiB at which vGPUs of these sizes end, trying each as the last."""
+        ends = [math.inf if placed else 0]
+        for size in set(placed):
+            index = placed.index(size)
+            free = least_end(placed[:index] + placed[index + 1 :])
+            ends += [start + size for start in starts[size] if start >= free]
+        return min(ends)
+
+    return least_end(tuple(sorted(sizes))) < math.inf
 
 
 def mixed_starts(profile: Profile, memory_mb: int, product_id: str) -> list[int]:

@@ -59,3 +59,18 @@ def test_mixed_size_places_are_the_drivers():
 )
 def test_each_generation_has_its_own_places(name, most, gib, product_id, places):
     assert len(vgpu_limits.mixed_starts(profile(name, most), gib * 1024, product_id)) == places
+
+
+@pytest.mark.parametrize(
+    ("counts", "placed"),
+    [
+        ({16: 2, 8: 2}, True),
+        ({16: 1, 8: 4}, False),
+        ({12: 2, 8: 2, 4: 2}, True),
+        ({2: 17, 4: 1}, False),
+    ],
+)
+def test_mixed_sizes_need_places_as_well_as_memory(counts, placed):
+    vgpus = [profile(f"L40S-{gib}Q", 48 // gib) for gib, n in counts.items() for _ in range(n)]
+    assert vgpu_limits.fit(vgpus, 48 * 1024)
+    assert vgpu_limits.have_places(vgpus, 48 * 1024, "26b9") is placed
