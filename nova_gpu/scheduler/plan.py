@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import logging
-from typing import Any, Mapping, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
 from nova_gpu.model.card import Hypervisor
 from nova_gpu.model.cloud import GpuHost
@@ -17,8 +18,9 @@ from nova_gpu.scheduler.candidates import Candidate, CardPicker, Option, Pools
 from nova_gpu.scheduler.choice import Choice, Rank
 from nova_gpu.scheduler.held import is_held
 from nova_gpu.scheduler.indexed import HostView, Outlook
+from nova_gpu.scheduler.moves import Move
 from nova_gpu.scheduler.request import GpuRequest
-from nova_gpu.scheduler.verdict import LEFT_OVER, UNKNOWN_CARD, Verdict
+from nova_gpu.scheduler.verdict import LEFT_OVER, OTHER_DEVICE, UNKNOWN_CARD, Verdict
 
 LOG = logging.getLogger(__name__)
 
@@ -49,6 +51,7 @@ class HostPlan:
         self._options: Sequence[Option] = ()
         self._verdict = _NOTHING_TO_SAY
         self._picker = None
+        self._later: Iterator[CardPicker] | None = None
         self._barred: Mapping[str, str] | None = None
         if view is None:
             self._barred = {state.nodename: UNKNOWN_CARD} if request.is_choosy else None
@@ -60,6 +63,8 @@ class HostPlan:
         if view is not None and view.host.hypervisor is not Hypervisor.HYPERV:
             picker = CardPicker(view, request, self._candidates, allocations)
             self._picker = picker if picker.sees_gpus else None
+            if self._picker is not None and request.is_move and request.pci:
+                self._follow_move(view)
 
     @property
     def refusals(self) -> Mapping[str, str]:
@@ -108,8 +113,26 @@ class HostPlan:
         if not self._candidates:
             self._barred = {provider.card: LEFT_OVER for provider in host.left_over.values()}
 
+    def _follow_move(self, view: HostView) -> None:
+        """Leave the picker only the devices that nova-compute will take."""
+        move = Move(self.state, view.host, self._request, self._candidates)
+        if move.is_in_placement:
+            self._later = (
+                CardPicker(view, self._request, turn, self._allocations) for turn in move.turns()
+            )
+            self._picker = next(self._later, None)
+            if self._picker is None:
+                self._barred = {self.state.nodename: OTHER_DEVICE}
+
     def alternates(self, best: Choice, most: int) -> list[Choice]:
         """Return other cards for a lost claim to try, sharing no provider with an earlier try."""
+        if self._later is not None:
+            # A lost claim means that another server has those devices, and nova-compute's next.
+            turns = itertools.takewhile(bool, (picker.fit() for picker in self._later))
+            rank = (True, *best.rank[1:])
+            return [
+                Choice(self.state, f, rank, self._claimed) for f in itertools.islice(turns, most)
+            ]
         if not self._allocations.is_current:
             return self._blind_alternates(best)[:most]
         if self._picker is None or not self._trusted:

@@ -36,11 +36,15 @@ class GpuRequest:
     remotefx: RemoteFxRequest | None = None
     is_move: bool = False
     is_choosy: bool = False
-    has_topology: bool = False
+    topology: Any = None
     is_one_vgpu: bool = False
     wants: Sequence[Want] = ()
     traits: Traits = field(default_factory=Traits)
     is_harvest: bool = False
+
+    @property
+    def has_topology(self) -> bool:
+        return self.topology is not None
 
     @property
     def wants_device(self) -> bool:
@@ -75,7 +79,7 @@ def read_request(spec: Any, default_policy: Policy, warn: Callable[[str], None])
         ram_mb=spec.flavor.memory_mb,
         constraints=constraints,
         is_choosy=constraints.limits_cards,
-        has_topology="numa_topology" in spec and spec.numa_topology is not None,
+        topology=spec.numa_topology if "numa_topology" in spec else None,
         is_one_vgpu=sum(want.slots for want in wants) == 1 and not pci,
         is_harvest=is_harvest(spec.flavor.extra_specs),
         wants=wants,

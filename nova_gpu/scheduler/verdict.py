@@ -9,6 +9,7 @@ from nova_gpu.packing.sizes import CardAllocation, CardCapacity
 
 # Why a host is refused, beside a card's state and the key of an extra spec.
 LEFT_OVER = "left-over"
+OTHER_DEVICE = "other-device-first"
 UNKNOWN_CARD = "unknown-card"
 
 
