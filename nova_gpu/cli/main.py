@@ -44,7 +44,8 @@ class NovaGpu(App):
             # The libraries log what they also raise, which would say everything twice.
             for name in ("keystoneauth", "novaclient", "openstack", "stevedore", "urllib3"):
                 logging.getLogger(name).setLevel(logging.CRITICAL)
-            logging.getLogger("alembic").setLevel(logging.WARNING)
+            for name in ("alembic", "openstack.config"):
+                logging.getLogger(name).setLevel(logging.WARNING)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Callable, Iterable, Mapping
 
 from nova_gpu.clients.cloud import Cloud
+from nova_gpu.clients.migrations import moving_servers
 from nova_gpu.errors import CloudError, UsageError
 from nova_gpu.model.cloud import CardFacts, GpuHost, Provider
 from nova_gpu.placement import schema
@@ -29,31 +30,32 @@ def list_cards(
     hosts: Iterable[GpuHost],
     consumers_of: Callable[[Provider], Iterable[str]] | None = None,
 ) -> list[CardUse]:
-    """Return each card with its servers' names by ID. A migration has its ID for a name."""
+    """Return each card with its servers' names by ID. A server that is moving is on both cards."""
 
     def ask(provider: Provider) -> Iterable[str]:
         return cloud.placement.consumers(provider.uuid)
 
-    names: dict[str, str] | None = None
     rows = []
     for host in sorted(hosts, key=lambda host: host.name):
         for card in host.cards.values():
             providers = [p for p in host.all_providers if p.card == card.address]
-            consumers = {
-                consumer
-                for provider in providers
-                if provider.used
-                for consumer in (consumers_of or ask)(provider)
-            }
-            if consumers and names is None:
-                everyone = {"all_tenants": True}
-                listed = cloud.nova.servers.list(detailed=False, search_opts=everyone, limit=-1)
-                names = {server.id: server.name for server in listed}
-            servers = {each: (names or {}).get(each, each) for each in sorted(consumers)}
+            consumers = {each for p in providers if p.used for each in (consumers_of or ask)(p)}
             is_tracked = any(p.uuid in host.providers for p in providers)
             used = sum(p.used for p in providers) if is_tracked or not card.offers else None
-            rows.append(CardUse(host, card, used, servers))
-    return rows
+            rows.append((CardUse(host, card, used, {}), sorted(consumers)))
+    servers = _servers(cloud, {each for _, held in rows for each in held})
+    return [replace(use, servers=dict(servers[each] for each in held)) for use, held in rows]
+
+
+def _servers(cloud: Cloud, consumers: set[str]) -> dict[str, tuple[str, str]]:
+    """Return the ID and name of each consumer's server. One that has none is named by its ID."""
+    if not consumers:
+        return {}
+    listed = cloud.nova.servers.list(detailed=False, search_opts={"all_tenants": True}, limit=-1)
+    names = {server.id: server.name for server in listed}
+    ids = {each: each for each in consumers}
+    ids.update(moving_servers(cloud, consumers - names.keys()))
+    return {consumer: (id_, names.get(id_, id_)) for consumer, id_ in ids.items()}
 
 
 def cards_of(cloud: Cloud, server_id: str) -> list[CardFacts]:

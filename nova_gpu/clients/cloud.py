@@ -14,6 +14,7 @@ from keystoneauth1 import exceptions as keystone_errors
 from novaclient import client as nova_client
 from novaclient import exceptions as nova_errors
 
+from nova_gpu.clients.paging import by_marker
 from nova_gpu.errors import CloudError, ConfigError
 from nova_gpu.placement.client import PlacementClient
 
@@ -61,34 +62,40 @@ class Cloud:
         )
 
     def flavors(self) -> list[Any]:
-        """Return every flavor that the user can see. Nova gives them a page at a time."""
-        found: list[Any] = []
-        while page := self.nova.flavors.list(is_public=None, marker=found and found[-1].id):
-            found += page
-        return found
+        """Return every flavor that the user can see."""
+        return list(by_marker(self.nova.flavors.list, is_public=None))
 
 
 def connect(name: str | None = None, clouds_file: str | None = None) -> Cloud:
     """Sign in with a cloud of clouds.yaml, or with the `OS_*` variables."""
-    from openstack import config  # It takes a second to import, which other commands are spared.
+    # It takes a second to import, which other commands are spared.
+    from nova_gpu.clients.clouds_file import Loader
 
+    loader = None
     try:
         if clouds_file is None:
-            loader = config.OpenStackConfig(app_name="nova-gpu")
+            loader = Loader(app_name="nova-gpu")
         else:
-            loader = config.OpenStackConfig(config_files=[clouds_file], load_envvars=False)
+            loader = Loader(config_files=[clouds_file], load_envvars=False)
         region = loader.get_one(cloud=name)
         http = region.get_session()
-    except keystone_errors.MissingRequiredOptions as error:
-        raise ConfigError(
-            f"no credentials ({error}); name a cloud of clouds.yaml with --os-cloud, "
-            "or source an openrc file"
-        ) from error
-    except Exception as error:  # A damaged clouds.yaml fails in many ways.
-        raise ConfigError(f"cannot use clouds.yaml: {' '.join(str(error).split())}") from error
+    except ConfigError:
+        raise
+    except Exception as error:  # A clouds.yaml of the wrong shape fails in many ways.
+        cause = " ".join(str(error).split()).rstrip(".")
+        cause += f"; {loader.what_was_read()}" if loader else ""
+        if isinstance(error, keystone_errors.MissingRequiredOptions):
+            raise ConfigError(
+                f"no credentials ({cause}); name a cloud of clouds.yaml with --os-cloud, "
+                "or source an openrc file"
+            ) from error
+        raise ConfigError(f"cannot use clouds.yaml: {cause}") from error
     cloud = Cloud.from_session(http, region.get_region_name(), region.get_interface("compute"))
-    with explained():
-        http.get_token()
+    try:
+        with explained():
+            http.get_token()
+    except CloudError as error:
+        raise CloudError("; ".join([str(error), *loader.passed_over])) from error
     return cloud
 
 

@@ -13,6 +13,7 @@ from nova_gpu.capacity import fitting
 from nova_gpu.capacity.fitting import FlavorNeeds, Node
 from nova_gpu.capacity.flavor_wants import wants_of
 from nova_gpu.clients.cloud import Cloud
+from nova_gpu.clients.paging import by_marker
 from nova_gpu.errors import CloudError, ExtraSpecError
 from nova_gpu.model.cloud import GpuHost
 from nova_gpu.model.flavor import Flavor, Size
@@ -128,10 +129,7 @@ def asks_for_gpus(demand: FlavorNeeds, handles: frozenset[str]) -> bool:
 
 
 def _hypervisors(cloud: Cloud) -> dict[str, Any]:
-    found: list[Any] = []
-    while page := cloud.nova.hypervisors.list(marker=found[-1].id if found else None):
-        found += page
-    return {hypervisor.id: hypervisor for hypervisor in found}
+    return {hypervisor.id: hypervisor for hypervisor in by_marker(cloud.nova.hypervisors.list)}
 
 
 def _why_barred(hypervisor: Any) -> str | None:

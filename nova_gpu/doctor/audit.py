@@ -10,6 +10,7 @@ from nova_gpu.capacity.fitting import Node
 from nova_gpu.capacity.flavor_wants import wants_of
 from nova_gpu.clients import cloud_state
 from nova_gpu.clients.cloud import Cloud
+from nova_gpu.clients.migrations import moving_servers
 from nova_gpu.model.flavor import Flavor, Size
 from nova_gpu.model.resource_names import PREFIX
 from nova_gpu.placement import allocations
@@ -127,11 +128,13 @@ def _stocked(cloud: Cloud, flavors: Sequence[Flavor], snapshot: Snapshot) -> fro
 
 
 def _strays(cloud: Cloud, consumers: set[str]) -> frozenset[str]:
-    """Return those of these consumers that still hold something, and are no migration."""
+    """Return those of these consumers that still hold something, and are no migration.
+
+    A server that can still be restored keeps its devices, and is listed only among the deleted.
+    """
     if not consumers:
         return frozenset()
-    over = ("completed", "confirmed", "reverted", "done", "error", "failed", "cancelled")
-    moving = {each.uuid for each in cloud.nova.migrations.list() if each.status not in over}
-    return frozenset(
-        consumer for consumer in consumers - moving if cloud.placement.held_by(consumer)
-    )
+    query = {"all_tenants": True, "deleted": True, "status": "SOFT_DELETED"}
+    unknown = consumers - {each.id for each in cloud.nova.servers.list(search_opts=query, limit=-1)}
+    unknown -= moving_servers(cloud, unknown).keys()
+    return frozenset(consumer for consumer in unknown if cloud.placement.held_by(consumer))

@@ -1,10 +1,14 @@
-"""Read files that may be too large, or absent."""
+"""Read files that may be too large, damaged or absent."""
 
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nova_gpu.errors import NovaGpuError
+
+if TYPE_CHECKING:
+    import yaml
 
 
 def text_or_empty(path: Path) -> str:
@@ -26,3 +30,18 @@ def read_limited(path: Path, limit_bytes: int, error: type[NovaGpuError]) -> byt
         size = f"{limit_bytes >> 20} MiB" if limit_bytes >> 20 else f"{limit_bytes >> 10} KiB"
         raise error(f"{path} is over the limit of {size}")
     return data
+
+
+def not_yaml(name: str, error: yaml.MarkedYAMLError) -> str:
+    """Return where a file stops being YAML, and why. It quotes no line, which may be a secret."""
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    hint = ""
+    if "'\\t'" in str(error.problem):
+        hint = "; use spaces, not tabs"
+    elif "<block" in str(error.problem) or "mapping values" in str(error.problem):
+        hint = "; check the indentation, and that every line above is a `key: value` or a # comment"
+    elif "alias" in f"{error.context} {error.problem}":
+        hint = "; put a value that starts with * in quotes"
+    elif error.context_mark and error.context_mark.line + 1 < line:
+        hint = f", {error.context} on line {error.context_mark.line + 1}"
+    return f"{name} line {line}: not YAML: {error.problem}{hint}"

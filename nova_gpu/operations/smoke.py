@@ -123,7 +123,7 @@ class SmokeTest:
         return [f for f in flavors if not is_harvest(f.to_dict().get("extra_specs", {}))]
 
     def _images(self, flavor: Any) -> Iterator[Any]:
-        for image in self._nova.glance.list():
+        for image in self._cloud.sdk.image.images():
             fits = image.min_ram <= flavor.ram and image.min_disk <= (flavor.disk or image.min_disk)
             if fits and image.status == "active" and image.disk_format not in _NOT_BOOTABLE:
                 yield image

@@ -9,6 +9,7 @@ from nova_gpu.broker import config
 from nova_gpu.broker.openstack.keystone import Keystone
 from nova_gpu.broker.openstack.neutron import Neutron
 from nova_gpu.broker.openstack.sessions import Sessions
+from nova_gpu.clients.paging import by_link
 from nova_gpu.demo.loopback import free_port
 from nova_gpu.errors import CloudError, UsageError
 from nova_gpu.model.protocols import Protocol
@@ -93,3 +94,14 @@ def test_a_service_that_was_down_at_the_first_call_is_used_once_it_is_back(sessi
         call()
     http.session.proxies.clear()
     assert call()
+
+
+def test_every_page_of_keystones_and_glances_listings_is_read(sessions):
+    images = [sessions.admin.sdk.image.post("/images", json={"name": "paged"}) for _ in range(2)]
+    for kind, path in (("identity", "/projects"), ("image", "/v2/images")):
+        service, name = sessions.service(kind), path.rpartition("/")[2]
+        whole = sorted(each["id"] for each in service.get(path).json()[name])
+        assert len(whole) > 1
+        assert sorted(each["id"] for each in by_link(service, path, name, limit="1")) == whole
+    for image in images:
+        sessions.admin.sdk.image.delete_image(image.json()["id"])

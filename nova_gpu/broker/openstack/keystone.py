@@ -14,6 +14,7 @@ from openstack.exceptions import ForbiddenException, NotFoundException
 from nova_gpu.broker.identity import CREDENTIAL, Caller
 from nova_gpu.broker.openstack.sessions import Sessions
 from nova_gpu.clients.cloud import Cloud, explained
+from nova_gpu.clients.paging import by_link
 from nova_gpu.errors import ApiError, CloudError, TokenRefused, UsageError
 from nova_gpu.model.times import seconds_of, timestamp
 
@@ -132,7 +133,8 @@ class Keystone:
 
     @explained()
     def project_names(self) -> dict[str, str]:
-        return {project.id: project.name for project in self._sdk.identity.projects()}
+        # openstacksdk does not follow Keystone's kind of link to the next page.
+        return {each["id"]: each["name"] for each in by_link(self._admin, "/projects", "projects")}
 
     def trust(self, caller: Caller, roles: Sequence[str], expires_at: float) -> str:
         """Have the caller let the broker act as them in their project, until then at least."""

@@ -16,6 +16,7 @@ from nova_gpu.broker.openstack import quotas, snapshots
 from nova_gpu.broker.openstack.sessions import Sessions
 from nova_gpu.clients.cloud import Cloud, explained, is_over_quota, is_windows
 from nova_gpu.clients.networks import choose_nics
+from nova_gpu.clients.paging import by_marker
 from nova_gpu.errors import ApiError, CloudError, LaunchError, TokenRefused, UsageError
 from nova_gpu.model.request import discards_ephemeral
 from nova_gpu.model.times import seconds_of, timestamp
@@ -110,8 +111,8 @@ class Nova:
     def we_shelved(self, server_id: str) -> bool:
         """Nova's record of actions, newest first, is the one place that an owner cannot edit."""
         with explained(), _refusals():
-            actions = self._nova.instance_action.list(server_id)
-        last = next((each for each in actions if each.action == "shelve"), None)
+            actions = by_marker(self._nova.instance_action.list, "request_id", server=server_id)
+            last = next((each for each in actions if each.action == "shelve"), None)
         return last is not None and last.user_id == self._sessions.user_id
 
     def find(self, server_id: str) -> NovaServer | None:
@@ -204,7 +205,8 @@ class Nova:
         """Return the flavor and the image's ID, as the user whose `cloud` it is sees them."""
         with explained(), _as_user():
             visible = {flavor.id for flavor in cloud.flavors()}
-            keys = [key.name for key in cloud.nova.keypairs.list()] if order.key_name else []
+            pairs = by_marker(cloud.nova.keypairs.list, "name") if order.key_name else ()
+            keys = [pair.name for pair in pairs]
             _nics(cloud, order)
             neutron = self._sessions.service("network", cloud)
             for network_id in order.networks:

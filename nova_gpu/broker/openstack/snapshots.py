@@ -13,6 +13,7 @@ from keystoneauth1 import exceptions
 
 from nova_gpu.broker.openstack.sessions import Sessions
 from nova_gpu.clients.cloud import explained
+from nova_gpu.clients.paging import by_link
 
 _PATCH = "application/openstack-images-v2.1-json-patch"
 
@@ -23,7 +24,8 @@ def hand_over(sessions: Sessions, was_deleted: Callable[[str], bool]) -> None:
     glance, http = sessions.service("image"), sessions.admin.nova.client.session
     ours = {"owner": http.get_project_id(), "user_id": sessions.user_id}
     query = {**ours, "image_type": "snapshot", "visibility": "shared", "limit": "1000"}
-    for image in glance.get("/v2/images", params=query).json()["images"]:
+    # All are read first, since a snapshot that has been handed over is no marker for a next page.
+    for image in list(by_link(glance, "/v2/images", "images", **query)):
         if not image["name"].endswith("-shelved"):
             continue
         path = f"/v2/images/{image['id']}"
