@@ -13,7 +13,7 @@ from oslo_config import types
 
 from nova_gpu.errors import LayoutError
 from nova_gpu.model.card import Mode
-from nova_gpu.model.files import read_limited
+from nova_gpu.model.files import not_yaml, read_limited
 from nova_gpu.model.layout import Layout, Rule, Use
 from nova_gpu.model.model_names import slug
 from nova_gpu.model.pci_address import pci_address
@@ -25,7 +25,11 @@ _TOP_KEYS = ("cards", "pci_in_placement", "max_candidates")
 _RULE_KEYS = ("host", "model", "address", "mode", "profile", "slots", "resource_class")
 _USES = {**{use.value: use for use in Use}, Mode.REMOTEFX.value: Use.VGPU}
 # What a word processor or a web page leaves in pasted text. YAML takes it for part of a value.
-_PASTED = re.compile("[\xa0\u200b\ufeff\u2018\u2019\u201c\u201d]")
+_PASTED = re.compile("[\xa0\u200b\u2010-\u2014\u2018\u2019\u201c\u201d\u202f\u2212\ufeff]")
+_HOST = re.compile(r"[\w.*?!\[\]-]+")
+# Ranges and regular expressions of other tools, such as gpu-[01-08], gpu-01..08 and gpu-.*
+_FOREIGN_PATTERN = re.compile(r"\[[^\]]*(\d\d-|-\d\d)|\.\.|(^|[-_])\.|\[[^\]]*$|^!|^(all|any)$")
+_SEVERAL_MODELS = re.compile(r"[,;|#]| (or|and) ")
 
 
 def load_layout(path: Path) -> Layout:
@@ -43,18 +47,17 @@ def parse_layout(text: str, name: str = "layout") -> Layout:
     for line, written in enumerate(text.splitlines(), 1):
         if pasted := _PASTED.search(written.partition("#")[0]):
             what = unicodedata.name(pasted[0]).lower()
-            raise LayoutError(f"{name} line {line}: it holds a {what}; type the line again")
+            article = "an" if what.startswith("e") else "a"
+            raise LayoutError(f"{name} line {line}: it holds {article} {what}; type the line again")
     try:
         # Nodes keep every value as text. Loaded as YAML 1.1, `08:00.0` would be a number.
         root = yaml.compose(text, yaml.BaseLoader)
     except RecursionError:
         raise LayoutError(f"{name} is nested more than a YAML parser can follow") from None
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "; use spaces, not tabs" if "'\\t'" in str(error.problem) else ""
-        raise LayoutError(f"{name} line {line}: not YAML: {error.problem}{hint}") from error
+        raise LayoutError(not_yaml(name, error)) from error
     except yaml.YAMLError as error:
-        raise LayoutError(f"{name} is not text: {str(error).splitlines()[0]}") from error
+        raise LayoutError(f"{name} is not UTF-8 text: {str(error).splitlines()[0]}") from error
     return Layout() if root is None or _is_empty(root) else reader.layout(root)
 
 
@@ -65,6 +68,7 @@ def _is_empty(node: yaml.Node | None) -> bool:
 class _Reader:
     def __init__(self, name: str) -> None:
         self._name = name
+        self._notes: list[str] = []
 
     def layout(self, root: yaml.Node) -> Layout:
         top = self._mapping(root, _TOP_KEYS)
@@ -73,7 +77,7 @@ class _Reader:
             raise self._error(cards, "`cards` must be a list, each rule starting with `- `")
         rules = tuple(map(self._rule, cards.value)) if cards else ()
         tracked = self._typed(top.get("pci_in_placement"), types.Boolean(), "true or false")
-        return Layout(rules, tracked, self._count(top.get("max_candidates")))
+        return Layout(rules, tracked, self._count(top.get("max_candidates")), tuple(self._notes))
 
     def _rule(self, node: yaml.Node) -> Rule:
         fields = self._mapping(node, _RULE_KEYS)
@@ -85,13 +89,14 @@ class _Reader:
             use = Use.VGPU
         if len(profiles) > 1 and {"slots", "resource_class"} & set(fields):
             raise self._error(node, "`slots` and `resource_class` go with a single profile only")
-        model = self._text(fields["model"]) if "model" in fields else None
-        if model is not None and not slug(model):
-            raise self._error(fields["model"], f"{model!r} names no model; omit it to match all")
+        if use is Use.OFF and "resource_class" in fields:
+            self._note(fields["resource_class"], "`resource_class` has no effect with `mode: off`")
+        if "slots" in fields and any(count for _, count in profiles):
+            self._note(fields["slots"], "`slots` repeats the profile's own count; keep only one")
         return Rule(
             where=self._where(node),
             host=self._host(fields["host"]) if "host" in fields else None,
-            model=model,
+            model=self._model(fields["model"]) if "model" in fields else None,
             addresses=self._addresses(fields["address"]) if "address" in fields else (),
             use=use,
             profiles=profiles,
@@ -102,11 +107,19 @@ class _Reader:
 
     def _host(self, node: yaml.Node) -> str:
         """Return one name or pattern. A list or a range would silently match no host."""
-        text = self._text(node)
-        if not re.fullmatch(r"[\w.*?!\[\]-]+", text):
-            raise self._error(
-                node, f"host {text!r} is not one name, with * and ?; write a rule for each host"
-            )
+        advice = "write a rule for each host"
+        text = self._text(node, advice)
+        if not _HOST.fullmatch(text) or _FOREIGN_PATTERN.search(text.lower()):
+            raise self._error(node, f"host {text!r} is not one name, with * and ?; {advice}")
+        return text
+
+    def _model(self, node: yaml.Node) -> str:
+        advice = "write a rule for each model"
+        text = self._text(node, advice)
+        if not slug(text):
+            raise self._error(node, f"{text!r} names no model; omit it to match all")
+        if _SEVERAL_MODELS.search(text.lower()):
+            raise self._error(node, f"{text!r} is not one model; {advice}, and a space before a #")
         return text
 
     def _use(self, node: yaml.Node) -> Use:
@@ -116,16 +129,20 @@ class _Reader:
         return _USES[text.lower()]
 
     def _profiles(self, node: yaml.Node) -> tuple[tuple[str, int | None], ...]:
-        if isinstance(node, yaml.MappingNode):
-            return tuple((self._text(name), self._count(slots)) for name, slots in node.value)
-        return ((self._text(node), None),)
+        if not (isinstance(node, yaml.MappingNode) and node.value):
+            return ((self._text(node, "give several with their counts, as {4Q: 2, 8Q: 1}"), None),)
+        profiles = tuple((self._text(name), self._count(slots)) for name, slots in node.value)
+        if len({name.upper() for name, _ in profiles}) < len(profiles):
+            raise self._error(node, "a profile is given twice")
+        return profiles
 
     def _addresses(self, node: yaml.Node) -> tuple[str, ...]:
         items = node.value if isinstance(node, yaml.SequenceNode) else [node]
         if not items:
             raise self._error(node, "the list of addresses is empty")
         try:
-            return tuple(pci_address(a) for item in items for a in self._text(item).split(","))
+            listed = ",".join(map(self._text, items))
+            return tuple(map(pci_address, re.split(r"[\s,;]+", listed.strip(",;"))))
         except ValueError as error:
             raise self._error(node, str(error)) from None
 
@@ -148,20 +165,28 @@ class _Reader:
         except ValueError:
             raise self._error(node, f"{self._text(node)!r} is not {expected}") from None
 
-    def _text(self, node: yaml.Node) -> str:
+    def _text(self, node: yaml.Node, advice: str = "no list, and no further keys") -> str:
         if not isinstance(node, yaml.ScalarNode) or not node.value.strip():
-            raise self._error(node, "expected one value here")
+            raise self._error(node, f"expected one value here; {advice}")
+        last = node.end_mark.line + 1
+        if not node.style and last > node.start_mark.line + 1 and not node.value.count(","):
+            raise self._error(node, f"its value runs on to line {last}; is a `: ` missing there?")
         return str(node.value).strip()
 
     def _mapping(self, node: yaml.Node, known: Collection[str]) -> dict[str, yaml.Node]:
         if not isinstance(node, yaml.MappingNode):
-            raise self._error(node, f"expected `key: value` lines with {', '.join(known)}")
+            keys = ", ".join(known)
+            raise self._error(node, f"expected `key: value` lines, with that space, of {keys}")
         fields = {}
         for key_node, value in node.value:
             key = self._text(key_node).lower().replace("-", "_")
             if key not in known:
                 near = difflib.get_close_matches(key, known, n=1)
                 hint = f"did you mean {near[0]}?" if near else f"use {', '.join(known)}"
+                if key in _RULE_KEYS:
+                    hint = "it belongs to a rule, so indent it under `cards`"
+                elif key in _TOP_KEYS:
+                    hint = "it is for the whole cloud, so do not indent it"
                 raise self._error(key_node, f"unknown key {key!r}; {hint}")
             if key in fields:
                 raise self._error(key_node, f"{key!r} is given twice; is a `- ` missing?")
@@ -172,6 +197,9 @@ class _Reader:
 
     def _where(self, node: yaml.Node) -> str:
         return f"{self._name} line {node.start_mark.line + 1}"
+
+    def _note(self, node: yaml.Node, message: str) -> None:
+        self._notes.append(f"{self._where(node)}: {message}")
 
     def _error(self, node: yaml.Node, message: str) -> LayoutError:
         return LayoutError(f"{self._where(node)}: {message}")

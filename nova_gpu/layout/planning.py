@@ -55,7 +55,7 @@ def plan_host(
     for card in cards if shared else ():
         if card.mode is Mode.REMOTEFX and card not in shared:
             notes.append(f"{label(card)}: Hyper-V uses it for RemoteFX until it is disabled there")
-    return dataclasses.replace(plan, notes=(*notes, *plan.notes))
+    return dataclasses.replace(plan, notes=(*layout.notes, *notes, *plan.notes))
 
 
 def _plan_card(

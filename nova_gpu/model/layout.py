@@ -39,11 +39,12 @@ class Rule:
 
 @dataclass(frozen=True)
 class Layout:
-    """Where a setting is None, the cloud's own stays."""
+    """Where a setting is None, the cloud's own stays. `notes` tell of keys without effect."""
 
     rules: tuple[Rule, ...] = ()
     pci_in_placement: bool | None = None
     max_candidates: int | None = None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,9 @@ from hypothesis import strategies as st
 
 from nova_gpu.errors import LayoutError
 from nova_gpu.layout.file import MAX_BYTES, load_layout, parse_layout
+from nova_gpu.layout.planning import plan_host
 from nova_gpu.model.layout import Layout, Use
+from nova_gpu.model.release import NovaTarget
 from tests.support import ROOT
 
 TEXT = """\
@@ -59,6 +61,21 @@ def test_a_file_as_people_save_it(tmp_path, data):
         ("cards:\n  - host: gpu-07, gpu-08\n", "line 2: host .* a rule for each host"),
         ("cards:\n  - host: gpu-{07,08}\n", "a rule for each host"),
         ("cards:\n  - host: gpu-[01:08]\n", "a rule for each host"),
+        ("cards:\n  - host: gpu-[01-08]\n", "a rule for each host"),
+        ("cards:\n  - host: gpu-[1-12]\n", "a rule for each host"),
+        ("cards:\n  - host: gpu-01..08\n", "a rule for each host"),
+        ("cards:\n  - host: gpu-.*\n", "a rule for each host"),
+        ("cards:\n  - host: all\n", "not one name, with \\*"),
+        ("cards:\n  - host: [gpu-07, gpu-08]\n", "a rule for each host"),
+        ("cards:\n  - host: gpu\u201307\n", "line 2: it holds an en dash"),
+        ("cards:\n  - model: T4, A10\n", "line 2: .* a rule for each model"),
+        ("cards:\n  - model: T4# old\n", "a space before a #"),
+        ("cards:\n  - model: T4\n     mode off\n", "line 2: its value runs on to line 3"),
+        ("cards:\n  - profile: {}\n", "expected one value"),
+        ("cards:\n  - profile: {4Q: 1, 4q: 2}\n", "a profile is given twice"),
+        ("cards:\n  - model: T4\nmode: off\n", "line 3: .* indent it under `cards`"),
+        ("cards:\n  - host: *-07\n", "line 2: .* in quotes"),
+        ("Our GPUs\ncards:\n", "line 2: .* or a # comment"),
         ("cards: " + "[" * 5000, "nested more than"),
     ],
 )
@@ -104,3 +121,26 @@ def test_any_damage_gives_a_layout_or_an_error_that_names_the_file(at, typed, lo
         assert isinstance(parse_layout(TEXT[:at] + typed + TEXT[at + lost :], "f.yaml"), Layout)
     except LayoutError as error:
         assert str(error).startswith("f.yaml")
+
+
+@pytest.mark.parametrize("host", ["gpu-0[1-8]", "gpu-[0-9][0-9]", "GPU-07.*", "*.lab", "10.0.0.7"])
+def test_a_shell_pattern_is_a_host(host):
+    assert parse_layout(f"cards: [{{host: '{host}'}}]").rules[0].host == host
+
+
+@pytest.mark.parametrize("between", [", ", "; ", " "])
+def test_addresses_on_one_line(between):
+    (rule,) = parse_layout(f"cards:\n  - address: 08:00.0{between}3b:00.0").rules
+    assert rule.addresses == ("0000:08:00.0", "0000:3b:00.0")
+
+
+@pytest.mark.parametrize(
+    ("rule", "note"),
+    [
+        ("mode: off\n    resource_class: VGPU", "`resource_class` has no effect"),
+        ("profile: {4Q: 2}\n    slots: 3", "`slots` repeats"),
+    ],
+)
+def test_a_key_without_effect_is_told_of(rule, note):
+    (told,) = plan_host(parse_layout(f"cards:\n  - {rule}"), [], "gpu-07", NovaTarget()).notes
+    assert told.startswith(f"layout line 3: {note}")
