@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from nova_gpu.cli.base import whole_number
 from nova_gpu.cli.brokered import BrokerCommand, many, one
 from nova_gpu.display import userdata
 from nova_gpu.planner.pool_spec import FIXED, PoolSpec
+from nova_gpu.planner.timetable import lines_in
+from nova_gpu.planner.timetable_notes import lines_without_effect
 
 _COLUMNS = (
     "name",
@@ -58,6 +61,8 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
     found = {name: getattr(arguments, name, None) for name in POOL_FIELDS}
     if found["cloud_init"] is not None:
         found["cloud_init"] = userdata.decode(userdata.read(found["cloud_init"]))
+    if found["timetable"] is not None:
+        found["timetable"] = lines_in(found["timetable"])
     return {
         name: list(filter(None, value)) if isinstance(value, list) else value
         for name, value in found.items()
@@ -65,9 +70,14 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _shown(answer: Any) -> Any:
+def _shown(command: BrokerCommand, answer: Any) -> Any:
     pool = dict(answer["pool"])
     settings = pool.pop("settings", {})
+    if settings.get("timetable"):
+        # No time zone is a whole day behind UTC, so what is past by this date is past in all.
+        today = (datetime.now(timezone.utc) - timedelta(days=1)).date()
+        for note in lines_without_effect(settings["timetable"], settings["spares"], today):
+            command.note(note)
     return one({**pool, **settings})
 
 
@@ -81,7 +91,7 @@ class CreatePool(BrokerCommand, ShowOne):
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         if not (parsed_args.entitled_projects or parsed_args.entitled_roles):
             self.note("Nobody can use it until it has an --entitled-project or --entitled-role.")
-        return _shown(self.broker.call("POST", "pools", body=_settings(parsed_args)))
+        return _shown(self, self.broker.call("POST", "pools", body=_settings(parsed_args)))
 
 
 class SetPool(BrokerCommand, ShowOne):
@@ -93,7 +103,7 @@ class SetPool(BrokerCommand, ShowOne):
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         return _shown(
-            self.broker.call("PATCH", "pools", parsed_args.pool, body=_settings(parsed_args))
+            self, self.broker.call("PATCH", "pools", parsed_args.pool, body=_settings(parsed_args))
         )
 
 
@@ -104,7 +114,7 @@ class ShowPool(BrokerCommand, ShowOne):
         parser.add_argument("pool", help="Name or ID.")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        return _shown(self.broker.call("GET", "pools", parsed_args.pool))
+        return _shown(self, self.broker.call("GET", "pools", parsed_args.pool))
 
 
 class ListPools(BrokerCommand, Lister):

@@ -6,7 +6,7 @@ import functools
 import re
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
-from typing import Callable, Iterator, Sequence, Tuple
+from typing import Callable, Iterable, Iterator, Sequence, Tuple
 
 from nova_gpu.errors import UsageError
 
@@ -18,6 +18,8 @@ _LINE = re.compile(
     r"(?P<counts>(?: (?:spares|seats)=\d{1,6}){1,2})",
     re.ASCII,
 )
+# What stands between the cells of a spreadsheet's row. A comma also stands between weekdays.
+_BETWEEN_FIELDS = re.compile(r"[;|]|,(?=[\s,]*(?:\d|spares|seats|$))")
 _DAY_MINUTES, _DAY_S = 24 * 60, 86400
 # Only a time from here on shows that its writer uses the 24-hour clock.
 _ONE_PM = 13 * 60
@@ -50,13 +52,23 @@ class TimetableLine:
 _Span = Tuple[float, float, TimetableLine]
 
 
+def lines_in(texts: Iterable[str]) -> list[str]:
+    """Return the lines of these texts, each of which may be a whole file, less any # comments."""
+    lines = (line for text in texts for line in text.lstrip("\ufeff").splitlines())
+    bare = (line.partition("#")[0].strip() for line in lines)
+    return [line for line in bare if _BETWEEN_FIELDS.sub("", line).strip()]
+
+
 @functools.lru_cache(maxsize=4096)
 def parse_entry(line: str) -> TimetableLine:
-    text = re.sub(" ?([,=-]) ?", r"\1", " ".join(line.lower().replace("\u2013", "-").split()))
+    words = _BETWEEN_FIELDS.sub(" ", line.lower().replace('"', "").replace("\u2013", "-")).split()
+    text = re.sub(" ?([,=-]) ?", r"\1", " ".join(words))
     match = _LINE.fullmatch(text)
     try:
         if not match:
-            raise ValueError("expected `mon-fri 08:00-18:00 spares=5` or `2027-01-12 seats=40`")
+            raise ValueError(
+                f"{_fault_in(text)}expected `mon-fri 08:00-18:00 spares=5` or `2027-01-12 seats=40`"
+            )
         counts = _counts(match["counts"])
         start, end = _hours(match["start"] or "0:00", match["end"] or "24:00", match["next_day"])
         return TimetableLine(
@@ -71,6 +83,19 @@ def parse_entry(line: str) -> TimetableLine:
         raise UsageError(f"timetable line {line!r}: {error}") from None
 
 
+def _fault_in(text: str) -> str:
+    """Return the likely reason why a line is none of a timetable's, to begin a message."""
+    if "=" not in text:
+        return "it has no spares= or seats=, and a title or a comment must start with #; "
+    if unknown := set(re.findall(r"(\w+)=", text)) - {"spares", "seats"}:
+        return f"{min(unknown)!r} is neither spares nor seats; "
+    if re.match(r"\d+[./-]\d", text) and not re.match(_DATE, text):
+        return "a date is written year-month-day; "
+    if re.search(r"\d ?[ap]\.?m| \d\d?([.h]\d*)?-| \d{4}-\d{4}", text):
+        return "hours are written with colons, on the 24-hour clock; "
+    return ""
+
+
 @functools.lru_cache(maxsize=1024)
 def of(
     lines: tuple[str, ...], zone: tzinfo, spares: int
@@ -83,17 +108,18 @@ def of(
 
     @functools.lru_cache(maxsize=8)
     def spans(first_day: int, last_day: int) -> list[_Span]:
-        return list(_spans(entries, zone, first_day * _DAY_S, (last_day + 1) * _DAY_S))
+        return list(spans_between(entries, zone, first_day * _DAY_S, (last_day + 1) * _DAY_S))
 
     def wanted(now: float, ahead_s: float) -> DesktopsWanted:
         nearby = spans(int(now // _DAY_S), int((now + ahead_s) // _DAY_S))
         touched = [span for span in nearby if span[0] <= now + ahead_s and now < span[1]]
-        return _most(touched, spares, now, ahead_s) if touched else DesktopsWanted(spares)
+        return most_wanted(touched, spares, now, ahead_s) if touched else DesktopsWanted(spares)
 
     return wanted
 
 
-def _most(spans: Sequence[_Span], spares: int, now: float, ahead_s: float) -> DesktopsWanted:
+def most_wanted(spans: Sequence[_Span], spares: int, now: float, ahead_s: float) -> DesktopsWanted:
+    """Return the most that these spans want from `now` until `ahead_s` later."""
     edges = [edge for start, end, _ in spans for edge in (start, end)]
     most_spares = most_seats = 0
     for moment in (now, *(edge for edge in edges if now < edge <= now + ahead_s)):
@@ -115,9 +141,10 @@ def check_fits(lines: Sequence[str], most: int, limit: str) -> None:
             raise UsageError(f"timetable line {line!r} asks for {wanted} desktops, but {limit}")
 
 
-def _spans(
+def spans_between(
     entries: Sequence[TimetableLine], zone: tzinfo, since: float, until: float
 ) -> Iterator[_Span]:
+    """Yield each line on each of its days that touches this time."""
     day = datetime.fromtimestamp(since, zone).date() - timedelta(days=1)
     while day <= datetime.fromtimestamp(until, zone).date():
         dated = [e for e in entries if e.dates and e.dates[0] <= day <= e.dates[1]]

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from nova_gpu.errors import UsageError
 from nova_gpu.planner.pool_rules import PoolCounts, spares_wanted
 from nova_gpu.planner.pool_spec import PoolSpec
-from nova_gpu.planner.timetable import DesktopsWanted, TimetableLine, of, parse_entry
+from nova_gpu.planner.timetable import DesktopsWanted, TimetableLine, lines_in, of, parse_entry
 
 OSLO = ZoneInfo("Europe/Oslo")
 LINES = [
@@ -59,6 +59,12 @@ def test_a_line_runs_past_midnight_where_that_is_plainly_meant(hours, length):
     ("line", "message"),
     [
         ("tue 09:00-11:00", "expected `mon-fri"),
+        ("Spring term", "a title or a comment must start with #"),
+        ("tue seat=4", "'seat' is neither"),
+        ("12/01/2027 seats=4", "year-month-day"),
+        ("tue 9am-5pm seats=4", "with colons"),
+        ("tue 09.00-11.00 seats=4", "with colons"),
+        ("tue 09:00-11:00 seats=1,000", "expected"),
         ("tux spares=1", "not a day of the week"),
         ("tue 09:00-25:00 seats=1", "not a time of day"),
         ("tue 09:00-09:00 seats=1", "hours are empty"),
@@ -94,3 +100,12 @@ def test_spares_never_crowd_out_a_user_and_always_cover_the_queue(maximum, wante
     spares = spares_wanted(PoolSpec("p", "p", "f", "i", "n", maximum), wanted, counts)
     room = max(maximum - counts.in_use - counts.waking, 0)
     assert min(counts.queued, room) <= spares <= room
+
+
+@pytest.mark.parametrize("between", [",", ", ", ";", "\t", " | "])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_whole_file_from_a_spreadsheet(between, end):
+    rows = [("Tue,Thu", "09:00-11:00", "Seats=40"), ("", "", ""), ("2027-03-22", "", "spares=0")]
+    text = end.join(["\ufeff# Spring term", *map(between.join, rows), ""])
+    clean = ["tue,thu 09:00-11:00 seats=40", "2027-03-22 spares=0"]
+    assert list(map(parse_entry, lines_in([text]))) == list(map(parse_entry, clean))
