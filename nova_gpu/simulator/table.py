@@ -12,6 +12,7 @@ from typing import Iterator, Mapping, Sequence
 from nova_gpu.errors import TraceError
 
 _DELIMITERS = ",;\t|"
+_MOST_TITLE_LINES = 1000
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
 # 1.500 is one and a half in some countries, and fifteen hundred in others.
 _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -38,7 +39,7 @@ class Row:
                 f"{column} is {value!r}, which may have decimals or thousands; write a whole "
                 "number with no separator"
             )
-        number = _whole(value)
+        number = whole(value)
         if number is None or number > most:
             raise self.error(
                 f"{column} is {value!r}; expected a whole number from 0 to {most}, in plain "
@@ -50,26 +51,59 @@ class Row:
         return TraceError(f"{self.path}, line {self.line}: {problem}")
 
 
-def read(path: Path, required: Sequence[str]) -> list[Row]:
+@dataclass(frozen=True)
+class Table:
+    """The rows below a header. `unread` are the columns that have values and were not asked for."""
+
+    rows: Sequence[Row]
+    unread: Sequence[str]
+    notes: Sequence[str]
+
+
+def read(path: Path, required: Sequence[str], optional: Sequence[str]) -> Table:
     """Return the rows below the header, less empty ones. The `required` columns hold numbers."""
-    text = _text_of(path)
-    delimiter, header_line, header = _find_header(path, text, required)
-    rows = []
+    text, known = _text_of(path), (*required, *optional)
+    delimiter, header_line, header = _find_header(path, text, required, known)
+    rows, titles = [], []
     for line, cells in _records(path, text, delimiter):
         row = Row(path, line, dict(zip(header, cells)))
         if any("\n" in cell and cell.count(delimiter) >= len(header) - 1 for cell in cells):
             raise row.error("a quote that opens here takes in the lines after it; remove it")
+        numbers = [whole(row.text(name)) is not None for name in required]
+        if not any(cells) or line == header_line:
+            continue
         if line < header_line:
-            if all(_whole(row.text(name)) is not None for name in required):
+            if all(numbers):
                 raise row.error(f"it is above the header, which is on line {header_line}")
+            titles.append(row)
         elif any(cells[len(header) :]):
-            raise row.error(f"it has {len(cells)} cells and the header has {len(header)}")
-        elif any(cells) and _names(cells) != header:
+            raise row.error(
+                f"it has {len(cells)} cells and the header has {len(header)}; put quotes around "
+                f"a value that holds a {delimiter!r}"
+            )
+        elif any(numbers) or any(re.match(r"-?\d", row.text(name)) for name in required):
             rows.append(row)
+        elif _names(cells, known) != header:
+            raise row.error(
+                f"it has no number under {', '.join(required)}; delete it if it is a remark or "
+                f"a row of units, or else separate its cells by {delimiter!r} as the header does"
+            )
     if not rows:
         raise TraceError(f"{path} has no rows below its header")
-    _refuse_totals(rows, required)
-    return rows
+    unread = [name for name in header if name not in known and any(r.text(name) for r in rows)]
+    notes = tell(titles, "it is above the header, so it is taken for a title")
+    if unread:
+        notes.append(
+            f"{path}, line {header_line}: these columns have no effect: {', '.join(unread)}; "
+            f"it reads {', '.join(known)}"
+        )
+    return Table(rows, unread, notes)
+
+
+def tell(rows: Sequence[Row], remark: str) -> list[str]:
+    """Return one note for these rows, which names the first, or none if there is no row."""
+    more = f" (and {len(rows) - 1} more like it)" if len(rows) > 1 else ""
+    return [f"{row.path}, line {row.line}{more}: {remark}" for row in rows[:1]]
 
 
 def _text_of(path: Path) -> str:
@@ -93,51 +127,41 @@ def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[
         raise TraceError(f"{path}, line {line}: it is not CSV: {error}") from error
 
 
-def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
+def _find_header(
+    path: Path, text: str, required: Sequence[str], known: Sequence[str]
+) -> tuple[str, int, list[str]]:
     """Return the delimiter, and the line and names of the first row that has every column."""
-    missing = list(required)
-    for line, written in enumerate(text.split("\n"), 1):
+    missing, nearest = list(required), ""
+    for line, written in enumerate(text.split("\n")[:_MOST_TITLE_LINES], 1):
         for delimiter in _DELIMITERS:
-            header = _names(written.split(delimiter))
+            header = _names(written.split(delimiter), known)
             absent = [name for name in required if name not in header]
             if not absent:
-                header = _names(next(_records(path, written, delimiter))[1])
-                twice = [name for name in header if name and header.count(name) > 1]
-                if twice:
-                    raise TraceError(f"{path}, line {line}: there are two columns {twice[0]}")
+                header = _names(next(_records(path, written, delimiter))[1], known)
+                for name in known:
+                    if header.count(name) > 1:
+                        raise TraceError(f"{path}, line {line}: there are two columns {name}")
                 return delimiter, line, header
-            missing = min(missing, absent, key=len)
+            if len(absent) < len(missing):
+                others = ", ".join(name for name in header if name not in known) or "no other"
+                missing, nearest = absent, f", and line {line} has {others} beside the rest"
     raise TraceError(
         f"{path} has no column {', '.join(missing)}; its header must name {', '.join(required)}"
+        + (nearest or ", with commas, semicolons or tabs between them")
     )
 
 
-def _refuse_totals(rows: Sequence[Row], required: Sequence[str]) -> None:
-    """Raise for a row that is called a total.
-
-    Being the sum of the others may be chance, unless the row is called that or has empty cells.
-    """
-    numbers = [[_whole(row.text(name)) or 0 for name in required] for row in rows]
-    sums = [sum(column) for column in zip(*numbers)]
-    for row, own in zip(rows, numbers):
-        words = _names([cell for name, cell in row.cells.items() if name not in required and cell])
-        label = words[0] if words else ""
-        is_sum = len(rows) > 2 and [2 * number for number in own] == sums
-        sparse = is_sum and all(_filled(row) < _filled(other) for other in rows if other is not row)
-        if re.fullmatch("(grand_|sub_?)?totals?", label) or sparse or (is_sum and label == "sum"):
-            raise row.error(
-                "it looks like a total; delete it, or else rename it and fill its cells"
-            )
-
-
-def _filled(row: Row) -> int:
-    return sum(map(bool, row.cells.values()))
-
-
-def _whole(text: str) -> int | None:
+def whole(text: str) -> int | None:
     match = _WHOLE.fullmatch(text)
     return int(match[1]) if match else None
 
 
-def _names(cells: Sequence[str]) -> list[str]:
-    return ["_".join(re.findall("[a-z0-9]+", cell.lower())) for cell in cells]
+def _names(cells: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Return a header's names. A known one is found whatever its case, spaces or punctuation."""
+    spelt = {name.replace("_", ""): name for name in known}
+    names: list[str] = []
+    for number, cell in enumerate(cells, 1):
+        name = spelt.get(re.sub(r"[\W_]", "", cell.lower()), cell.strip())
+        is_its_own = name in known or (name and name not in names)
+        names.append(name if is_its_own else f"column {number}")
+    return names

@@ -15,6 +15,8 @@ SAVED = {
     "title and gaps": lambda text: "Export of May,,\n\n" + text.replace("\n", "\n,,,\n"),
     "padding": lambda text: text.replace(",", " ,\u00a0"),
     "capitals": lambda text: text.upper().replace("_", " "),
+    "camel case": lambda text: text.replace("_m", "M").replace("_g", "G"),
+    "brands": lambda text: text.replace(",T4\n", ",Tesla T4\n").replace("|V", "|NVIDIA V"),
     "decimals": lambda text: text.replace("00,", "00.0,").replace(",2,", ",2.00,"),
     "two exports": lambda text: text.replace("\n", "\n" + text.partition("\n")[0] + "\n", 1),
     "quotes": lambda text: '"' + text.strip().replace(",", '","').replace("\n", '"\n"') + '"',
@@ -60,6 +62,14 @@ def test_it_is_the_same_however_it_was_saved(files, how):
         (NODES + "Total,9,9,9", TASKS, "line 5: it looks like a total"),
         (NODES + "sum,192000,786432,14,T4", TASKS, "line 5: it looks like a total"),
         (NODES + "Gesamt,192000,786432,14,", TASKS, "line 5: it looks like a total"),
+        (NODES + "T4 Total,64000,262144,2,T4", TASKS, "line 5: it looks like a total"),
+        (NODES + "Total (3 hosts),9,9,9,T4", TASKS, "line 5: it looks like a total"),
+        (NODES + "Average,64000,262144,5,", TASKS, "line 5: it looks like a total"),
+        (NODES, TASKS + "Summe,45000,130325,5,2680,", "line 7: it looks like a total"),
+        (NODES + "Exported in May", TASKS, "line 5: it has no number .* a remark"),
+        (NODES + "d;8000;8192;1;T4", TASKS, "line 5: .* separate its cells by ','"),
+        (NODES.replace("_mib", "_gb"), TASKS, "no column memory_mib; .* line 1 has memory_gb"),
+        (NODES, TASKS.replace("gpu_spec", "GPU type"), "line 3: the column GPU type names a model"),
         ("z,8000,8192,1,T4\n" + NODES, TASKS, "line 1: it is above the header"),
         (NODES.replace("T4", '"T4').replace("G2", 'G2"'), TASKS, "line 2: a quote"),
     ],
@@ -93,4 +103,28 @@ def test_models_may_be_joined_by_commas(files):
 def test_a_task_for_a_model_that_no_host_has_is_told_of(files):
     nodes, tasks = files(tasks=TASKS.replace("T4|V100", "H100"))
     options = ("--nodes", nodes, "--tasks", tasks, "--seeds", "42", "--policy", "default")
-    assert "line 3 of" in run(SimulateTrace, *options)[2]
+    assert "tasks.csv, line 3: it can never be placed" in run(SimulateTrace, *options)[2]
+
+
+def test_clean_files_get_no_note(files):
+    assert trace.read(*files()).notes == []
+
+
+@pytest.mark.parametrize(
+    ("nodes", "tasks", "note"),
+    [
+        ("May\n\n2027\n" + NODES, TASKS, "nodes.csv, line 1 (and 1 more like it): it is above"),
+        (NODES.replace("sn", "rack"), TASKS, "line 1: these columns have no effect: rack;"),
+        (NODES.replace("sn", ""), TASKS, "no effect: column 1;"),
+        (NODES.replace(",G2", ","), TASKS, "nodes.csv, line 3: it has no model"),
+        (NODES + "d,192000,786432,14,T4", TASKS, "line 5: it counts like any other row"),
+        (NODES + "Max,96000,393216,8,T4", TASKS, "line 5: it counts like any other row"),
+        (NODES.replace("\nb,", "\n# b,"), TASKS, "line 3: it counts like any other row, since a #"),
+        (NODES, TASKS.replace("V100", "V10"), "tasks.csv, line 3: one of the models"),
+        (NODES, TASKS.replace(",2,", ",9,"), "tasks.csv, line 5: it can never be placed"),
+        (NODES, TASKS.replace("0,0,", "0,0,T4"), "line 4: its gpu_spec has no effect"),
+    ],
+)
+def test_what_has_no_effect_or_is_in_doubt_is_told_of(files, nodes, tasks, note):
+    (told,) = trace.read(*files(nodes, tasks)).notes
+    assert note in told
