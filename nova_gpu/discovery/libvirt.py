@@ -39,6 +39,10 @@ class LibvirtDriver(Driver):
         """Return the host's name, and its guests, stopped ones too."""
         return self._in_time(_domains)
 
+    def versions(self) -> dict[str, int]:
+        """Return the versions of libvirt and of its QEMU, where 8.2.2 is 8_002_002."""
+        return self._in_time(_versions)
+
     def _in_time(self, read: Callable[[str], _T]) -> _T:
         """Return a reading within the time-out. libvirt's calls have none, so a thread reads."""
         uri = self.source.uri or _own_uri(self.source.sysfs_root or _LOCAL_SYSFS)
@@ -73,6 +77,12 @@ def is_local(uri: str) -> bool:
 def _domains(uri: str) -> tuple[str, tuple[Domain, ...]]:
     with libvirt.connect(uri) as connection:
         return connection.getHostname(), libvirt.read_domains(connection)
+
+
+def _versions(uri: str) -> dict[str, int]:
+    with libvirt.connect(uri) as connection:
+        qemu = {"QEMU": connection.getVersion()} if connection.getType() == "QEMU" else {}
+        return {"libvirt": connection.getLibVersion(), **qemu}
 
 
 def _own_uri(root: Path) -> str:

@@ -24,12 +24,14 @@ class Machine:
     """A host with its PCI functions and libvirt's `domains`, which are None if it was not asked.
 
     `root` is its sysfs, if it has one. Some hypervisors list only the functions that are GPUs.
+    `versions` are those of libvirt and QEMU, as far as they were told.
     """
 
     host: Host
     functions: Mapping[str, PciFunction] = field(default_factory=dict)
     domains: tuple[Domain, ...] | None = None
     root: Path | None = None
+    versions: Mapping[str, int] = field(default_factory=dict)
 
     def card_of(self, address: str) -> Card | None:
         """Return the card that is this function, or has it for a VF."""
@@ -57,7 +59,7 @@ def read_machines(driver: str | None, source: Source, note: Callable[[str], None
     libvirt = LibvirtDriver(source)
     if source.uri and not source.sysfs_root and not is_local(source.uri):
         host, bus = libvirt.read()
-        return [Machine(host, bus.functions, libvirt.domains()[1])]
+        return [Machine(host, bus.functions, libvirt.domains()[1], None, _versions(libvirt))]
     root = source.sysfs_root or Path("/sys")
     machine = read_sysfs(root, source.extra_cards)
     asked = bool(source.uri) or driver == "libvirt"
@@ -69,10 +71,16 @@ def read_machines(driver: str | None, source: Source, note: Callable[[str], None
                 raise
             note(f"Going on without the guests: {error}")
         else:
-            machine = Machine(
-                dataclasses.replace(machine.host, name=name), machine.functions, domains, root
-            )
+            host = dataclasses.replace(machine.host, name=name)
+            machine = Machine(host, machine.functions, domains, root, _versions(libvirt))
     return [machine]
+
+
+def _versions(libvirt: LibvirtDriver) -> Mapping[str, int]:
+    try:
+        return libvirt.versions()
+    except DiscoveryError:
+        return {}  # libvirtd tells no version where it finds no emulator.
 
 
 def read_sysfs(root: Path, extra_cards: tuple[str, ...] = ()) -> Machine:

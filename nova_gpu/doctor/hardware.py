@@ -10,8 +10,10 @@ from nova_gpu.doctor.devices import is_offered, offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
 from nova_gpu.doctor.settings import NovaSettings
 from nova_gpu.hardware import catalog, sysfs
-from nova_gpu.layout.planning import is_host_driver, label
+from nova_gpu.layout.planning import is_host_driver, label, way_to_free
 from nova_gpu.model.card import Hypervisor, Mode
+
+_LIVE_MIGRATION = {"libvirt": 10_000_000, "QEMU": 8_002_002}
 
 
 def check(machine: Machine, settings: NovaSettings | None) -> Iterator[Finding]:
@@ -45,6 +47,7 @@ def check(machine: Machine, settings: NovaSettings | None) -> Iterator[Finding]:
         given = [card.address for card in spare if card.mode is Mode.PASSTHROUGH]
     yield from _resets(machine, given)
     if host.hypervisor is Hypervisor.KVM:
+        yield from _migration(machine, settings) if settings else ()
         yield from _superchips(machine, given)
         empty = machine.root is not None and sysfs.has_no_iommu_groups(machine.root)
         # An mdev of the card itself is isolated by the card.
@@ -76,6 +79,21 @@ def _resets(machine: Machine, given: Sequence[str]) -> Iterator[Finding]:
         )
 
 
+def _migration(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
+    """Report a spec that answers about live migration, either way, to too old a hypervisor."""
+    old = [name for name, version in machine.versions.items() if version < _LIVE_MIGRATION[name]]
+    for spec in settings.specs if old and settings.release >= 31 else ():
+        if spec.fields.get("live_migratable") is not None:
+            yield error(
+                Code.OPTION_INVALID,
+                f"{spec.setting} has live_migratable, with which nova-compute does not start on "
+                f"this host's {' and '.join(old)}",
+                "upgrade to libvirt 10 and QEMU 8.2.2, or remove the key; in the layout it comes "
+                "from live_migration",
+            )
+            return
+
+
 def _superchips(machine: Machine, given: Sequence[str]) -> Iterator[Finding]:
     for card in machine.host.cards:
         driver = catalog.vfio_driver(card.vendor_id, card.product_id)
@@ -96,7 +114,7 @@ def _companions(machine: Machine) -> Iterator[Finding]:
                     Code.GROUP_DRIVER,
                     f"{other.address} ({other.kind}) must leave the host with {label(card)}, and "
                     f"is bound to {other.driver}",
-                    f"bind it to {card.driver}: run `nova-gpu layout apply`",
+                    way_to_free(card, other),
                 )
 
 

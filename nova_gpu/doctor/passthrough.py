@@ -9,9 +9,10 @@ from nova_gpu.doctor import aliases
 from nova_gpu.doctor.devices import has_mdev_type, is_offered, offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, some, warning
 from nova_gpu.doctor.settings import NovaSettings
+from nova_gpu.hardware import catalog
 from nova_gpu.layout import matching
 from nova_gpu.layout.matching import Device
-from nova_gpu.layout.planning import is_host_driver, label
+from nova_gpu.layout.planning import is_host_driver, label, way_to_free
 from nova_gpu.model import resource_names
 from nova_gpu.model.card import Card, Hypervisor, Mode
 from nova_gpu.model.vgpu_names import TypeName, parse_name
@@ -137,7 +138,8 @@ def _drivers(
 ) -> Iterator[Finding]:
     if not machine.host.hypervisor.uses_libvirt:
         return
-    wanted = "pciback" if machine.host.hypervisor is Hypervisor.XEN else "vfio-pci"
+    is_xen = machine.host.hypervisor is Hypervisor.XEN
+    wanted = "pciback" if is_xen else catalog.vfio_driver(card.vendor_id, card.product_id)
     managed = matching.is_managed(devices[card.address].spec)
     if is_host_driver(card.driver) or (card.driver is None and not managed):
         danger = (
@@ -170,7 +172,7 @@ def _drivers(
                 Severity.INFO if asked else Severity.ERROR,
                 f"{other.address} ({other.kind}) must leave the host with {label(card)}, and is "
                 f"bound to {other.driver}" + ("; a flavor has to ask for both" if asked else ""),
-                f"bind it to {wanted}: {_APPLY}",
+                way_to_free(card, other),
             )
 
 

@@ -99,6 +99,10 @@ class NovaFiles:
             reported=reported,
             report_written=ours.get("pci", REPORT_IN_PLACEMENT),
             scheduled_in_placement=bool(conf.get("filter_scheduler", PCI_IN_PLACEMENT)),
+            live_migration=any(
+                "live_migratable" in alias
+                for alias in novaconf.compute_settings(Conf(self.ours())).aliases
+            ),
         )
 
     def aliases_by_hand(self) -> set[str]:

@@ -21,7 +21,7 @@ from nova_gpu.model.pci_address import pci_address
 DEFAULT_PATH = Path("/etc/nova-gpu/layout.yaml")
 MAX_BYTES = 256 * 1024
 
-_TOP_KEYS = ("cards", "pci_in_placement", "max_candidates")
+_TOP_KEYS = ("cards", "pci_in_placement", "max_candidates", "live_migration")
 _RULE_KEYS = ("host", "model", "address", "mode", "profile", "slots", "resource_class")
 _USES = {**{use.value: use for use in Use}, Mode.REMOTEFX.value: Use.VGPU}
 # What a word processor or a web page leaves in pasted text. YAML takes it for part of a value.
@@ -76,8 +76,12 @@ class _Reader:
         if cards is not None and not isinstance(cards, yaml.SequenceNode):
             raise self._error(cards, "`cards` must be a list, each rule starting with `- `")
         rules = tuple(map(self._rule, cards.value)) if cards else ()
-        tracked = self._typed(top.get("pci_in_placement"), types.Boolean(), "true or false")
-        return Layout(rules, tracked, self._count(top.get("max_candidates")), tuple(self._notes))
+        tracked, migrates = (
+            self._typed(top.get(key), types.Boolean(), "true or false")
+            for key in ("pci_in_placement", "live_migration")
+        )
+        most = self._count(top.get("max_candidates"))
+        return Layout(rules, tracked, most, tuple(self._notes), migrates)
 
     def _rule(self, node: yaml.Node) -> Rule:
         fields = self._mapping(node, _RULE_KEYS)

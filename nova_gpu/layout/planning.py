@@ -8,7 +8,7 @@ from typing import Collection, Iterator, Sequence
 from nova_gpu.errors import LayoutError
 from nova_gpu.layout import keeping, rules
 from nova_gpu.model import resource_names, vgpu_limits
-from nova_gpu.model.card import Card, Hypervisor, Mode, Profile
+from nova_gpu.model.card import Card, Companion, Hypervisor, Mode, Profile
 from nova_gpu.model.card import label as label
 from nova_gpu.model.layout import TYPED_MODES, Assignment, Layout, LayoutPlan, Present, Rule, Use
 from nova_gpu.model.model_names import slug
@@ -56,7 +56,15 @@ def plan_host(
     for card in cards if shared else ():
         if card.mode is Mode.REMOTEFX and card not in shared:
             notes.append(f"{label(card)}: Hyper-V uses it for RemoteFX until it is disabled there")
-    return dataclasses.replace(plan, notes=(*layout.notes, *notes, *plan.notes))
+    migrates = present.live_migration if layout.live_migration is None else layout.live_migration
+    new_vfs = any(each.mode is Mode.VENDOR_VFIO and each.card in plan.changed for each in wanted)
+    if new_vfs and layout.live_migration is None and not migrates:
+        notes.append(
+            "Servers with these vGPUs cannot be live-migrated. If every such host has libvirt 10 "
+            "and QEMU 8.2.2, put `live_migration: true` in the layout before the first one boots."
+        )
+    all_notes = (*layout.notes, *notes, *plan.notes)
+    return dataclasses.replace(plan, notes=all_notes, live_migration=migrates)
 
 
 def _plan_card(
@@ -204,9 +212,21 @@ def _passthrough_notes(card: Card) -> Iterator[str]:
     for other in card.companions:
         if other.kind != "bridge" and is_host_driver(other.driver):
             yield (
-                f"{label(card)}: {other.address} ({other.kind}) must leave the host with it; "
-                f"unbind it from {other.driver} with {_APPLY}"
+                f"{label(card)}: {other.address} ({other.kind}) must leave the host with it, and "
+                f"is bound to {other.driver}; {way_to_free(card, other)}"
             )
+
+
+def is_part_of(card: Card, other: Companion) -> bool:
+    """Return whether it is the card's own. An integrated GPU shares its slot with others."""
+    return other.address[:-1] == card.address[:-1] and other.kind != "other"
+
+
+def way_to_free(card: Card, other: Companion) -> str:
+    """Return the advice for a function that the host drives, in the group of a card for guests."""
+    if is_part_of(card, other):
+        return f"run {_APPLY}, which takes it from the host"
+    return "move the card to another slot, or unbind that device if the host can spare it"
 
 
 def _sliced(card: Card, rule: Rule) -> list[Assignment]:

@@ -90,6 +90,7 @@ def alias_files(plan: LayoutPlan) -> dict[str, str]:
         }
         if _has_class(assignment, plan):
             alias["resource_class"] = assignment.resource_class
+        alias.update(_migration(assignment, plan))
         text = _ini({"pci": [("alias", json.dumps(alias))]})
         if files.setdefault(ALIAS_FILE.format(name=name), text) != text:
             raise LayoutError(f"the cards behind alias {name} need one and the same resource_class")
@@ -148,6 +149,12 @@ def _has_class(assignment: Assignment, plan: LayoutPlan) -> bool:
     return plan.pci_in_placement or (is_vf and plan.target.has_pci_in_placement)
 
 
+def _migration(assignment: Assignment, plan: LayoutPlan) -> dict[str, str]:
+    """Return what Nova needs in both the alias and the spec to live-migrate a VF."""
+    migrates = plan.live_migration and assignment.mode is Mode.VENDOR_VFIO
+    return {"live_migratable": "yes"} if migrates else {}
+
+
 def _product_id(assignment: Assignment) -> str:
     if assignment.mode is Mode.PASSTHROUGH:
         return assignment.card.product_id
@@ -158,6 +165,7 @@ def _device_specs(assignment: Assignment, plan: LayoutPlan) -> Iterable[str]:
     tags = {}
     if assignment.mode is Mode.VENDOR_VFIO:
         tags["managed"] = "no"  # Rebinding such a VF to vfio-pci breaks it.
+    tags.update(_migration(assignment, plan))
     if _has_class(assignment, plan):
         tags["resource_class"] = assignment.resource_class
     if plan.pci_in_placement:

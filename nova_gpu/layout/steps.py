@@ -104,15 +104,12 @@ def _whole(state: CardState, uses: Mapping[str, Use | None]) -> Iterator[Step]:
     for other in card.companions:
         if other.kind == "bridge" or uses.get(other.address) is Use.PASSTHROUGH:
             continue
-        # An integrated GPU shares its slot with the host's disk controller.
-        is_part = other.address[:-1] == card.address[:-1] and other.kind != "other"
-        if is_part and other.address not in uses:
+        if planning.is_part_of(card, other) and other.address not in uses:
             moving.update({} if _is_on(other.driver, for_parts) else {other.address: for_parts})
         elif planning.is_host_driver(other.driver):
             raise LayoutError(
                 f"it shares its IOMMU group with {other.address}, which is no part of it and "
-                f"which the host drives with {other.driver}; move the card to another slot, "
-                "or unbind that device if the host can spare it"
+                f"which the host drives with {other.driver}; {planning.way_to_free(card, other)}"
             )
     if moving and "vfio" in driver and card.iommu_group is None:
         raise LayoutError("the IOMMU is off, so vfio-pci cannot take it; see `nova-gpu doctor`")

@@ -45,6 +45,7 @@ class Layout:
     pci_in_placement: bool | None = None
     max_candidates: int | None = None
     notes: tuple[str, ...] = ()
+    live_migration: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Present:
     reported: bool = False
     report_written: bool = False
     scheduled_in_placement: bool = False
+    live_migration: bool = False
 
     def of(self, card: Card) -> list[Assignment]:
         typed, written, by_hand = (
@@ -122,3 +124,4 @@ class LayoutPlan:
     changed: tuple[Card, ...] = ()
     unmatched: tuple[Unmatched, ...] = ()
     replaces_types: bool = False
+    live_migration: bool = False

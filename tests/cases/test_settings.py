@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.doctor.rig import Clinic
+from tests.layout.rig import Site
 from tests.support import shared
 
 
@@ -61,3 +62,14 @@ def case(tmp_path, monkeypatch):
 def test_the_doctor_says_what_nova_does(case, name, files, expected, words):
     found, said = case(name, *files.split())
     assert found == expected and words in said, said
+
+
+def test_nobody_is_told_to_take_the_hosts_disks(case, tmp_path):
+    found, said = case("advice-to-unbind-host-disk", "nova.conf")
+    assert found == ["error group-member-wrong-driver"]
+    site = Site(tmp_path, tmp_path / "sys")
+    assert site.render() == ""
+    without_settings = Clinic(tmp_path)
+    assert without_settings(sysfs=site.root) == found
+    for advice in (said, site.notes, without_settings.said):
+        assert "move the card to another slot" in advice and "layout apply" not in advice

@@ -3,10 +3,11 @@
 import pytest
 from keystoneauth1 import noauth, session
 from nova.tests.functional.api.client import OpenStackApiException
+from nova.tests.functional.libvirt import base
 
 from nova_gpu.clients.cards import list_cards
 from nova_gpu.clients.cloud import Cloud
-from nova_gpu.demo.sysfs import A100, T4
+from nova_gpu.demo.sysfs import A100, L40S, T4
 from nova_gpu.doctor import audit
 from nova_gpu.model.resource_names import named_address
 from nova_gpu.placement.snapshot import SnapshotReader
@@ -81,3 +82,17 @@ class TestMoves(rig.LibvirtHostTest):
         assert audit.read(cloud).strays == frozenset()
         left, _ = list_cards(cloud, SnapshotReader(self.client).read().hosts.values())
         assert left.servers == {moving["id"]: moving["name"]}
+
+
+class TestLiveMigration(base.LibvirtMigrationMixin, rig.LibvirtHostTest):
+    allocated = TestMoves.allocated
+
+    def test_a_vgpu_on_a_vf_moves_with_its_server(self):
+        for bus in ("17", "31"):
+            self.sysfs.vendor_vfio(f"0000:{bus}:00.0", L40S, vfs=4, profile_gb=24)
+        self.start("live_migration: true")
+        self.server = self.boot({"pci_passthrough:alias": "vgpu-l40s-24q:1"})
+        self.add_host("gpu2")
+        self.src, self.dest = self.computes[rig.HOST], self.computes["gpu2"]
+        self._live_migrate(self.server)
+        assert self.allocated(self.server) == self.cards_of(self.server) == ["0000:17:00.0"]

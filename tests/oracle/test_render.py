@@ -51,7 +51,8 @@ def generate(dice, functions):
             rule, wanted[card.address] = _rule(dice, card, own)
         rules.append(rule)
     dice.shuffle(rules)
-    return {"cards": rules, "pci_in_placement": dice.random() < 0.6}, wanted
+    options = {"pci_in_placement": dice.random() < 0.6, "live_migration": dice.random() < 0.5}
+    return {"cards": rules, **options}, wanted
 
 
 def _rule(dice, card, own):
@@ -117,6 +118,7 @@ def compare(site, functions, layout, wanted):
         function = by_address[address]
         assert function.usable and function.ids != NIC, address
         assert (tags.get("managed") == "false") == (function.ids == L40S.ids), tags
+        assert ("live_migratable" in tags) == (layout["live_migration"] and "managed" in tags), tags
     in_placement = layout["pci_in_placement"] and RELEASE >= 27
     for card, (kind, what, _, name) in wanted.items():
         if kind != "mdev":

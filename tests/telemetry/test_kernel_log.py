@@ -186,9 +186,7 @@ def test_the_log_is_missed_only_by_nvidias_cards(tmp_path, sysfs, vendor, up):
 
 
 def recovery(action):
-    return (
-        f"NVRM: Xid (PCI:0000:3b:00): 154, GPU recovery action changed from 0x9 () to {action}\n"
-    )
+    return f"NVRM: Xid (PCI:0000:3b:00): 154, GPU recovery action changed from 0x9 () to {action}\n"
 
 
 @pytest.mark.parametrize(
