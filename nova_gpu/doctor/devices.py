@@ -20,7 +20,8 @@ def offered(machine: Machine, settings: NovaSettings) -> dict[str, Device]:
         ids = each.vendor_id, each.product_id
         spec = matching.spec_for(specs, *ids, address, each.physfn)
         if spec is not None:
-            devices[address] = Device(address, *ids, device_type(each, machine), spec)
+            kind = device_type(each, machine)
+            devices[address] = Device(address, *ids, kind, spec, settings.release)
     return devices
 
 

@@ -96,7 +96,7 @@ def _unknown(setting: ConfLine, nova: NovaRelease, may_guess: bool) -> Iterator[
     """Report a line that sets nothing that we know of, if its section or its key is telling."""
     section, key = _name(setting)
     plain = re.sub("[^!-~]", "", key).lower()
-    if other := known_options.option_of(setting):
+    if other := known_options.of_other_releases(setting, nova.number):
         yield _of_other_releases(setting, other, nova)
     elif plain != key and (plain in _GPU_KEYS or (section, plain) in nova.options):
         cause = odd_character(key) or "the option's name is not in lower case"
@@ -133,7 +133,7 @@ def _of_other_releases(setting: ConfLine, known: KnownOption, nova: NovaRelease)
         cause = f"it came with Nova {known.since}"
         names = [old for old, new in _PRESENT_NAMES.items() if new == name and old in nova.options]
     else:
-        cause = f"the last release to read it was {min(known.until, nova.number - 1)}"
+        cause = f"the last release to read it was {known.until}"
         names = [_PRESENT_NAMES[name]] if name in _PRESENT_NAMES else []
     return warning(
         Code.OPTION_IGNORED,

@@ -58,7 +58,8 @@ OPTIONS = (
     *_each(_FILTERS, cfg.BoolOpt, "pci_in_placement", since=27),
     KnownOption(_FILTERS, cfg.IntOpt("host_subset_size", min=1)),
     KnownOption(_FILTERS, cfg.IntOpt("max_instances_per_host", min=1)),
-    KnownOption(_FILTERS, cfg.IntOpt("max_io_ops_per_host", min=0)),
+    KnownOption(_FILTERS, cfg.IntOpt("max_io_ops_per_host"), until=22),
+    KnownOption(_FILTERS, cfg.IntOpt("max_io_ops_per_host", min=0), since=23),
     *_each(
         _FILTERS,
         cfg.BoolOpt,
@@ -95,9 +96,12 @@ OPTIONS = (
     ),
     *_each("scheduler", cfg.BoolOpt, "query_placement_for_routed_network_aggregates", since=23),
     *_each("scheduler", cfg.BoolOpt, "query_placement_for_availability_zone", until=27),
-    *_each("scheduler", cfg.StrOpt, "driver periodic_task_interval", until=22),
+    *_each("scheduler", cfg.StrOpt, "driver", until=22),
+    *_each("scheduler", cfg.IntOpt, "periodic_task_interval", until=22),
 )
-_BY_NAME = {(each.section, each.option.name): each for each in OPTIONS}
+_BY_NAME: dict[tuple[str, str], list[KnownOption]] = {}
+for _known in OPTIONS:
+    _BY_NAME.setdefault((_known.section, _known.option.name), []).append(_known)
 
 
 def section_of(setting: ConfLine) -> str:
@@ -105,16 +109,16 @@ def section_of(setting: ConfLine) -> str:
     return re.sub("^(mdev|vgpu)_.*", r"\1_TYPE", setting.section)
 
 
-def option_of(setting: ConfLine) -> KnownOption | None:
-    """Return the option that the line sets in any release."""
-    return _BY_NAME.get((section_of(setting), setting.key))
+def of_other_releases(setting: ConfLine, release: int) -> KnownOption | None:
+    """Return the option that the line sets, if only other releases have it."""
+    known = _BY_NAME.get((section_of(setting), setting.key), [])
+    return None if any(each.is_in(release) for each in known) else next(iter(known), None)
 
 
 def as_read_by(files: Sequence[File], release: int) -> list[File]:
     """Return the files without the lines that only other releases read."""
 
     def is_read(setting: ConfLine) -> bool:
-        known = option_of(setting)
-        return known is None or known.is_in(release)
+        return of_other_releases(setting, release) is None
 
     return [dataclasses.replace(f, settings=tuple(filter(is_read, f.settings))) for f in files]

@@ -13,6 +13,7 @@ from oslo_utils import strutils
 
 from nova_gpu.errors import ConfigError
 from nova_gpu.model import resource_names
+from nova_gpu.model.release import NEWEST
 
 Entry = Mapping[str, Any]
 
@@ -31,6 +32,7 @@ class Device:
     product_id: str
     device_type: str
     spec: Entry
+    release: int = NEWEST
 
     @property
     def pool_type(self) -> str:
@@ -49,13 +51,9 @@ class Device:
     @property
     def traits(self) -> frozenset[str]:
         """The traits of its provider, with those that Nova adds."""
-        added = {
-            "COMPUTE_MANAGED_PCI_DEVICE": True,
-            "OWNER_NOVA": True,
-            "HW_PCI_LIVE_MIGRATABLE": is_true(self.spec.get("live_migratable")),
-            "HW_PCI_ONE_TIME_USE": is_true(self.spec.get("one_time_use")),
-        }
-        return traits(self.spec) | {name for name, has in added.items() if has}
+        tags = ("live_migratable", "one_time_use") if self.release >= 32 else ()
+        added = {f"HW_PCI_{tag.upper()}" for tag in tags if is_true(self.spec.get(tag))}
+        return traits(self.spec) | added | {"COMPUTE_MANAGED_PCI_DEVICE", "OWNER_NOVA"}
 
 
 def spec_for(

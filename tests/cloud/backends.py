@@ -72,7 +72,9 @@ def _start_ovn():
         run("ip", "address", "replace", f"{address}/24", "dev", "br-ex")
     run("ip", "link", "set", "br-ex", "up")
     start("ovn-northd", "ovn-northd")
-    start("ovn-controller", "ovn-controller")
+    # It has been seen to die when it starts together with ovn-northd.
+    run("ovn-nbctl", "--timeout=120", "--wait=sb", "sync")
+    start("ovn-controller", "ovn-controller", "--monitor")
 
 
 def _start_ovsdb(name, schema, socket):

@@ -14,8 +14,6 @@ from tests.oracle import hosts, real_nova
 from tests.oracle.real_nova import RELEASE
 from tests.support import shared
 
-pytestmark = pytest.mark.skipif(RELEASE < 26, reason="they have the later options' names")
-
 
 def as_nova_conf(path):
     """Puppet's data becomes the lines that puppet-nova writes for it."""
