@@ -37,6 +37,7 @@ class Code(str, enum.Enum):
     PROFILE_MISSING = "profile-missing"
     PROFILE_NO_ROOM = "profile-no-room"
     MDEV_CANNOT_START = "mdev-cannot-start"
+    MDEV_BUILD_RACE = "mdev-build-race"
     PROFILE_DIFFERS = "profile-differs"
     SPEC_MATCHES_NOTHING = "spec-matches-nothing"
     VF_MANAGED = "vf-managed"

@@ -26,6 +26,14 @@ def check(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
                 yield _no_such_profile(kind, "any card", machine.host.cards, Severity.ERROR)
         return
     yield from _definitions(machine)
+    shared = [address for address, total in mdev_slots(machine, settings).items() if total > 1]
+    if shared and not settings.builds_one_at_a_time:
+        yield info(
+            Code.MDEV_BUILD_RACE,
+            f"servers that Nova builds at the same moment on {some(shared)} can get the same mdev, "
+            "and then all but one fail",
+            "set [DEFAULT] max_concurrent_builds = 1 and max_concurrent_snapshots = 1 on this host",
+        )
     overstated = set()
     for kind in settings.mdev_types:
         yield from _existence(kind, machine, settings)

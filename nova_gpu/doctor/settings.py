@@ -17,6 +17,7 @@ from nova_gpu.layout.conf_files import Conf, ConfLine, odd_character
 from nova_gpu.model.release import NEWEST
 
 _CPU_MODE = cfg.StrOpt("cpu_mode")
+_BUILDS = cfg.IntOpt("max_concurrent_builds")
 _MOST = {"device_spec": 2048, "alias": 256}
 _RESTART = "correct it; Nova fails on it at its next start or request"
 
@@ -53,6 +54,7 @@ class NovaSettings:
     report_in_placement: bool = False
     pci_in_placement: bool | None = None
     host_address_bits: bool = False
+    builds_one_at_a_time: bool = False
     release: int = NEWEST
 
     @property
@@ -82,6 +84,7 @@ def read(conf: Conf, release: int) -> tuple[NovaSettings, list[Finding]]:
         report_in_placement=reported,
         pci_in_placement=conf.value("filter_scheduler", novaconf.PCI_IN_PLACEMENT),
         host_address_bits=conf.value("libvirt", _CPU_MODE) in ("host-passthrough", "maximum"),
+        builds_one_at_a_time=conf.value("DEFAULT", _BUILDS) == 1,
         release=release,
     )
     _check_count("device_spec", len(settings.specs))

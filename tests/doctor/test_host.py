@@ -315,3 +315,11 @@ def test_a_superchips_gpu_needs_its_own_driver(doctor, sysfs, driver):
     sysfs.function(CARD, "10de:2941", driver=driver)
     conf = pci(spec("10de:2941"), alias("10de:2941", device_type="type-PCI"))
     assert doctor(conf, sysfs=sysfs.root) == ["error card-wrong-driver"] * (driver == "vfio-pci")
+
+
+def test_builds_that_could_take_the_same_mdev(doctor, sysfs):
+    sysfs.mdev(OTHER, T4)
+    assert doctor(mdevs("nvidia-232"), sysfs=sysfs.root) == []
+    assert doctor.infos == ["mdev-build-race"]
+    for text in (mdevs("nvidia-234"), mdevs("nvidia-232") + "[DEFAULT]\nmax_concurrent_builds = 1"):
+        assert doctor(text, sysfs=sysfs.root) == doctor.infos == []
