@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import importlib
-import inspect
+import logging
+import warnings
 from typing import Any, Iterable, Iterator
 
 from oslo_config import cfg
@@ -30,6 +31,18 @@ _LIBRARIES = (
 @functools.lru_cache(maxsize=None)
 def ask(number: int) -> NovaRelease:
     """Return the installed release. Whatever importing Nova raises is the caller's to handle."""
+    # Nova's libraries log and warn as they load.
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return _ask(number)
+    finally:
+        logging.disable(disabled)
+
+
+def _ask(number: int) -> NovaRelease:
     recorded = release.built_in(number)
     own = list(_options(importlib.import_module("nova.conf.opts").list_opts()))
     libraries: NamedExtensionManager[Any] = NamedExtensionManager("oslo.config.opts", _LIBRARIES)
@@ -59,5 +72,4 @@ def _section(group: cfg.OptGroup | str | None) -> str:
 
 
 def _paths(classes: Iterable[type]) -> dict[str, str]:
-    named = (each for each in classes if inspect.isclass(each))
-    return {each.__name__: f"{each.__module__}.{each.__name__}" for each in named}
+    return {each.__name__: f"{each.__module__}.{each.__name__}" for each in classes}

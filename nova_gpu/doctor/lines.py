@@ -154,7 +154,9 @@ def _near(key: str, section: str, nova: NovaRelease) -> str | None:
     """Return the option that a key most likely stands for: one of its section, or else any."""
     homes = [home for home, name in nova.options if name == key]
     own = [name for home, name in nova.options if home == section]
-    close = difflib.get_close_matches(key.replace("-", "_"), own, 1, 0.65)
+    # In a section of many options, something is always fairly near.
+    likeness = 0.65 if _concerns_gpus(section, nova) else 0.85
+    close = difflib.get_close_matches(key.replace("-", "_"), own, 1, likeness)
     if homes:
         return f"[{homes[-1]}] {key}"
     if close and (section, close[0]) not in _PRESENT_NAMES:

@@ -116,7 +116,9 @@ class ComputeSettings:
 def installed_release() -> int | None:
     """Return the major version of the Nova in this environment, if there is one."""
     try:
-        return int(metadata.version("nova").partition(".")[0])
+        major, _, rest = metadata.version("nova").partition(".")
+        # pbr calls the master branch 33.1.0.devN on its way to 34, as under DevStack.
+        return int(major) + rest.startswith("1.0.dev")
     except (metadata.PackageNotFoundError, ValueError):
         return None
 

@@ -6,6 +6,7 @@ import pytest
 
 from nova_gpu.demo.sysfs import A100, T4
 from nova_gpu.doctor import installed
+from nova_gpu.layout import novaconf
 from tests.doctor.rig import alias, mdevs, pci, spec
 
 CARD, OTHER = "0000:17:00.0", "0000:31:00.0"
@@ -126,3 +127,11 @@ weight_classes = os.abort
 enabled_filters = ComputeFilter,BlazarFilter"""
     assert either(text) == []
     assert either(text + ",NumaTopologyFilter") == ["warning filter-unavailable"]
+
+
+@pytest.mark.parametrize(
+    ("version", "release"), [("33.1.0.dev412", 34), ("33.0.1.dev4", 33), ("33.1.0", 33)]
+)
+def test_the_master_branch_counts_as_the_next_release(monkeypatch, version, release):
+    monkeypatch.setattr(novaconf.metadata, "version", lambda _: version)
+    assert novaconf.installed_release() == release
