@@ -19,7 +19,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from nova_gpu import options
-from nova_gpu.agent import monitoring
+from nova_gpu.agent import monitoring, numa
 from nova_gpu.agent.service import Agent
 from nova_gpu.agent.settings import SettingsFiles
 from nova_gpu.agent.watch import HealthWatch
@@ -184,6 +184,7 @@ def _agent(conf: Configuration, group: str) -> Agent:
         local_names=tuple if own.uri else functools.partial(_local_names, conf),
         heartbeat_interval_s=conf.gpu_agent.heartbeat_interval,
         lacks_cpu_controller=lambda: is_here and cgroups.lacks_cpu_controller(root),
+        numa_nodes=lambda: numa.read_nodes(root, settings.conf) if is_here else (),
     )
 
 

@@ -8,12 +8,14 @@ import time
 from typing import Callable, Sequence
 
 from nova_gpu.agent.watch import HealthWatch
+from nova_gpu.capacity.numa_fit import with_numa_policies
 from nova_gpu.discovery import Driver
 from nova_gpu.errors import ConfigError, NovaGpuError
 from nova_gpu.layout import leftovers
 from nova_gpu.layout.novaconf import ComputeSettings, installed_release
 from nova_gpu.layout.offers import card_facts
-from nova_gpu.model.card import Host, Problem
+from nova_gpu.model.card import Host, Hypervisor, Problem
+from nova_gpu.model.numa import NumaNode
 from nova_gpu.model.release import NEWEST, NovaTarget
 from nova_gpu.placement.client import PlacementClient
 from nova_gpu.placement.publisher import Publisher
@@ -41,6 +43,7 @@ class Agent:
         clock: Callable[[], float] = time.time,
         watch: HealthWatch | None = None,
         lacks_cpu_controller: Callable[[], bool] = bool,
+        numa_nodes: Callable[[], Sequence[NumaNode]] = tuple,
     ) -> None:
         self.watch = watch
         self._driver = driver
@@ -52,6 +55,7 @@ class Agent:
         self._heartbeat_interval_s = heartbeat_interval_s
         self._clock = clock
         self._lacks_cpu_controller = lacks_cpu_controller
+        self._numa_nodes = numa_nodes
         self._heartbeat = 0.0
         self._publishers: dict[str | None, Publisher] = {}
         self._problems: dict[str | None, tuple[Problem, ...]] = {}
@@ -132,11 +136,14 @@ class Agent:
         publisher = self._publishers[host.name]
         changed = publisher.publish(
             host.hypervisor,
-            cards,
+            [with_numa_policies(card, settings.aliases) for card in cards],
             self._heartbeat,
             unreadable,
             self._lacks_cpu_controller(),
             lambda parent: leftovers.is_left_over(parent, host, settings),
+            self._numa_nodes(),
+            # The Nova beside us says nothing of a remote host's.
+            self._release if host.hypervisor is Hypervisor.KVM else None,
         )
         if self.watch:
             self.watch.published(host, publisher.root, changed > 0)

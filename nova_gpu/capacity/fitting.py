@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Iterator, Mapping, Sequence
+from typing import Callable, Iterator, Mapping, Sequence
 
 from nova_gpu.capacity import card_match, remotefx
-from nova_gpu.capacity.flavor_wants import Traits, Want, traits_of, wants_of
+from nova_gpu.capacity.flavor_needs import FlavorNeeds as FlavorNeeds
+from nova_gpu.capacity.flavor_needs import demand_of as demand_of
+from nova_gpu.capacity.flavor_wants import Traits, Want
+from nova_gpu.capacity.numa_fit import DEFAULT_PCI_POLICY, NumaHost
 from nova_gpu.model.card import Hypervisor, Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
-from nova_gpu.model.flavor import Flavor
-from nova_gpu.model.request import (
-    CPU_CONTROL_SPECS,
-    Constraints,
-    RemoteFxRequest,
-    is_harvest,
-    parse_remotefx,
-    valid_constraints,
-)
+from nova_gpu.model.numa import NumaLoad
+from nova_gpu.model.release import OLDEST
+from nova_gpu.model.request import RemoteFxRequest
 from nova_gpu.model.resource_names import REMOTEFX_CLASS
 
 NO_SUCH_GPU = "no-such-gpu"
@@ -28,22 +24,11 @@ GPUS_IN_USE = "gpus-in-use"
 TOO_FEW_GPUS = "too-few-gpus"
 HELD = "held"
 NO_CPU_CONTROLLER = "no-cpu-controller"
+NUMA = "numa"
+REFUSED = "refused"
+REQUEST_GROUP = "request-group"
 LIMIT_OF_CLASS = {"VCPU": "cpu", "PCPU": "pinned-cpu", "MEMORY_MB": "ram", "DISK_GB": "disk"}
-
-
-@dataclass(frozen=True)
-class FlavorNeeds:
-    """What a flavor asks for. `own` is what it takes of the compute node itself, by class."""
-
-    name: str
-    own: Mapping[str, int]
-    wants: Sequence[Want]
-    traits: Traits
-    constraints: Constraints
-    isolate: bool = False
-    remotefx: RemoteFxRequest | None = None
-    cpu_control_specs: Sequence[str] = ()
-    is_harvest: bool = False
+_HYPERTHREADING = "HW_CPU_HYPERTHREADING"
 
 
 @dataclass(frozen=True)
@@ -51,7 +36,8 @@ class Node:
     """A host, with what only Nova knows of it.
 
     `barred` is why it takes no server at all. `untracked` counts, by alias, the PCI devices in
-    use that Placement does not know of.
+    use that Placement does not know of. Until its `numa_load` is read, its NUMA nodes count as
+    empty.
     """
 
     host: GpuHost
@@ -59,6 +45,7 @@ class Node:
     zone: str | None = None
     max_units: Mapping[str, int] = field(default_factory=dict)
     untracked: Mapping[str, int] = field(default_factory=dict)
+    numa_load: NumaLoad = field(default_factory=NumaLoad)
 
 
 @dataclass(frozen=True)
@@ -101,32 +88,6 @@ class _Source:
     provider: Provider | None = None
 
 
-def demand_of(flavor: Flavor) -> FlavorNeeds:
-    specs = flavor.extra_specs
-    pinned = specs.get("hw:cpu_policy") == "dedicated"
-    own = {
-        "PCPU" if pinned else "VCPU": flavor.size.vcpus,
-        "MEMORY_MB": flavor.size.ram_mb,
-        "DISK_GB": flavor.size.disk_gb,
-    }
-    if "resources:PCPU" in specs:
-        own.pop("VCPU", None)
-    for name in LIMIT_OF_CLASS:
-        if re.fullmatch("[0-9]+", str(specs.get(f"resources:{name}", ""))):
-            own[name] = int(specs[f"resources:{name}"])
-    return FlavorNeeds(
-        name=flavor.name,
-        own={name: amount for name, amount in own.items() if amount},
-        wants=wants_of(specs),
-        traits=traits_of(specs),
-        constraints=valid_constraints(specs, lambda _: None),
-        isolate=specs.get("group_policy") == "isolate",
-        remotefx=parse_remotefx(specs),
-        cpu_control_specs=tuple(key for key in CPU_CONTROL_SPECS if key in specs),
-        is_harvest=is_harvest(specs),
-    )
-
-
 def count_fitting(node: Node, demand: FlavorNeeds, gpu_handles: frozenset[str]) -> Fit:
     """Return the flavor's fit on a host. Wants outside `gpu_handles` are for other devices."""
     wants = [want for want in demand.wants if want.handle in gpu_handles]
@@ -140,7 +101,7 @@ def count_fitting(node: Node, demand: FlavorNeeds, gpu_handles: frozenset[str]) 
     # A full host is short of everything, and then its GPUs are the plain reason.
     if not any(cards.free.values()):
         limits.reverse()
-    elif cards.count:
+    elif cards.count and cards.limit != NUMA:
         limits.insert(0, limits.pop())
     count, limit, detail = min(limits, key=lambda limit: limit[0])
     if (cards.count, cards.limit) == (0, TOO_FEW_GPUS) and limit in LIMIT_OF_CLASS.values():
@@ -158,7 +119,8 @@ def emptied(node: Node) -> Node:
         pooled_use={},
         stock={name: Stock(stock.capacity) for name, stock in node.host.stock.items()},
     )
-    return dataclasses.replace(node, host=host, untracked={})
+    load = dataclasses.replace(node.numa_load, cells=())
+    return dataclasses.replace(node, host=host, untracked={}, numa_load=load)
 
 
 def handles_of(hosts: Sequence[GpuHost]) -> frozenset[str]:
@@ -190,15 +152,31 @@ def _host_limits(
         yield 0, NO_CPU_CONTROLLER, f"{spec} needs a CPU cgroup controller, and Nova finds none"
     if all(want.numbered for want in wants) and (trait := demand.traits.unmet(host.traits)):
         yield 0, "trait", f"the flavor's trait:{trait} rules the host out"
-    for name, amount in demand.own.items():
-        # Nova falls back on shared CPUs where no host has pinned ones.
-        stock = host.stock.get(name) or (host.stock.get("VCPU") if name == "PCPU" else None)
+    own = dict(demand.own)
+    # Nova asks again for shared CPUs, and then leaves the thread policy to the NUMA fit.
+    falls_back = demand.fallback_cpus and "VCPU" in host.stock and "PCPU" not in host.stock
+    if falls_back:
+        own["PCPU"] = demand.fallback_cpus
+    if trait := _unmet_by_host(host, demand, by_threads=not falls_back):
+        yield 0, "trait", f"the flavor's specs rule the host out by the trait {trait}"
+    for name, amount in own.items():
+        taken = "VCPU" if falls_back and name == "PCPU" else name
+        stock = host.stock.get(taken)
         if stock is None and name == "DISK_GB":
             continue  # It is on shared storage.
-        free, most = stock.free if stock else 0, node.max_units.get(name, amount)
+        free, most = stock.free if stock else 0, node.max_units.get(taken, amount)
         if amount > most:
-            yield 0, LIMIT_OF_CLASS[name], f"needs {amount} {name}, one server may have {most}"
-        yield free // amount, LIMIT_OF_CLASS[name], f"needs {amount} {name}, {free % amount} left"
+            yield 0, LIMIT_OF_CLASS[name], f"needs {amount} {taken}, one server may have {most}"
+        yield free // amount, LIMIT_OF_CLASS[name], f"needs {amount} {taken}, {free % amount} left"
+
+
+def _unmet_by_host(host: GpuHost, demand: FlavorNeeds, by_threads: bool) -> str | None:
+    release = host.nova_release or OLDEST
+    required = {trait for trait, since in demand.implied_traits.items() if release >= since}
+    policy = demand.cells[0].thread_policy if demand.cells and by_threads else None
+    if policy == ("isolate" if _HYPERTHREADING in host.traits else "require"):
+        return _HYPERTHREADING
+    return demand.host_traits.unmet(host.traits) or Traits(frozenset(required)).unmet(host.traits)
 
 
 def card_room(node: Node) -> dict[tuple[str, str], tuple[int, int]]:
@@ -259,17 +237,60 @@ def _cards(node: Node, demand: FlavorNeeds, wants: Sequence[Want]) -> Fit:
     if blocking:
         detail = f"Nova could hand over {blocking}, which is ruled out ({unfit[blocking]})"
         return Fit(0, unfit[blocking], detail, gpus, free, unfit)
+    able = frozenset(source.card.address for each in usable.values() for source in each)
+    has_cells = demand.cells and host.hypervisor is Hypervisor.KVM
+    untouched = (_copies(usable), dict(room)) if has_cells else None
     count = 0
     while _take_one(wants, usable, room, demand.isolate):
         count += 1
+    if untouched and (short := _numa_limit(node, demand, wants, *untouched, most=count)):
+        return Fit(short[0], NUMA, short[1], gpus, free, unfit, able)
     spare = sum(room[key] for key in room if key[0] in free and key[0] not in unfit)
     ruled_out = Counter(reason for address, reason in unfit.items() if free[address])
     if ruled_out and not count:
         detail = ", ".join(f"{a} ({reason})" for a, reason in unfit.items() if free[a])
         return Fit(0, ruled_out.most_common(1)[0][0], f"ruled out: {detail}", gpus, free, unfit)
     detail = f"needs {sum(want.slots for want in wants)} GPU slots, {spare} left"
-    able = frozenset(source.card.address for each in usable.values() for source in each)
     return Fit(count, TOO_FEW_GPUS if spare else GPUS_IN_USE, detail, gpus, free, unfit, able)
+
+
+def _numa_limit(
+    node: Node,
+    demand: FlavorNeeds,
+    wants: Sequence[Want],
+    usable: Mapping[Want, Sequence[_Source]],
+    room: dict[tuple[str, str], int],
+    most: int,
+) -> tuple[int, str] | None:
+    """Return how many servers the NUMA nodes hold and why no more, if that is under `most`."""
+    cards = node.host.cards
+    card_nodes = {card.numa_node for card in cards.values() if card.numa_node is not None}
+    numa = NumaHost(node.host.numa_nodes, node.numa_load, card_nodes)
+    # Nova keeps a guest without PCI devices away from them, and does not look at an mdev's node.
+    attraction = 1 if any(want.by_alias for want in wants) else -1
+
+    def take_devices(guest: frozenset[int]) -> bool:
+        def distance(want: Want, source: _Source) -> int | None:
+            policy = demand.pci_numa_policy or source.offer.numa_policy or DEFAULT_PCI_POLICY
+            return numa.distance(policy, source.card.numa_node, guest) if want.by_alias else 0
+
+        return _take_one(wants, usable, room, demand.isolate, distance)
+
+    for count in range(most):
+        preference: Counter[int | None] = Counter()
+        for (address, _), free in room.items():
+            preference[cards[address].numa_node] += attraction * free * cards[address].mode.is_pci
+        if obstacle := numa.place(demand.cells, preference, take_devices):
+            return count, obstacle
+    return None
+
+
+def _copies(usable: Mapping[Want, Sequence[_Source]]) -> dict[Want, list[_Source]]:
+    """Return the sources anew. One that several wants share stays one."""
+    copies = {
+        id(source): dataclasses.replace(source) for each in usable.values() for source in each
+    }
+    return {want: [copies[id(source)] for source in each] for want, each in usable.items()}
 
 
 def _sources(host: GpuHost, card: CardFacts, offer: Offer, free: int) -> list[_Source]:
@@ -283,6 +304,8 @@ def _why_unfit(source: _Source, want: Want, demand: FlavorNeeds, host: GpuHost) 
     own = source.provider.traits if source.provider else host.traits
     if want.traits.unmet(own) or (not want.numbered and demand.traits.unmet(own | host.traits)):
         return reason or "trait"
+    if want.beside_host and source.provider:
+        return reason or REQUEST_GROUP
     return reason
 
 
@@ -300,8 +323,9 @@ def _take_one(
     usable: Mapping[Want, Sequence[_Source]],
     room: dict[tuple[str, str], int],
     isolate: bool,
+    distance: Callable[[Want, _Source], int | None] = lambda *_: 0,
 ) -> bool:
-    """Take one server's slots, from the fullest cards as the scheduler would, or take nothing."""
+    """Take one server's slots, from the nearest and then the fullest cards, or take nothing."""
     taken: list[tuple[_Source, int]] = []
 
     def key(source: _Source) -> tuple[str, str]:
@@ -312,6 +336,7 @@ def _take_one(
             source
             for source in usable[want]
             if min(source.free, room[key(source)]) >= want.slots
+            and distance(want, source) is not None
             and not (isolate and source.provider and any(source is other for other, _ in taken))
         ]
         if not able:
@@ -319,7 +344,7 @@ def _take_one(
                 source.free += slots
                 room[key(source)] += slots
             return False
-        source = min(able, key=lambda source: room[key(source)])
+        source = min(able, key=lambda source: (distance(want, source), room[key(source)]))
         source.free -= want.slots
         room[key(source)] -= want.slots
         taken.append((source, want.slots))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import AbstractSet, Mapping
 
+from nova_gpu.capacity.request_groups import RequestGroup, groups_of, whole_number
 from nova_gpu.model.cloud import CardFacts, Offer
 
-_RESOURCE = re.compile(r"resources([\w-]*):(VGPU|PGPU|CUSTOM_\w+)")
+HOST_CLASSES = frozenset({"VCPU", "PCPU", "MEMORY_MB", "DISK_GB"})
+ALIAS_SPEC = "pci_passthrough:alias"
+# No host has so many devices.
+_MAX_DEVICES = 1024
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,17 @@ class Traits:
 
 @dataclass(frozen=True)
 class Want:
-    """Slots that must all come from one provider. `handle` is a PCI alias or a resource class."""
+    """Slots that must all come from one provider. `handle` is a PCI alias or a resource class.
+
+    With `beside_host` its group also asks that provider for CPUs, RAM or disk.
+    """
 
     handle: str
     by_alias: bool
     slots: int = 1
     traits: Traits = Traits()
     numbered: bool = False
+    beside_host: bool = False
 
     def reaches(self, card: CardFacts, offer: Offer) -> bool:
         if self.by_alias:
@@ -39,28 +46,32 @@ class Want:
 def wants_of(extra_specs: Mapping[str, str]) -> list[Want]:
     """Some may be for devices other than GPUs. Nova makes a group of each device of an alias."""
     wants = []
-    for key, value in extra_specs.items():
-        match = _RESOURCE.fullmatch(key)
-        if match and _count(value):
-            suffix, name = match.groups()
-            traits = traits_of(extra_specs, suffix) if suffix else Traits()
-            wants.append(Want(name, False, _count(value), traits, bool(suffix)))
-    for item in str(extra_specs.get("pci_passthrough:alias", "")).split(","):
-        name, _, count = item.partition(":")
-        wants += [Want(name.strip(), True, numbered=True)] * min(_count(count), 1024)
+    for suffix, group in groups_of(extra_specs).items():
+        traits = _traits(group) if suffix else Traits()
+        beside_host = bool(suffix) and any(map(group.resources.get, HOST_CLASSES))
+        wants += [
+            Want(name, False, slots, traits, bool(suffix), beside_host)
+            for name, slots in group.resources.items()
+            if slots and (name in ("VGPU", "PGPU") or name.startswith("CUSTOM_"))
+        ]
+    for name, count in aliases_of(extra_specs):
+        # Nova refuses an alias without a count, but its flavor is plainly one for that device.
+        devices = bool(name) if count is None else min(count, _MAX_DEVICES)
+        wants += [Want(name, True, numbered=True)] * devices
     return wants
 
 
-def traits_of(extra_specs: Mapping[str, str], suffix: str = "") -> Traits:
-    """Without a suffix, those that the host, or a provider of an unnumbered want, must meet."""
-    prefix = f"trait{suffix}:"
-    named = {key[len(prefix) :]: v for key, v in extra_specs.items() if key.startswith(prefix)}
-    return Traits(
-        frozenset(name for name, value in named.items() if value == "required"),
-        frozenset(name for name, value in named.items() if value == "forbidden"),
-    )
+def aliases_of(extra_specs: Mapping[str, str]) -> list[tuple[str, int | None]]:
+    """Return each PCI alias that a flavor names, with its count if Nova can read that."""
+    items = str(extra_specs[ALIAS_SPEC]).split(",") if ALIAS_SPEC in extra_specs else []
+    parts = (item.partition(":") for item in items)
+    return [(name.strip(), whole_number(count)) for name, _, count in parts]
 
 
-def _count(value: object) -> int:
-    text = str(value).strip()
-    return int(text) if text.isascii() and text.isdigit() else 0
+def traits_of(extra_specs: Mapping[str, str]) -> Traits:
+    """Return the traits that the host, or a provider of an unnumbered want, must meet."""
+    return _traits(groups_of(extra_specs).get("", RequestGroup()))
+
+
+def _traits(group: RequestGroup) -> Traits:
+    return Traits(frozenset(group.required), frozenset(group.forbidden))

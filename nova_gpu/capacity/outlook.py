@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Iterable, Mapping, Sequence
 
 from nova_gpu.capacity import fitting
 from nova_gpu.capacity.fitting import Fit, FlavorNeeds, Node
 from nova_gpu.capacity.remedies import NO_FLAVOR
-from nova_gpu.model.cloud import State
+from nova_gpu.model.cloud import GpuHost, State
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,24 @@ class Stranded:
     cards: Sequence[str]
     gpus: float
     cause: str
+
+
+def alias_classes(hosts: Iterable[GpuHost]) -> dict[str, str]:
+    """Return the resource class of each PCI alias whose cards Nova tracks in Placement."""
+    return {
+        offer.alias: offer.resource_class
+        for host in hosts
+        for card in host.cards.values()
+        for offer in card.offers
+        if offer.alias and host.providers_of(card.address, offer.resource_class)
+    }
+
+
+def resources(demand: FlavorNeeds, classes: Mapping[str, str]) -> dict[str, int]:
+    """Return the amount of each class that Nova asks of Placement. `classes` are the aliases'."""
+    amounts = Counter(demand.resources)
+    amounts.update(classes[w.handle] for w in demand.wants if w.by_alias and w.handle in classes)
+    return dict(sorted(amounts.items()))
 
 
 def stranded(node: Node, flavors: Sequence[FlavorCapacity]) -> list[Stranded]:

@@ -14,6 +14,10 @@ _REMEDIES = {
     fitting.NO_CPU_CONTROLLER: "run `nova-gpu flavor sync`, which takes CPU shares off its own "
     "flavors, or else unset the flavor's quota:cpu_ specs",
     fitting.HELD: "wait, or submit it with `nova-gpu harvest submit`, which boots it in its turn",
+    fitting.NUMA: "spread the flavor over more nodes with hw:numa_nodes, make it smaller, or set "
+    "hw:pci_numa_affinity_policy=preferred if its GPUs may be on other nodes",
+    fitting.REFUSED: "correct the flavor's extra specs",
+    fitting.REQUEST_GROUP: "ask for the GPU in a group without CPUs, RAM or disk",
     NO_FLAVOR: "create a flavor for these cards with `nova-gpu flavor sync`",
     "cpu": _FREE_UP + "fewer vCPUs",
     "pinned-cpu": _FREE_UP + "fewer pinned CPUs",

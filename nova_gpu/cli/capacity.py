@@ -12,7 +12,7 @@ from nova_gpu.capacity.remedies import remedy
 from nova_gpu.cli.base import CloudCommand, Lines
 from nova_gpu.planner import room
 
-_COLUMNS = ("flavor", "can_start", "hosts", "stranded_gpus", "causes")
+_COLUMNS = ("flavor", "can_start", "hosts", "stranded_gpus", "causes", "resources")
 _STRANDED_COLUMNS = ("host", "cards", "stranded_gpus", "cause", "remedy")
 
 
@@ -32,12 +32,15 @@ class ShowCapacity(CloudCommand, Lister):
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         from nova_gpu.clients import cloud_state
+        from nova_gpu.operations import numa_load
 
-        found = cloud_state.read(self.connect())
+        cloud = self.connect()
+        found = cloud_state.read(cloud)
         for note in found.notes:
             self.note(note)
-        flavors = room.flavor_capacities(found.demands, found.nodes, found.held)
-        stranded = [each for node in found.nodes for each in outlook.stranded(node, flavors)]
+        nodes = numa_load.with_load(cloud, found.nodes, found.demands)
+        flavors = room.flavor_capacities(found.demands, nodes, found.held)
+        stranded = [each for node in nodes for each in outlook.stranded(node, flavors)]
         if parsed_args.stranded:
             return _STRANDED_COLUMNS, [
                 (s.host, Lines(list(s.cards)), round(s.gpus, 2), s.cause, remedy(s.cause))
@@ -48,6 +51,7 @@ class ShowCapacity(CloudCommand, Lister):
         elif stranded:
             total = round(sum(each.gpus for each in stranded), 2)
             self.note(f"No flavor can use {total:g} of the free GPUs; --stranded lists them.")
+        classes = outlook.alias_classes(node.host for node in nodes)
         return _COLUMNS, [
             (
                 flavor.demand.name,
@@ -55,9 +59,14 @@ class ShowCapacity(CloudCommand, Lister):
                 sum(fit.count > 0 for fit in flavor.fits.values()),
                 round(sum(flavor.stranded.values()), 2),
                 _causes(flavor.stranded),
+                _amounts(outlook.resources(flavor.demand, classes)),
             )
             for flavor in flavors
         ]
+
+
+def _amounts(resources: Mapping[str, int]) -> Lines:
+    return Lines(resources, [f"{name}: {amount}" for name, amount in resources.items()])
 
 
 def _causes(stranded: Mapping[str, float]) -> Lines:

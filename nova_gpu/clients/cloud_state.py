@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import threading
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Mapping, Sequence
+from typing import Any, Collection, Iterator, Mapping, Sequence
 
 from nova_gpu.capacity import fitting
 from nova_gpu.capacity.fitting import FlavorNeeds, Node
@@ -108,14 +107,11 @@ def _state(
 
 def demand_of(flavor: Mapping[str, Any], from_volume: bool = False) -> FlavorNeeds:
     """Of a flavor, or of the copy that a server keeps."""
-    disk_gb = (
-        (0 if from_volume else flavor["disk"])
-        + flavor.get("ephemeral", flavor.get("OS-FLV-EXT-DATA:ephemeral", 0))
-        + math.ceil((flavor.get("swap") or 0) / 1024)
-    )
     name = flavor.get("original_name") or flavor["name"]
-    size = Size(flavor["vcpus"], flavor["ram"], disk_gb)
-    return fitting.demand_of(Flavor(name, size, flavor.get("extra_specs", {})))
+    size = Size(flavor["vcpus"], flavor["ram"], 0 if from_volume else flavor["disk"])
+    ephemeral_gb = flavor.get("ephemeral", flavor.get("OS-FLV-EXT-DATA:ephemeral", 0))
+    specs, swap_mb = flavor.get("extra_specs", {}), flavor.get("swap") or 0
+    return fitting.demand_of(Flavor(name, size, specs, "", ephemeral_gb, swap_mb))
 
 
 def asks_for_gpus(demand: FlavorNeeds, handles: frozenset[str]) -> bool:
@@ -149,18 +145,24 @@ def _max_units(cloud: Cloud, node_uuid: str) -> dict[str, int]:
 def _untracked(cloud: Cloud, hosts: Sequence[GpuHost]) -> dict[str, Counter[str]]:
     """Count by node and alias the PCI devices outside Placement, from the servers' flavors."""
     found: dict[str, Counter[str]] = {h.name: Counter() for h in hosts if _has_untracked_cards(h)}
+    for node, server in servers_on(cloud, found):
+        wants = wants_of(server.flavor.get("extra_specs", {}))
+        found[node].update(want.handle for want in wants if want.by_alias)
+    return found
+
+
+def servers_on(cloud: Cloud, nodes: Collection[str]) -> Iterator[tuple[str, Any]]:
+    """Yield each server on the named compute nodes, after the name of its node."""
     # Each search costs Nova a query of every cell, so many hosts are asked for as one.
-    searches = [{}] if len(found) > _HOSTS_ASKED_ONE_BY_ONE else [{"node": name} for name in found]
+    searches = [{}] if len(nodes) > _HOSTS_ASKED_ONE_BY_ONE else [{"node": name} for name in nodes]
     for search in searches:
         for server in cloud.nova.servers.list(
             search_opts={"all_tenants": True, **search}, limit=-1
         ):
             node = server.to_dict().get("OS-EXT-SRV-ATTR:hypervisor_hostname")
             # Nova takes the name for a pattern.
-            if node in found and search.get("node", node) == node:
-                wants = wants_of(server.flavor.get("extra_specs", {}))
-                found[node].update(want.handle for want in wants if want.by_alias)
-    return found
+            if node in nodes and search.get("node", node) == node:
+                yield node, server
 
 
 def _has_untracked_cards(host: GpuHost) -> bool:

@@ -106,7 +106,7 @@ def _server(facts: Mapping[str, Any]) -> AuditedServer:
 def _flavor(facts: Mapping[str, Any]) -> Flavor:
     """Return the flavor without its root disk, which a server on a volume does not need."""
     size = Size(facts["vcpus"], facts["ram"], facts.get("OS-FLV-EXT-DATA:ephemeral") or 0)
-    return Flavor(facts["name"], size, facts.get("extra_specs", {}))
+    return Flavor(facts["name"], size, facts.get("extra_specs", {}), swap_mb=facts.get("swap") or 0)
 
 
 def _stocked(cloud: Cloud, flavors: Sequence[Flavor], snapshot: Snapshot) -> frozenset[str]:

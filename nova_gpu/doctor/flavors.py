@@ -6,10 +6,12 @@ import dataclasses
 from collections import Counter
 from typing import Iterator, Mapping, Sequence
 
-from nova_gpu.capacity import fitting
+from nova_gpu.capacity import fitting, refusals
 from nova_gpu.capacity.fitting import FlavorNeeds, Node
-from nova_gpu.capacity.flavor_wants import Want
+from nova_gpu.capacity.flavor_wants import Want, aliases_of
+from nova_gpu.capacity.numa_fit import with_numa_policies
 from nova_gpu.capacity.remedies import remedy
+from nova_gpu.capacity.request_groups import groups_of
 from nova_gpu.clients import cloud_state
 from nova_gpu.doctor import addressing
 from nova_gpu.doctor.audit import Audit
@@ -21,6 +23,7 @@ from nova_gpu.model.card import Hypervisor, Mode
 from nova_gpu.model.cloud import CardFacts, Offer, State
 from nova_gpu.model.flavor import Flavor
 from nova_gpu.model.request import valid_constraints
+from nova_gpu.model.resource_names import GPU_CLASSES
 
 
 def check(
@@ -49,7 +52,18 @@ def check(
                 f"flavor {flavor.name} describes a card and asks for no GPU, so it finds no host",
                 "give it a resources: or pci_passthrough:alias spec, or remove its gpu: specs",
             )
-        unknown = [w.handle for w in demand.wants if w.by_alias and w.handle not in defined]
+        unknown = [name for name, _ in aliases_of(flavor.extra_specs) if name not in defined]
+        named = _under_its_aliases(nodes, demand, settings)
+        known = handles | fitting.handles_of([node.host for node in named])
+        gpus = known | {alias.name for alias in settings.aliases if alias.may_be_gpu}
+        is_gpu = cloud_state.asks_for_gpus(demand, gpus)
+        yield from _ignored_specs(flavor, is_gpu)
+        # An alias that no file defines may well be a GPU's.
+        refusal = refusals.why_refused(flavor, bool(settings.pci_in_placement))
+        if refusal and (is_gpu or unknown):
+            message = f"Nova refuses flavor {flavor.name}: {refusal}"
+            yield error(Code.FLAVOR_NEVER_STARTS, message, remedy(fitting.REFUSED))
+            continue
         if unknown and is_controller and defined:
             yield error(
                 Code.FLAVOR_NEVER_STARTS,
@@ -57,12 +71,23 @@ def check(
                 "correct the flavor, or give nova-api the alias",
             )
             continue
-        named = _under_its_aliases(nodes, demand, settings)
-        known = handles | fitting.handles_of([node.host for node in named])
-        gpus = known | {alias.name for alias in settings.aliases if alias.may_be_gpu}
-        if cloud_state.asks_for_gpus(demand, gpus):
+        if is_gpu:
             yield from _never_starts(demand, named, known, audit)
             yield from _address_space(flavor, demand, named, settings, windows)
+
+
+def _ignored_specs(flavor: Flavor, is_gpu: bool) -> Iterator[Finding]:
+    """Report the `resources` and `trait` specs without effect, of a flavor meant for GPUs."""
+    keys = [key for group in groups_of(flavor.extra_specs).values() for key in group.ignored]
+    names = (key.partition(":")[2].upper() for key in keys)
+    if is_gpu or any(name.startswith(GPU_CLASSES) for name in names):
+        for key in keys:
+            yield warning(
+                Code.FLAVOR_INVALID,
+                f"flavor {flavor.name}: Nova ignores {key}={flavor.extra_specs[key]!r}",
+                "a resource needs a standard or CUSTOM_ class in capitals and a whole number, and "
+                "a trait the value required or forbidden",
+            )
 
 
 def _emptied(node: Node) -> Node:
@@ -107,7 +132,10 @@ def _under_its_aliases(
 
     def of_node(node: Node) -> Node:
         cards = {
-            address: dataclasses.replace(card, offers=tuple(renamed(card, o) for o in card.offers))
+            address: with_numa_policies(
+                dataclasses.replace(card, offers=tuple(renamed(card, o) for o in card.offers)),
+                [alias.fields for alias in aliases],
+            )
             for address, card in node.host.cards.items()
         }
         return dataclasses.replace(node, host=dataclasses.replace(node.host, cards=cards))

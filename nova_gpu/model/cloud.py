@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Mapping
 
 from nova_gpu.model.card import Hypervisor, Mode, RemoteFx
+from nova_gpu.model.numa import NumaNode
 
 
 class State(str, enum.Enum):
@@ -19,13 +20,17 @@ class State(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Offer:
-    """One kind of slot that Nova is configured to hand out from a card."""
+    """One kind of slot that Nova is configured to hand out from a card.
+
+    `numa_policy` is that of its alias, where the alias sets one.
+    """
 
     resource_class: str
     slots: int
     memory_mb: int | None = None
     profile: str | None = None
     alias: str | None = None
+    numa_policy: str | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,7 @@ class GpuHost:
     `pooled_use` counts, by class, the slots in use that Nova keeps on the node and not on a card.
     `stock` and `traits` are those of the node's own provider. `left_over` are the mdev providers
     that Nova has kept although its settings do not name them; none is among `providers`.
+    `numa_nodes` and `nova_release` are absent where the agent cannot see them.
     """
 
     uuid: str
@@ -95,6 +101,8 @@ class GpuHost:
     traits: frozenset[str] = frozenset()
     lacks_cpu_controller: bool = False
     left_over: Mapping[str, Provider] = field(default_factory=dict)
+    numa_nodes: tuple[NumaNode, ...] = ()
+    nova_release: int | None = None
 
     @property
     def all_providers(self) -> list[Provider]:

@@ -20,11 +20,12 @@ from nova_gpu.clients import cloud_state
 from nova_gpu.clients.cloud import Cloud
 from nova_gpu.clients.cloud_state import CloudState
 from nova_gpu.errors import UsageError
+from nova_gpu.operations import numa_load
 from nova_gpu.planner import room
 
 _OTHER_CAUSES = (
     "If Nova still finds no host, the cause is one that is not counted here: an aggregate, the "
-    "image, the NUMA layout, or a scheduler hint. nova-scheduler's log names the filter."
+    "image or a scheduler hint. nova-scheduler's log names the filter."
 )
 
 
@@ -48,7 +49,9 @@ def explain(cloud: Cloud, found: CloudState, subject: str) -> Explanation:
         nodes = _open_to(cloud, found, server)
     if not demand.wants and demand.remotefx is None:
         raise UsageError(f"flavor {demand.name} asks for no GPU, so nova-gpu cannot explain it")
-    wanted, *others = room.flavor_capacities([demand, *found.demands], nodes, found.held)
+    demands = [demand, *found.demands]
+    nodes = numa_load.with_load(cloud, nodes, demands)
+    wanted, *others = room.flavor_capacities(demands, nodes, found.held)
     nearest = None if wanted.can_start else outlook.nearest(wanted, others)
     return Explanation(wanted, _summary(wanted, server), nearest, server)
 
@@ -103,6 +106,8 @@ def _summary(prospect: FlavorCapacity, server: Any) -> str:
     fits = [fit for fit in prospect.fits.values() if fit.limit != fitting.NO_SUCH_GPU]
     if prospect.can_start:
         text = f"{prospect.can_start} more can start now. {_OTHER_CAUSES}"
+    elif prospect.demand.refusal:
+        text = f"None can start: Nova refuses the flavor, as {prospect.demand.refusal}."
     elif fits:
         limits = Counter(fit.limit for fit in fits).most_common()
         counts = ", ".join(f"{limit} on {hosts}" for limit, hosts in limits)

@@ -13,6 +13,8 @@ from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, State
 from nova_gpu.model.flavor import Flavor, HostSize, Size
 from nova_gpu.model.model_names import slug
 from nova_gpu.model.resource_names import REMOTEFX_CLASS
+from nova_gpu.operations import flavor_pinning
+from nova_gpu.operations.flavor_pinning import PinnedHost
 
 DEFAULT_DISK_GB = 100
 _CARD_COUNTS = (1, 2, 4, 8)
@@ -38,7 +40,9 @@ class _Kind:
 class _Supply:
     """The slots of one kind on one card, and the part of its host that goes with each."""
 
-    host: str
+    host: GpuHost
+    card: str
+    slots: int
     memory_mb: int | None
     share: Fraction
 
@@ -69,7 +73,8 @@ def design(
                 elif offer.slots:
                     share = Fraction(1, len(serving) * _slots(card))
                     for kind in _kinds(card, offer):
-                        supplies[kind].append(_Supply(host.uuid, offer.memory_mb, share))
+                        supply = _Supply(host, card.address, offer.slots, offer.memory_mb, share)
+                        supplies[kind].append(supply)
     flavors: list[Flavor] = []
     for kind, name in _names(list(supplies), existing).items():
         # Any host that is added later may have another profile in Nova's one standard class.
@@ -143,14 +148,15 @@ def _flavors(
     disk_gb: int,
 ) -> Iterator[Flavor]:
     # One flavor cannot use both pinned and shared CPUs.
-    pinned = all(sizes[supply.host].pinned for supply in supplies)
+    pinned = all(sizes[supply.host.uuid].pinned for supply in supplies)
     by_host = defaultdict(list)
     for supply in supplies:
-        if sizes[supply.host].pinned == pinned:
-            by_host[supply.host].append(supply.share)
+        if sizes[supply.host.uuid].pinned == pinned:
+            by_host[supply.host.uuid].append(supply)
     memory_mb = min(supply.memory_mb or 0 for supply in supplies)
     for count in _CARD_COUNTS if kind.family == "gpu" else (1,):
-        parts = [(sizes[h], min(s) * count) for h, s in by_host.items() if len(s) >= count]
+        able = [(sizes[uuid], own) for uuid, own in by_host.items() if len(own) >= count]
+        parts = [(size, min(supply.share for supply in own) * count) for size, own in able]
         if not parts:
             return
         specs = _request(kind, count)
@@ -158,15 +164,21 @@ def _flavors(
             specs["group_policy"] = "none"
         if shares_handle and kind.family in _LABEL_SPECS and not kind.label.endswith(_MIXED):
             specs[_LABEL_SPECS[kind.family]] = kind.label
-        if pinned:
-            specs["hw:cpu_policy"] = "dedicated"
         what = f"{count} x {kind.label} {_NOUNS[kind.family]}"
-        yield Flavor(
+        flavor = Flavor(
             name=name if count == 1 else f"{name}.x{count}",
             size=_smallest(parts, disk_gb),
             extra_specs=specs,
             description=f"{what} with {memory_mb} MiB of video memory" if memory_mb else what,
         )
+        if pinned:
+            flavor = flavor_pinning.pinned(flavor, [_pinned_host(*each, count) for each in able])
+        yield flavor
+
+
+def _pinned_host(size: HostSize, supplies: Sequence[_Supply], count: int) -> PinnedHost:
+    servers = sum(supply.slots for supply in supplies) // count
+    return PinnedHost(supplies[0].host, size, {supply.card for supply in supplies}, servers)
 
 
 def _smallest(parts: Sequence[tuple[HostSize, Fraction]], disk_gb: int) -> Size:

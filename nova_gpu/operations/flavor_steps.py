@@ -9,12 +9,14 @@ from typing import AbstractSet, Iterator, Mapping, Sequence
 
 from nova_gpu.capacity import card_match
 from nova_gpu.capacity.flavor_wants import wants_of
+from nova_gpu.capacity.refusals import why_refused
 from nova_gpu.model.cloud import GpuHost, State
-from nova_gpu.model.flavor import Access, Flavor
+from nova_gpu.model.flavor import Access, Flavor, Size
 from nova_gpu.model.request import SHARES_SPEC, valid_constraints
 from nova_gpu.model.resource_names import MDEV_CLASS
 from nova_gpu.operations import flavor_twins
 from nova_gpu.operations.flavor_design import DEFAULT_DISK_GB, handles_of
+from nova_gpu.operations.flavor_pinning import NODES_SPEC, PAGES_SPEC
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,14 @@ class FlavorPlanner:
             return self._created(replace(designed, access=self._new_access(designed)), shares)
         if designed.name not in self.ours:
             return _skipped(present)
+        layout = {k: v for k, v in designed.extra_specs.items() if k in (NODES_SPEC, PAGES_SPEC)}
+        if present.size != designed.size:
+            # Those specs suit the designed size alone.
+            rest = {k: v for k, v in designed.extra_specs.items() if k not in layout}
+            designed = replace(designed, extra_specs=rest)
         flavor, reasons = self._mended(present, designed)
         if flavor.size != designed.size and self.options.replace:
-            flavor = replace(flavor, size=designed.size)
+            flavor = _resized(flavor, designed.size, layout)
         elif flavor.size != designed.size:
             reasons.append(f"--replace makes it {designed.size}")
         return self._settled(flavor, shares, *reasons)
@@ -210,6 +217,14 @@ class FlavorPlanner:
                     reached = any(want.reaches(card, offer) for want in wants)
                     if reached and not card_match.why_unfit(mended, offer, constraints):
                         yield host.name
+
+
+def _resized(flavor: Flavor, size: Size, layout: Mapping[str, str]) -> Flavor:
+    """Return the flavor at a new size, without NUMA specs of its own that no longer add up."""
+    resized = replace(flavor, size=size, extra_specs={**flavor.extra_specs, **layout})
+    kept = {k: v for k, v in flavor.extra_specs.items() if not k.startswith("hw:numa_")}
+    plain = replace(resized, extra_specs={**kept, **layout})
+    return plain if why_refused(resized) and not why_refused(plain) else resized
 
 
 def _skipped(present: Flavor) -> FlavorStep:

@@ -9,6 +9,7 @@ from typing import Any, Callable, Collection, Sequence
 from nova_gpu.errors import CloudError, GenerationConflict, NodeNotRegistered
 from nova_gpu.model.card import Hypervisor
 from nova_gpu.model.cloud import CardFacts, State
+from nova_gpu.model.numa import NumaNode
 from nova_gpu.model.resource_names import mdev_parent
 from nova_gpu.placement import schema
 from nova_gpu.placement.client import PlacementClient
@@ -58,6 +59,8 @@ class Publisher:
         unreadable: Collection[str] = (),
         lacks_cpu_controller: bool = False,
         is_left_over: Callable[[str], bool] = lambda _: False,
+        numa_nodes: Sequence[NumaNode] = (),
+        nova_release: int | None = None,
     ) -> int:
         """Return how many providers changed. Cards at `unreadable` addresses stay as they are.
 
@@ -74,7 +77,7 @@ class Publisher:
         left_over = filter(is_left_over, filter(None, map(mdev_parent, tree)))
         # Last, because readers find a host by this provider and should see all of its cards.
         wanted[schema.host_provider_name(node)] = schema.encode_host(
-            hypervisor, heartbeat, lacks_cpu_controller, left_over
+            hypervisor, heartbeat, lacks_cpu_controller, left_over, numa_nodes, nova_release
         )
         return sum(
             self._settle(tree.get(name) or self._create(name, root["uuid"]), record)

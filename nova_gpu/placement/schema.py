@@ -13,6 +13,7 @@ from typing import Collection, Iterable, Mapping
 from nova_gpu.model.card import Hypervisor, Mode, RemoteFx
 from nova_gpu.model.cloud import CardFacts, Offer, State
 from nova_gpu.model.health import Standing
+from nova_gpu.model.numa import NumaNode
 from nova_gpu.model.resource_names import (
     CARD_TRAIT,
     MODEL_TRAIT,
@@ -20,12 +21,14 @@ from nova_gpu.model.resource_names import (
     card_trait,
     placement_word,
 )
+from nova_gpu.placement.numa_schema import encode_nodes
 
 VERSION = 1
 
 ANCHOR = PREFIX + "HOST"
 SCHEMA = PREFIX + "SCHEMA"
 HEARTBEAT = PREFIX + "HEARTBEAT_MINUTES"
+NOVA_RELEASE = PREFIX + "NOVA_RELEASE"
 NO_CPU_CONTROLLER = PREFIX + "NO_CPU_CONTROLLER"
 IS_CARD = PREFIX + "IS_CARD"
 CORDONED = PREFIX + "CORDONED"
@@ -118,8 +121,11 @@ def encode_host(
     heartbeat: float,
     lacks_cpu_controller: bool = False,
     left_over: Iterable[str] = (),
+    numa_nodes: Iterable[NumaNode] = (),
+    nova_release: int | None = None,
 ) -> Record:
     numbers = {ANCHOR: 1, SCHEMA: VERSION, HEARTBEAT: int(heartbeat // 60)}
+    numbers.update({**encode_nodes(numa_nodes), NOVA_RELEASE: nova_release or 0})
     lacks = [NO_CPU_CONTROLLER] if lacks_cpu_controller else []
     marks = map(left_over_trait, left_over)
     return _record([f"{PREFIX}HYPERVISOR_{hypervisor.name}", *lacks, *marks], numbers)
@@ -163,6 +169,8 @@ def encode_card(card: CardFacts) -> Record:
             traits.append(f"{prefix}PROFILE_{placement_word(offer.profile)}")
         if offer.alias:
             traits.append(prefix + _encode_alias(offer.alias))
+        if offer.numa_policy:
+            traits.append(f"{prefix}NUMA_POLICY_{placement_word(offer.numa_policy)}")
         numbers[prefix + "SLOTS"] = offer.slots
         numbers[prefix + "MEMORY_MB"] = offer.memory_mb or 0
     if card.remotefx is not None:
@@ -224,6 +232,7 @@ def _decode_offers(record: Record) -> tuple[Offer, ...]:
                 memory_mb=record.numbers.get(prefix + "MEMORY_MB"),
                 profile=_dashed(record.word(prefix + "PROFILE_")),
                 alias=alias or None,
+                numa_policy=(record.word(prefix + "NUMA_POLICY_") or "").lower() or None,
             )
         )
 

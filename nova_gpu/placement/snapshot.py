@@ -11,7 +11,7 @@ from nova_gpu.model.card import Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Provider, State, Stock
 from nova_gpu.model.pci_address import routing_id
 from nova_gpu.model.resource_names import CARD_TRAIT, PREFIX, mdev_parent, named_address
-from nova_gpu.placement import schema
+from nova_gpu.placement import numa_schema, schema
 from nova_gpu.placement.client import PlacementClient
 from nova_gpu.placement.holds import Hold, hold_in
 from nova_gpu.placement.schema import Record
@@ -96,7 +96,8 @@ class SnapshotReader:
         self._names = {uuid: self._names[uuid] for uuid in unlinked if uuid in self._names}
 
     def _host(self, root: str, name: str, anchor: str, tree: Mapping[str, Any]) -> GpuHost:
-        hypervisor, heartbeat = schema.decode_host(_record(tree[anchor]))
+        record = _record(tree[anchor])
+        hypervisor, heartbeat = schema.decode_host(record)
         found = (schema.decode_card(_record(s)) for s in tree.values() if _is_card(s))
         cards = {card.address: card for card in found if card is not None}
         providers, left_over = self._providers(tree, cards, tree[anchor]["traits"])
@@ -119,6 +120,8 @@ class SnapshotReader:
             traits,
             lacks,
             left_over,
+            numa_schema.decode_nodes(record.numbers),
+            record.numbers.get(schema.NOVA_RELEASE),
         )
 
     def _providers(

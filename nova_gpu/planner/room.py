@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Iterable, Mapping, Sequence
 
-from nova_gpu.capacity.fitting import HELD, Fit, FlavorNeeds, Node
+from nova_gpu.capacity.fitting import HELD, NO_SUCH_GPU, REFUSED, Fit, FlavorNeeds, Node
 from nova_gpu.capacity.outlook import FlavorCapacity
 from nova_gpu.planner.claims import Claim, PlanSettings, Rank
 from nova_gpu.planner.cloud_inventory import CloudInventory
@@ -32,6 +32,9 @@ def _capacity(
     cloud: CloudInventory, demand: FlavorNeeds, free: Mapping[str, Amounts]
 ) -> FlavorCapacity:
     fits = {uuid: cloud.fit(uuid, demand) for uuid in cloud.hosts}
+    if demand.refusal:
+        # Only reports go by this. The broker tries the boot, since an image may lift a refusal.
+        fits = {uuid: _refused(fit, demand.refusal) for uuid, fit in fits.items()}
     most = sum(fit.count for fit in fits.values())
     claim = Claim(demand.name, "", cloud.footprint(demand), Rank.USER, count=most)
     actions = plan(Inventory(free), [claim], PlanSettings(), 0).actions
@@ -44,3 +47,9 @@ def _capacity(
 
     by_name = {cloud.hosts[u].name: planned(fit, started.get(u, 0)) for u, fit in fits.items()}
     return FlavorCapacity(demand, by_name)
+
+
+def _refused(fit: Fit, refusal: str) -> Fit:
+    if fit.limit == NO_SUCH_GPU:
+        return fit
+    return dataclasses.replace(fit, count=0, limit=REFUSED, detail=refusal)

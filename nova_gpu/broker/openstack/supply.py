@@ -61,7 +61,7 @@ class Supply:
             return None
         (found,) = room.flavor_capacities([needs], list(map(_at_its_best, state.nodes)))
         is_known = any(fit.limit != fitting.NO_SUCH_GPU for fit in found.fits.values())
-        return found.can_start if is_known else None
+        return found.can_start if is_known and not needs.refusal else None
 
     def card_troubles(self, servers: Sequence[NovaServer]) -> dict[str, str]:
         """Say, by server ID, which of them are on a card that is out of service."""
