@@ -152,22 +152,24 @@ def _host_limits(
         yield 0, NO_CPU_CONTROLLER, f"{spec} needs a CPU cgroup controller, and Nova finds none"
     if all(want.numbered for want in wants) and (trait := demand.traits.unmet(host.traits)):
         yield 0, "trait", f"the flavor's trait:{trait} rules the host out"
-    own = dict(demand.own)
     # Nova asks again for shared CPUs, and then leaves the thread policy to the NUMA fit.
-    falls_back = demand.fallback_cpus and "VCPU" in host.stock and "PCPU" not in host.stock
-    if falls_back:
-        own["PCPU"] = demand.fallback_cpus
-    if trait := _unmet_by_host(host, demand, by_threads=not falls_back):
+    fallback = None if "PCPU" in host.stock else demand.fallback
+    if trait := _unmet_by_host(host, demand, by_threads=fallback is None):
         yield 0, "trait", f"the flavor's specs rule the host out by the trait {trait}"
-    for name, amount in own.items():
-        taken = "VCPU" if falls_back and name == "PCPU" else name
-        stock = host.stock.get(taken)
+    for name, amount in (demand.own if fallback is None else fallback).items():
+        stock = host.stock.get(name)
         if stock is None and name == "DISK_GB":
             continue  # It is on shared storage.
-        free, most = stock.free if stock else 0, node.max_units.get(taken, amount)
-        if amount > most:
-            yield 0, LIMIT_OF_CLASS[name], f"needs {amount} {taken}, one server may have {most}"
-        yield free // amount, LIMIT_OF_CLASS[name], f"needs {amount} {taken}, {free % amount} left"
+        free, most = stock.free if stock else 0, node.max_units.get(name, amount)
+        limit = LIMIT_OF_CLASS["PCPU" if fallback and name == "VCPU" else name]
+        least = (demand.fallback or {}).get(name, amount)
+        if least > most:
+            yield 0, limit, f"needs {amount} {name}, one server may have {most}"
+        yield (
+            free // amount + free % amount // least,
+            limit,
+            f"needs {amount} {name}, {free % amount} left",
+        )
 
 
 def _unmet_by_host(host: GpuHost, demand: FlavorNeeds, by_threads: bool) -> str | None:
@@ -326,10 +328,13 @@ def _take_one(
     distance: Callable[[Want, _Source], int | None] = lambda *_: 0,
 ) -> bool:
     """Take one server's slots, from the nearest and then the fullest cards, or take nothing."""
-    taken: list[tuple[_Source, int]] = []
+    taken: list[tuple[_Source, Want]] = []
 
     def key(source: _Source) -> tuple[str, str]:
         return source.card.address, source.offer.resource_class
+
+    def is_isolated(source: _Source) -> bool:
+        return any(source is other and want.numbered for other, want in taken)
 
     for want in sorted(wants, key=lambda want: -want.slots):
         able = [
@@ -337,17 +342,17 @@ def _take_one(
             for source in usable[want]
             if min(source.free, room[key(source)]) >= want.slots
             and distance(want, source) is not None
-            and not (isolate and source.provider and any(source is other for other, _ in taken))
+            and not (isolate and want.numbered and source.provider and is_isolated(source))
         ]
         if not able:
-            for source, slots in taken:
-                source.free += slots
-                room[key(source)] += slots
+            for source, earlier in taken:
+                source.free += earlier.slots
+                room[key(source)] += earlier.slots
             return False
         source = min(able, key=lambda source: (distance(want, source), room[key(source)]))
         source.free -= want.slots
         room[key(source)] -= want.slots
-        taken.append((source, want.slots))
+        taken.append((source, want))
     return True
 
 

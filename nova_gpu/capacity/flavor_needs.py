@@ -25,8 +25,8 @@ class FlavorNeeds:
 
     `resources` is what Nova asks of Placement, PCI aliases apart, and `own` the part of it that is
     the compute node's. The node must meet the `host_traits` of numbered groups, and have the
-    `implied_traits`, each from that release of Nova on. `fallback_cpus` are the shared CPUs that
-    will do on a host that has no PCPU. `refusal` is why Nova takes no server of the flavor.
+    `implied_traits`, each from that release of Nova on. The `fallback` will do in place of
+    `own` on a host with no PCPU. `refusal` is why Nova takes no server of the flavor.
     """
 
     name: str
@@ -41,7 +41,7 @@ class FlavorNeeds:
     resources: Mapping[str, int] = field(default_factory=dict)
     host_traits: Traits = field(default_factory=Traits)
     implied_traits: Mapping[str, int] = field(default_factory=dict)
-    fallback_cpus: int = 0
+    fallback: Mapping[str, int] | None = None
     cells: Sequence[GuestCell] = ()
     pci_numa_policy: str | None = None
     refusal: str | None = None
@@ -51,9 +51,12 @@ def demand_of(flavor: Flavor) -> FlavorNeeds:
     specs, groups = flavor.extra_specs, placement_request.request_of(flavor)
     resources, refusal = placement_request.amounts_of(groups), refusals.why_refused(flavor)
     on_host = [g for suffix, g in groups.items() if suffix and HOST_CLASSES & g.resources.keys()]
+    fallback = None
+    if specs.get("hw:cpu_policy") == "dedicated":
+        fallback = placement_request.own_amounts(placement_request.request_of(flavor, False))
     return FlavorNeeds(
         name=flavor.name,
-        own={name: amount for name, amount in resources.items() if name in HOST_CLASSES},
+        own=placement_request.own_amounts(groups),
         wants=wants_of(specs),
         traits=traits_of(specs),
         constraints=valid_constraints(specs, lambda _: None),
@@ -67,7 +70,7 @@ def demand_of(flavor: Flavor) -> FlavorNeeds:
             frozenset(trait for group in on_host for trait in group.forbidden),
         ),
         implied_traits={} if refusal else dict(placement_request.implied_traits(specs)),
-        fallback_cpus=flavor.size.vcpus if specs.get("hw:cpu_policy") == "dedicated" else 0,
+        fallback=fallback,
         cells=() if refusal else guest_topology.cells_of(flavor),
         pci_numa_policy=specs.get("hw:pci_numa_affinity_policy") or None,
         refusal=refusal,

@@ -17,6 +17,8 @@ from nova_gpu.model.numa import MAX_CPUS, GuestCell, parse_cpu_set
 _T = TypeVar("_T")
 _MAX_LISTED_CELLS = 128
 _CPU_LIST = "a list of CPUs such as 0-3,^2"
+# By the numbers under which Nova keeps them.
+_PAGE_WORDS = {-1: "small", -2: "large", -3: "any"}
 _THREAD_POLICY_OF_TRAIT = {"required": "require", "forbidden": "isolate"}
 
 
@@ -33,6 +35,8 @@ def cells_of(flavor: Flavor) -> tuple[GuestCell, ...]:
     page_size = _page_size(specs)
     if not (count or page_size or pmem_labels(specs) or policy != "shared"):
         return ()
+    if specs.get("hw:cpu_thread_policy") == "":
+        raise ExtraSpecError("hw:cpu_thread_policy is empty; unset it")
     return tuple(
         GuestCell(
             memory_mb=memory_mb,
@@ -41,7 +45,7 @@ def cells_of(flavor: Flavor) -> tuple[GuestCell, ...]:
             emulator_cpus=0 if index else emulator,
             cpu_policy=policy,
             thread_policy=threads or "prefer",
-            page_size=page_size or None,
+            page_size=page_size if isinstance(page_size, str) else int(page_size or 0) or None,
         )
         for index, (cpus, memory_mb) in enumerate(_parts(flavor, count or 1))
     )
@@ -142,13 +146,14 @@ def _cell_count(text: str) -> int | None:
     return int(text) if text else None
 
 
-def _page_size(specs: Mapping[str, str]) -> int | str | None:
-    def size(text: str) -> int | str:
-        if text in ("small", "large", "any"):
+def _page_size(specs: Mapping[str, str]) -> float | str | None:
+    def size(text: str) -> float | str:
+        if text in _PAGE_WORDS.values():
             return text
         if text.isdigit():
             return int(text)
-        return int(strutils.string_to_bytes(text, return_int=True) / 1024)
+        size_kb = float(strutils.string_to_bytes(text, return_int=True) / 1024)
+        return _PAGE_WORDS.get(int(size_kb), size_kb)
 
     if specs.get("hw:mem_page_size"):
         return parsed(specs, "hw:mem_page_size", size, "small, large, any or a size such as 1GB")

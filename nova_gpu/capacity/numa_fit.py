@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from dataclasses import replace
 from typing import AbstractSet, Any, Callable, Iterable, Mapping, Sequence
 
@@ -10,6 +12,9 @@ from nova_gpu.model.cloud import CardFacts
 from nova_gpu.model.numa import GuestCell, NumaLoad, NumaNode
 
 DEFAULT_PCI_POLICY = "legacy"
+# Nova tries every order of a host's nodes, which on a larger host would take hours.
+_NODES_TRIED_IN_FULL = 8
+_MOST_TRIES = math.factorial(_NODES_TRIED_IN_FULL)
 
 
 def with_numa_policies(card: CardFacts, aliases: Iterable[Mapping[str, Any]]) -> CardFacts:
@@ -61,11 +66,10 @@ class NumaHost:
                     -room.free_mb,
                 ),
             )
-        search = _Search(rooms, cells, self._is_known, take_devices)
-        chosen = search.nodes_after(())
-        for room, cell in zip(chosen or (), cells):
+        search = _Search(cells, self._is_known)
+        for room, cell in zip(search.nodes(rooms, take_devices), cells):
             room.take(cell)
-        return None if chosen else search.obstacle
+        return search.obstacle
 
     def distance(self, policy: str, card_node: int | None, guest: AbstractSet[int]) -> int | None:
         """Return how far a PCI device is from a guest's nodes, or None if the policy forbids it."""
@@ -80,51 +84,61 @@ class NumaHost:
 
 
 class _Search:
-    """The search for one guest's nodes. It settles the page size of each of the `cells`."""
+    """The search for one guest's nodes. It settles the page size of each of the `cells`.
 
-    def __init__(
-        self,
-        rooms: Sequence[NodeRoom],
-        cells: list[GuestCell],
-        is_known: bool,
-        take_devices: Callable[[frozenset[int]], bool],
-    ) -> None:
-        self._rooms, self._cells = rooms, cells
-        self._is_known, self._take_devices = is_known, take_devices
-        self._dead_ends: set[frozenset[int]] = set()
-        self._lacking: dict[tuple[int, int], str | None] = {}
+    `obstacle` is what stopped the try that got furthest.
+    """
+
+    def __init__(self, cells: list[GuestCell], is_known: bool) -> None:
+        self._cells, self._is_known = cells, is_known
         self._obstacles: dict[int, str] = {}
+        self._lacking: dict[tuple[int, int], str | None] = {}
+        # Nova remembers each verdict under the cell's ID, which it changes to that of the last
+        # node that took the cell. Unequal cells so get each other's verdicts, and we must too.
+        self._cell_ids = list(range(len(cells)))
 
     @property
-    def obstacle(self) -> str:
-        """What stopped the try that got furthest."""
-        return self._obstacles[max(self._obstacles)]
+    def obstacle(self) -> str | None:
+        return self._obstacles[max(self._obstacles)] if self._obstacles else None
 
-    def nodes_after(self, chosen: tuple[NodeRoom, ...]) -> tuple[NodeRoom, ...] | None:
-        """Return a node for each cell, with the `chosen` ones for the first cells."""
-        ids, index, count = frozenset(r.node.id for r in chosen), len(chosen), len(self._cells)
-        if ids in self._dead_ends:
-            return None
-        if index == count:
-            if self._take_devices(ids):
-                return chosen
-            self._obstacles[index] = f"needs its GPUs on the {count} NUMA node(s) that it runs on"
-        for room in self._rooms if index < count else ():
-            if room in chosen:
-                continue
-            if lacking := self._lacks(room, index):
-                where = "one NUMA node" if count == 1 else f"one of its {count} NUMA nodes"
-                self._obstacles.setdefault(index, f"needs {lacking} on {where}")
-            elif found := self.nodes_after((*chosen, room)):
-                return found
-        self._dead_ends.add(ids)
-        return None
+    def nodes(
+        self, rooms: Sequence[NodeRoom], take_devices: Callable[[frozenset[int]], bool]
+    ) -> Sequence[NodeRoom]:
+        """Return a node for each cell, or none at all."""
+        count, refused = len(self._cells), set()
+        if self._is_known:
+            able = [room for room in rooms if not all(map(room.lacks, self._cells))]
+            if len(able) < count:
+                full = next(room for room in rooms if room not in able)
+                self._note(0, full.lacks(self._cells[0]))
+                return ()
+            rooms = able if len(rooms) > _NODES_TRIED_IN_FULL else rooms
+        for chosen in itertools.islice(itertools.permutations(rooms, count), _MOST_TRIES):
+            if all(self._fits(room, index) for index, room in enumerate(chosen)):
+                ids = frozenset(room.node.id for room in chosen)
+                if ids not in refused and take_devices(ids):
+                    self._obstacles.clear()
+                    return chosen
+                refused.add(ids)
+                self._obstacles[count] = (
+                    f"needs its GPUs on the {count} NUMA node(s) that it runs on"
+                )
+        return ()
 
-    def _lacks(self, room: NodeRoom, index: int) -> str | None:
-        key, cell = (room.node.id, index), self._cells[index]
+    def _fits(self, room: NodeRoom, index: int) -> bool:
+        key, cell = (room.node.id, self._cell_ids[index]), self._cells[index]
         if self._is_known and key not in self._lacking:
             # Nova keeps the first size of page that it finds room in, whichever node it ends on.
             if cell.page_size and (page_kb := room.page_kb_for(cell)):
                 self._cells[index] = replace(cell, page_size=page_kb)
             self._lacking[key] = room.lacks(cell)
-        return self._lacking.get(key)
+        if lacking := self._lacking.get(key):
+            self._note(index, lacking)
+            return False
+        self._cell_ids[index] = room.node.id
+        return True
+
+    def _note(self, index: int, lacking: str | None) -> None:
+        count = len(self._cells)
+        where = "one NUMA node" if count == 1 else f"one of its {count} NUMA nodes"
+        self._obstacles.setdefault(index, f"needs {lacking} on {where}")

@@ -56,9 +56,8 @@ class NodeRoom:
         return None
 
     def take(self, cell: GuestCell) -> None:
-        """Put a cell here, whose page size is a number if it has one."""
-        page_kb = cell.page_size if isinstance(cell.page_size, int) else self._small_kb
-        self.used_mb[page_kb] += cell.memory_mb
+        page_kb = cell.page_size if isinstance(cell.page_size, int) else self.page_kb_for(cell)
+        self.used_mb[page_kb or self._small_kb] += cell.memory_mb
         self.shared_used += cell.shared_cpus
         whole = cell.thread_policy == "isolate"
         threads = 1 if whole else self._threads_for(cell.pinned_cpus)

@@ -9,6 +9,7 @@ from collections import Counter
 from typing import Iterator, Mapping
 
 from nova_gpu.capacity import guest_topology
+from nova_gpu.capacity.flavor_wants import HOST_CLASSES
 from nova_gpu.capacity.request_groups import RequestGroup, groups_of
 from nova_gpu.capacity.spec_values import choice, is_true
 from nova_gpu.errors import ExtraSpecError
@@ -17,14 +18,17 @@ from nova_gpu.model.flavor import Flavor
 _ADDRESS_SPACES = {"passthrough": "PASSTHROUGH", "emulate": "EMULATED"}
 
 
-def request_of(flavor: Flavor) -> dict[str, RequestGroup]:
-    """Return the groups by suffix, with what Nova adds to the specs, but for PCI aliases."""
+def request_of(flavor: Flavor, by_policy: bool = True) -> dict[str, RequestGroup]:
+    """Return the groups by suffix, with what Nova adds to the specs, but for PCI aliases.
+
+    For a dedicated flavor Nova asks a second time, with its CPUs not counted `by_policy`.
+    """
     specs, size = flavor.extra_specs, flavor.size
     groups = groups_of(specs)
     plain = groups.setdefault("", RequestGroup())
     # A flavor that Nova refuses has no request, and is shown by its size.
     with contextlib.suppress(ExtraSpecError):
-        plain.resources.update(_cpus_by_policy(flavor))
+        plain.resources.update(_cpus_by_policy(flavor) if by_policy else {})
     named = {name for group in groups.values() for name in group.resources}
     if named.isdisjoint(("VCPU", "PCPU")):
         plain.resources["VCPU"] = size.vcpus
@@ -45,6 +49,11 @@ def request_of(flavor: Flavor) -> dict[str, RequestGroup]:
 def amounts_of(groups: Mapping[str, RequestGroup]) -> dict[str, int]:
     """Return the amount of each resource class, over all the groups."""
     return dict(sum((Counter(group.resources) for group in groups.values()), Counter()))
+
+
+def own_amounts(groups: Mapping[str, RequestGroup]) -> dict[str, int]:
+    """Return the amounts that are the compute node's own."""
+    return {name: amount for name, amount in amounts_of(groups).items() if name in HOST_CLASSES}
 
 
 def implied_traits(specs: Mapping[str, str]) -> Iterator[tuple[str, int]]:

@@ -16,8 +16,11 @@ _MAX_USB_PORTS = 15
 _NUMBER = "a whole number"
 
 
-def why_refused(flavor: Flavor, pci_in_placement: bool = False) -> str | None:
-    """Return the first fault that Nova's API, Placement or the libvirt driver would stop at."""
+def why_refused(flavor: Flavor, pci_in_placement: bool | None = None) -> str | None:
+    """Return the first fault that Nova's API, Placement or the libvirt driver would stop at.
+
+    `pci_in_placement` is the scheduler's option, where that is known.
+    """
     try:
         guest_topology.cells_of(flavor)
         _check_cpu_shape(flavor)
@@ -60,7 +63,7 @@ def _check_devices(specs: Mapping[str, str]) -> None:
         raise ExtraSpecError(f"hw:redirected_usb_ports must be from 0 to {_MAX_USB_PORTS}")
 
 
-def _check_groups(flavor: Flavor, pci_in_placement: bool) -> None:
+def _check_groups(flavor: Flavor, pci_in_placement: bool | None) -> None:
     specs, groups = flavor.extra_specs, placement_request.request_of(flavor)
     implied = {trait for trait, _ in placement_request.implied_traits(specs)}
     if both := implied & groups[""].forbidden:
@@ -69,10 +72,11 @@ def _check_groups(flavor: Flavor, pci_in_placement: bool) -> None:
         if (group.required or group.forbidden) and not group.resources:
             trait = min(group.required | group.forbidden)
             raise ExtraSpecError(f"trait{suffix}:{trait} needs a resources{suffix}: spec beside it")
-    devices = sum(max(count or 0, 0) for _, count in aliases_of(specs)) if pci_in_placement else 0
-    suffixed = sum(bool(group.resources) for suffix, group in groups.items() if suffix) + devices
-    if not suffixed and not groups[""].resources:
+    devices = sum(max(count or 0, 0) for _, count in aliases_of(specs))
+    suffixed = sum(bool(group.resources) for suffix, group in groups.items() if suffix)
+    if not (suffixed or groups[""].resources or (devices and pci_in_placement is not False)):
         raise ExtraSpecError("its resources: specs leave it nothing to ask of Placement")
+    suffixed += devices if pci_in_placement else 0
     # Nova supplies the policy itself unless the flavor spells out two groups, even empty ones.
     if len(groups) > 2 and suffixed > 1 and specs.get("group_policy") not in ("none", "isolate"):
         raise ExtraSpecError("several numbered groups need group_policy=none or isolate")

@@ -59,7 +59,7 @@ def check(
         is_gpu = cloud_state.asks_for_gpus(demand, gpus)
         yield from _ignored_specs(flavor, is_gpu)
         # An alias that no file defines may well be a GPU's.
-        refusal = refusals.why_refused(flavor, bool(settings.pci_in_placement))
+        refusal = refusals.why_refused(flavor, settings.pci_in_placement)
         if refusal and (is_gpu or unknown):
             message = f"Nova refuses flavor {flavor.name}: {refusal}"
             yield error(Code.FLAVOR_NEVER_STARTS, message, remedy(fitting.REFUSED))

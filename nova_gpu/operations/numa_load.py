@@ -31,7 +31,7 @@ def with_load(cloud: Cloud, nodes: Sequence[Node], demands: Iterable[FlavorNeeds
         and any(fitting.count_fitting(node, demand, handles).count for demand in bound)
     }
     cells: dict[str, list[tuple[int, GuestCell]]] = defaultdict(list)
-    for name, server in cloud_state.servers_on(cloud, asked):
+    for name, server in sorted(cloud_state.servers_on(cloud, asked), key=lambda s: s[1].created):
         # It may have been deleted since it was listed.
         with contextlib.suppress(ExtraSpecError, exceptions.NotFound):
             if wanted := cloud_state.demand_of(server.flavor).cells:
@@ -49,6 +49,8 @@ def placed_cells(
     wanted: Sequence[GuestCell], topology: Mapping[str, Any]
 ) -> Iterator[tuple[int, GuestCell]]:
     """Yield a server's cells after their nodes. `topology` is what Nova's API says of it."""
-    for cell, placed in zip(wanted, topology["nodes"]):
+    # The API gives the page size of the last cell alone.
+    cells = [*wanted[:-1], *(replace(c, page_size=topology["pagesize_kb"]) for c in wanted[-1:])]
+    for cell, placed in zip(cells, topology["nodes"]):
         if placed.get("host_node") is not None:
-            yield placed["host_node"], replace(cell, page_size=topology["pagesize_kb"])
+            yield placed["host_node"], cell

@@ -43,7 +43,7 @@ def _capacity(
     def planned(fit: Fit, count: int) -> Fit:
         detail = f"the broker holds the room of {fit.count - count} for desktops"
         held = dataclasses.replace(fit, count=count, limit=HELD, detail=detail)
-        return held if count < fit.count else fit
+        return held if count < fit.count and demand.is_harvest else fit
 
     by_name = {cloud.hosts[u].name: planned(fit, started.get(u, 0)) for u, fit in fits.items()}
     return FlavorCapacity(demand, by_name)
