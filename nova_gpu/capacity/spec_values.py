@@ -44,7 +44,7 @@ def parsed(
 ) -> _T | None:
     """Return what `parse` makes of the spec, or None if the flavor lacks it."""
     try:
-        return parse(specs[key]) if key in specs else None
+        return parse(str(specs[key])) if key in specs else None
     except (ValueError, OverflowError):
         raise _invalid(key, specs[key], expected) from None
 

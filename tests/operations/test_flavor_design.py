@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -5,8 +8,10 @@ from nova_gpu.model.card import Mode, RemoteFx
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, State
 from nova_gpu.model.flavor import HostSize, Size
 from nova_gpu.operations.flavor_design import design
+from nova_gpu.operations.flavor_steps import FlavorPlanner, SyncOptions
 
 SIZE = HostSize(64, 262144, 2000)
+PINNED = HostSize(63, 262144, 2000, pinned=True)
 
 
 def whole(model, alias="gpu-x"):
@@ -90,3 +95,29 @@ def test_cards_that_get_no_flavor_say_why():
     found, notes = flavors([whole("A2", alias=None), {"state": State.UNUSABLE}])
     assert found == {}
     assert "cannot attach" in notes[0] and "no [pci] alias" in notes[1]
+
+
+def on_nodes(
+    *nodes,
+):
+    return flavors([{**whole("A2"), "numa_node": node} for node in nodes], sizes=[PINNED])[0]
+
+
+def test_a_pinned_flavor_spans_as_many_nodes_as_its_cards_are_on():
+    found = on_nodes(0, 0, 1, 1)
+    assert [f.extra_specs.get("hw:numa_nodes") for f in found.values()] == [None, None, "2"]
+    assert found["gpu.a2.x4"].size == Size(62, 262144, 100)
+
+
+@pytest.mark.parametrize("vcpus", [62, 63])
+def test_a_present_flavor_gets_its_nodes_only_with_a_size_that_they_divide(vcpus):
+    designed = on_nodes(0, 1)["gpu.a2.x2"]
+    specs = {k: v for k, v in designed.extra_specs.items() if k != "hw:numa_nodes"}
+    old = replace(designed, size=replace(designed.size, vcpus=vcpus), extra_specs=specs)
+
+    def synced(**options):
+        planner = FlavorPlanner({old.name: old}, {old.name}, (), [], False, SyncOptions(**options))
+        return planner.steps([designed])[0].flavor
+
+    assert synced() == (designed if vcpus == 62 else old)
+    assert synced(replace=True) == designed

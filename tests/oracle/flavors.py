@@ -129,6 +129,17 @@ def case(number):
     )
 
 
+def pinned_case(number):
+    """Return a case whose host has only dedicated CPUs, and enough of them for its cards."""
+    rng = random.Random(number)
+    count, pages = rng.choice([2, 2, 4]), rng.choice([{}, {}, {2048: 900}, {1048576: 56}])
+    cells = even_cells(count, rng.choice([10, 12]), rng.choice([1, 2]), 65_000, pages)
+    cpus = {cpu for cell in cells for cpu in cell.cpus} - set(cells[0].cores[0])
+    cards = sorted(rng.choices(range(rng.choice([1, count, count])), k=rng.choice([1, 2, 4, 8])))
+    host = Host(cells, {("compute", "cpu_dedicated_set"): listed(cpus)}, cards, [])
+    return Case(None, host, rng.choice([None, None, "required", "preferred"]))
+
+
 def _host(rng):
     count = rng.choice([1, 2, 2, 2, 3, 4])
     cores, threads = rng.choice([3, 4, 5, 6]), rng.choice([1, 2, 2])

@@ -12,6 +12,7 @@ from nova import exception
 from nova_gpu.agent import numa
 from nova_gpu.capacity import outlook
 from nova_gpu.capacity.fitting import Node
+from nova_gpu.capacity.flavor_wants import wants_of
 from nova_gpu.capacity.numa_fit import with_numa_policies
 from nova_gpu.clients import cloud_state
 from nova_gpu.doctor import flavors as doctor
@@ -21,9 +22,10 @@ from nova_gpu.doctor.finding import Severity
 from nova_gpu.layout import conf_files
 from nova_gpu.model.card import Hypervisor, Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
-from nova_gpu.model.flavor import Flavor, Size
+from nova_gpu.model.flavor import Flavor, HostSize, Size
 from nova_gpu.model.numa import NumaLoad
 from nova_gpu.model.release import NEWEST
+from nova_gpu.operations.flavor_design import design
 from nova_gpu.operations.numa_load import placed_cells
 from nova_gpu.placement import numa_schema, schema
 from nova_gpu.planner.room import flavor_capacities
@@ -162,6 +164,25 @@ def test_generated_flavors_are_judged_as_nova_judges_them():
             disagreements.append(f"case {number}: {error}")
     assert not disagreements, "\n".join(disagreements[:20])
     assert CASES < 100 or outcomes >= {"refused", 0, 1, 2, 3}
+
+
+def designed_for(case):
+    """Return the flavors that a sync makes for a pinned host, and how many of each fill it."""
+    compute = Compute(case.host)
+    host = Ours(case, ALIAS).node(compute).host
+    size = HostSize(compute.capacity["PCPU"], compute.max_units["MEMORY_MB"], None, pinned=True)
+    whole = {address: card for address, card in host.cards.items() if card.mode.is_pci}
+    found, _ = design([replace(host, cards=whole)], {host.uuid: size}, {}, disk_gb=1)
+    return [(each, len(whole) // len(wants_of(each.extra_specs))) for each in found]
+
+
+@pytest.mark.parametrize("number", range(max(CASES // 25, 1)))
+def test_designed_flavors_fill_the_cards_of_a_pinned_host(number):
+    case = flavors.pinned_case(number)
+    with nova_boots.configured(case):
+        for flavor, count in designed_for(case):
+            compute, request = Compute(case.host), Request(flavor)
+            assert all(compute.boot(request) for _ in range(count)), flavor
 
 
 def real_flavors(path):
