@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -16,8 +17,6 @@ NODES_SPEC = "hw:numa_nodes"
 PAGES_SPEC = "hw:mem_page_size"
 _SMALL_STEP_MB = 128
 _HUGE_STEP_MB = 1024
-# More nodes make a slower guest, so they have to give it clearly more CPUs.
-_NEARLY = Fraction(3, 4)
 
 
 @dataclass(frozen=True)
@@ -31,23 +30,27 @@ class PinnedHost:
 
 
 def pinned(flavor: Flavor, hosts: Sequence[PinnedHost]) -> Flavor:
-    """Return the flavor with dedicated CPUs, on the fewest nodes that let it fill its cards.
+    """Return the flavor with dedicated CPUs, and in a shape with which it can fill its cards.
 
-    It shrinks where its share of a host does not lie evenly over those nodes.
+    It spans more nodes than its share of a host only if its cards need that. It shrinks where that
+    share does not lie evenly over its nodes.
     """
     specs = {**flavor.extra_specs, "hw:cpu_policy": "dedicated"}
     if all(_has_mostly_huge_pages(each.host) for each in hosts):
         specs[PAGES_SPEC] = "large"
     flavor = replace(flavor, extra_specs=specs)
     # Most hosts of a cloud are alike.
-    shares = list({repr(share): share for share in map(_share_of, hosts)}.values())
+    shares = list({repr((s.host, s.servers)): s for s in map(_share_of, hosts)}.values())
     most_nodes = max(len(share.host.numa_nodes) for share in shares)
-    shapes = [_largest(flavor, count, shares) for count in range(1, most_nodes + 1)]
-    found = [shape for shape in shapes if shape is not None]
-    if not found:
+    shapes = [_Shape(flavor, count, shares) for count in range(1, most_nodes + 1)]
+    servers = [shape.servers(1, 1) for shape in shapes]
+    able = [shape for shape, count in zip(shapes, servers) if 0 < count == max(servers)]
+    if not able:
         return flavor
-    most = max((servers, shape.size.vcpus) for servers, shape in found)
-    return next(s for n, s in found if n == most[0] and s.size.vcpus >= most[1] * _NEARLY)
+    cpus = flavor.size.vcpus
+    fair = max(math.ceil(len(s.host.numa_nodes) * cpus / max(s.size.vcpus, 1)) for s in shares)
+    compact = [shape for shape in able if shape.nodes <= fair] or able[:1]
+    return max((shape.largest() for shape in compact), key=lambda each: each.size.vcpus)
 
 
 def _has_mostly_huge_pages(host: GpuHost) -> bool:
@@ -71,10 +74,12 @@ def _share_of(whole: PinnedHost) -> PinnedHost:
             part = Fraction(ours[node.id], on_node[node.id])
         free_mb = {kb: mb - node.reserved_mb.get(kb, 0) for kb, mb in node.pages_mb.items()}
         most_mb = node.memory_mb * unreserved
+        pages_mb = {kb: _in_steps(min(mb, most_mb) * part) for kb, mb in free_mb.items()}
         return replace(
             node,
+            memory_mb=sum(pages_mb.values()),
             cores=(1,) * int(sum(node.cores) * part),
-            pages_mb={kb: int(min(mb, most_mb) * part) for kb, mb in free_mb.items()},
+            pages_mb=pages_mb,
             reserved_mb={},
         )
 
@@ -89,10 +94,14 @@ def _share_of(whole: PinnedHost) -> PinnedHost:
         hypervisor=host.hypervisor,
         cards={a: replace(host.cards[a], state=State.OK) for a in sorted(whole.cards)},
         providers={provider.uuid: provider for provider in providers},
-        stock={"PCPU": Stock(size.vcpus), "MEMORY_MB": Stock(size.ram_mb)},
+        stock={"PCPU": Stock(size.vcpus), "MEMORY_MB": Stock(_in_steps(size.ram_mb))},
         numa_nodes=tuple(map(part_of, nodes)),
     )
     return replace(whole, host=share)
+
+
+def _in_steps(memory_mb: float) -> int:
+    return int(memory_mb) // _SMALL_STEP_MB * _SMALL_STEP_MB
 
 
 def _even_nodes(host: GpuHost, size: HostSize) -> tuple[NumaNode, ...]:
@@ -102,26 +111,42 @@ def _even_nodes(host: GpuHost, size: HostSize) -> tuple[NumaNode, ...]:
     return tuple(NumaNode(n, memory_mb, cores=cores, pages_mb={4: memory_mb}) for n in range(count))
 
 
-def _largest(flavor: Flavor, count: int, shares: Sequence[PinnedHost]) -> tuple[int, Flavor] | None:
-    """Return how many servers of `count` nodes can run at once, and the largest that can so."""
-    specs = {**flavor.extra_specs, **({NODES_SPEC: str(count)} if count > 1 else {})}
-    step_mb = count * (_HUGE_STEP_MB if PAGES_SPEC in specs else _SMALL_STEP_MB)
+@dataclass(frozen=True)
+class _Shape:
+    """A flavor over so many `nodes`, each with a number of CPUs and of steps of RAM."""
 
-    def shaped(cpus: int, steps: int) -> Flavor:
-        size = replace(flavor.size, vcpus=cpus * count, ram_mb=steps * step_mb)
-        return replace(flavor, size=size, extra_specs=specs)
+    flavor: Flavor
+    nodes: int
+    shares: Sequence[PinnedHost]
 
-    def servers(cpus: int, steps: int) -> int:
-        demand = fitting.demand_of(shaped(cpus, steps))
-        handles = fitting.handles_of([share.host for share in shares])
-        fits = (fitting.count_fitting(fitting.Node(s.host), demand, handles) for s in shares)
-        return sum(min(fit.count, share.servers) for fit, share in zip(fits, shares))
+    def sized(self, cpus: int, steps: int) -> Flavor:
+        specs = dict(self.flavor.extra_specs)
+        if self.nodes > 1:
+            specs[NODES_SPEC] = str(self.nodes)
+        size = replace(self.flavor.size, vcpus=cpus * self.nodes, ram_mb=steps * self._step_mb)
+        return replace(self.flavor, size=size, extra_specs=specs)
 
-    most_cpus, most_steps = flavor.size.vcpus // count, flavor.size.ram_mb // step_mb
-    if not (most_cpus and most_steps and (goal := servers(1, 1))):
-        return None
-    cpus = _highest(most_cpus, lambda n: servers(n, 1) >= goal)
-    return goal, shaped(cpus, _highest(most_steps, lambda n: servers(cpus, n) >= goal))
+    def servers(self, cpus: int, steps: int) -> int:
+        """Return how many can run at once, or 0 if that size is more than the flavor's share."""
+        flavor, most = self.sized(cpus, steps), self.flavor.size
+        if flavor.size.vcpus > most.vcpus or flavor.size.ram_mb > most.ram_mb:
+            return 0
+        demand = fitting.demand_of(flavor)
+        handles = fitting.handles_of([share.host for share in self.shares])
+        fits = (fitting.count_fitting(fitting.Node(s.host), demand, handles) for s in self.shares)
+        return sum(min(fit.count, share.servers) for fit, share in zip(fits, self.shares))
+
+    def largest(self) -> Flavor:
+        """Return the largest size of which as many can run as of the smallest."""
+        goal, most = self.servers(1, 1), self.flavor.size
+        cpus = _highest(most.vcpus // self.nodes, lambda n: self.servers(n, 1) >= goal)
+        steps = _highest(most.ram_mb // self._step_mb, lambda n: self.servers(cpus, n) >= goal)
+        return self.sized(cpus, steps)
+
+    @property
+    def _step_mb(self) -> int:
+        is_huge = PAGES_SPEC in self.flavor.extra_specs
+        return self.nodes * (_HUGE_STEP_MB if is_huge else _SMALL_STEP_MB)
 
 
 def _highest(most: int, holds: Callable[[int], bool]) -> int:
