@@ -10,6 +10,7 @@ from typing import Any
 
 from nova_gpu.model.card import Hypervisor, Mode, RemoteFx
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, State, Stock
+from nova_gpu.model.numa import NumaNode
 from nova_gpu.placement.holds import Hold
 from nova_gpu.placement.snapshot import Snapshot, interned
 
@@ -52,8 +53,15 @@ def _host(fields: dict[str, Any]) -> GpuHost:
         left_over={uuid: _provider(each) for uuid, each in fields["left_over"].items()},
         stock={name: Stock(**stock) for name, stock in fields["stock"].items()},
         traits=interned(frozenset(fields["traits"])),
+        numa_nodes=tuple(map(_numa_node, fields["numa_nodes"])),
     )
     return GpuHost(**fields)
+
+
+def _numa_node(fields: dict[str, Any]) -> NumaNode:
+    for name in ("pages_mb", "reserved_mb"):
+        fields[name] = {int(size): mb for size, mb in fields[name].items()}
+    return NumaNode(**{**fields, "cores": tuple(fields["cores"])})
 
 
 @functools.lru_cache(maxsize=1024)

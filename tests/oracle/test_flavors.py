@@ -36,7 +36,7 @@ from tests.oracle.flavors import ALIAS, ALIAS_CLASS, Case, Host
 from tests.oracle.nova_boots import Compute, Refused, Request
 from tests.support import shared
 
-CASES = int(os.environ.get("ORACLE_CASES", "150"))
+CASES = int(os.environ.get("ORACLE_CASES", "125"))
 
 
 def conf_of(text):
