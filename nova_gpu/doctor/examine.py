@@ -76,6 +76,8 @@ def _findings(inputs: DoctorInputs) -> Iterator[Finding]:
     is_schedulers = scheduler.is_schedulers(nova)
     if is_schedulers or not NovaTarget(release=release.number).has_pci_in_placement:
         settings = replace(settings, pci_in_placement=bool(settings.pci_in_placement))
+    if is_schedulers and "NUMATopologyFilter" not in scheduler.enabled_filters(nova):
+        settings = replace(settings, lacks_numa_filter=True)
     yield from scheduler.check(nova, settings, release)
     yield from aliases.consistency(nova, settings)
     controllers = [file.path for file in nova.files if scheduler.is_schedulers(Conf([file]))]

@@ -71,6 +71,13 @@ def check(
                 "correct the flavor, or give nova-api the alias",
             )
             continue
+        if is_gpu and demand.cells and settings.lacks_numa_filter:
+            yield warning(
+                Code.FILTER_MISSING,
+                f"flavor {flavor.name} has a NUMA topology, and the scheduler lacks "
+                "NUMATopologyFilter, so its servers are sent to hosts that then refuse them",
+                "add that filter to enabled_filters, after GpuFilter",
+            )
         if is_gpu:
             yield from _never_starts(demand, named, known, audit)
             yield from _address_space(flavor, demand, named, settings, windows)

@@ -24,6 +24,10 @@ def is_schedulers(conf: Conf) -> bool:
     return astray or any(conf.every(_SECTION, option) for option in options)
 
 
+def enabled_filters(conf: Conf) -> list[str]:
+    return list(conf.value(_SECTION, ENABLED_FILTERS))
+
+
 def check(conf: Conf, settings: NovaSettings, nova: NovaRelease) -> Iterator[Finding]:
     gpu_specs = [spec for spec in settings.specs if spec.may_be_gpu]
     in_placement = settings.pci_in_placement
@@ -45,7 +49,7 @@ def check(conf: Conf, settings: NovaSettings, nova: NovaRelease) -> Iterator[Fin
         return
     for option in (AVAILABLE_FILTERS, ENABLED_FILTERS, WEIGHT_CLASSES):
         yield from renamed(conf, _SECTION, option)
-    enabled = conf.value(_SECTION, ENABLED_FILTERS)
+    enabled = enabled_filters(conf)
     where = (
         conf.setting(_SECTION, ENABLED_FILTERS)
         or "Nova's default [filter_scheduler] enabled_filters"

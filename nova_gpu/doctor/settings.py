@@ -55,6 +55,7 @@ class NovaSettings:
     pci_in_placement: bool | None = None
     host_address_bits: bool = False
     builds_one_at_a_time: bool = False
+    lacks_numa_filter: bool = False
     release: int = NEWEST
 
     @property

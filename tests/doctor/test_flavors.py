@@ -64,3 +64,10 @@ def test_a_trait_counts_from_the_release_that_asks_for_it(site):
     for release, count in ((28, 2), (29, 0), (None, 2)):
         site.publisher.publish(Hypervisor.KVM, cards, time.time(), nova_release=release)
         assert row(site)["can_start"] == count
+
+
+def test_a_flavor_with_a_numa_topology_needs_the_filter_for_it(doctor, site):
+    site.flavor({**ONE, "hw:numa_nodes": "1"})
+    text = "[filter_scheduler]\nenabled_filters = PciPassthroughFilter"
+    assert doctor(text, cloud=site.cloud) == ["warning filter-missing"]
+    assert doctor(text + ",NUMATopologyFilter", cloud=site.cloud) == []

@@ -104,7 +104,7 @@ class Ours:
 
     def errors(self, compute):
         text = f"[filter_scheduler]\npci_in_placement = {self.case.pci_in_placement}\n"
-        found, _ = settings.read(conf_of(text + pci(alias(**self.alias))))
+        found, _ = settings.read(conf_of(text + pci(alias(**self.alias))), 34)
         flavor = self.case.flavor
         if self.case.from_volume:
             flavor = replace(flavor, size=replace(flavor.size, disk_gb=0))
