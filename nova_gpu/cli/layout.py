@@ -107,7 +107,8 @@ class RenderLayout(HostCommand):
             self.note(f"Cannot read {problem.device}: {problem.message}")
         name = node_name(arguments, machine.host.name)
         target = _target(machine.host, arguments.nova_release)
-        nova = NovaFiles(root, local, given).as_read_by(target.release)
+        as_written = NovaFiles(root, local, given)
+        nova = as_written.as_read_by(target.release)
         present = nova.compute(machine.host.cards, target)
         plan = plan_host(layout, machine.host.cards, name, target, present)
         for note in plan.notes:
@@ -124,7 +125,8 @@ class RenderLayout(HostCommand):
 
         drafted = nova.with_drafts(files)
         hardware = machine if "compute" in roles else None
-        for finding in drafts.check(nova.conf.files, drafted.conf.files, hardware, target.release):
+        before, after = as_written.conf.files, as_written.with_drafts(files).conf.files
+        for finding in drafts.check(before, after, hardware, target.release):
             self.note(printable(f"The doctor finds {finding.code.value}: {finding.message}"))
         if "compute" in roles and arguments.write:
             in_use.refuse_orphans(

@@ -17,18 +17,12 @@ def host_slip(pattern: str, node_name: str) -> str | None:
     """Return how a pattern that does not match the node comes near to it."""
     wanted, _, wanted_domain = pattern.lower().partition(".")
     short, _, domain = node_name.lower().partition(".")
-    if fnmatch.fnmatchcase(short, pattern.lower().replace(".*", "*")):
-        return "write * for any text, not .*"
     if wanted_domain and fnmatch.fnmatchcase(short, wanted):
         if not domain:
             return "that name has no domain"
         return None if wanted == "*" else "the domains differ"
     if _bare(wanted) == _bare(short) or fnmatch.fnmatchcase(short, wanted.replace("_", "-")):
         return "they differ in a dash or a leading zero"
-    span = re.fullmatch(r"(.*)\[(\d{1,9})-(\d{1,9})\](.*)", wanted)
-    number = span and re.fullmatch(rf"{re.escape(span[1])}(\d{{1,9}}){re.escape(span[4])}", short)
-    if span and number and int(span[2]) <= int(number[1]) <= int(span[3]):
-        return "brackets stand for one character, not for a range of numbers"
     return None
 
 

@@ -142,5 +142,7 @@ def test_addresses_on_one_line(between):
     ],
 )
 def test_a_key_without_effect_is_told_of(rule, note):
-    (told,) = plan_host(parse_layout(f"cards:\n  - {rule}"), [], "gpu-07", NovaTarget()).notes
+    layout = parse_layout(f"cards:\n  - {rule}")
+    told, no_card = plan_host(layout, [], "gpu-07", NovaTarget()).notes
+    assert "this host has no card" in no_card
     assert told.startswith(f"layout line 3: {note}")

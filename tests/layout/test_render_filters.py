@@ -75,3 +75,11 @@ def test_a_file_that_the_scheduler_would_misread_is_named(site, name, cause):
 def test_an_empty_copy_is_not_taken_for_a_scheduler_with_the_default_filters(site, text):
     copy = site.put(text, "copy.conf")
     assert "sets nothing" in site.render("", "--role", "controller", "--nova-conf", copy)
+
+
+def test_filters_under_a_name_that_this_release_does_not_read_are_told_of(site):
+    old = site.put("[DEFAULT]\nscheduler_default_filters = SameHostFilter\n", "copy.conf")
+    options = ("--role", "controller", "--nova-conf", old)
+    assert site.render("", *options) == "" and "SameHostFilter" not in site.text()
+    assert "line 2 has no effect in Nova 34" in site.notes
+    assert site.render("", *options, "--nova-release", 22) == "" and "SameHostFilter" in site.text()

@@ -103,8 +103,6 @@ def told(site, sysfs):
         ("host: gpu-07.example.org", "no domain"),
         ("host: gpu-7", "leading zero"),
         ("host: GPU_07", "dash"),
-        ("host: gpu-.*", "not .*"),
-        ("host: gpu-[01-12]", "range of numbers"),
         ("model: A100 80G", "this host has no A100 80G"),
         ("model: A100PCIe", "A100 PCIe 80GB"),
         ("model: PCIe A100", "this host's cards"),

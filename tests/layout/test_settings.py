@@ -162,10 +162,14 @@ def test_a_spec_that_is_not_json_is_named(tmp_path):
         by_hand(tmp_path, "[pci]\nalias = {name: x}\n")
 
 
-def test_filters_under_their_old_option_name_are_kept(tmp_path):
+@pytest.mark.parametrize(("release", "is_read"), [(None, True), (23, True), (24, False)])
+def test_filters_under_their_old_name_count_where_nova_reads_it(
+    tmp_path, monkeypatch, release, is_read
+):
+    monkeypatch.setattr(novaconf, "installed_release", lambda: release)
     (tmp_path / "nova.conf").write_text("[DEFAULT]\nscheduler_default_filters = OwnFilter\n")
     found = novaconf.scheduler_settings(novaconf.load([tmp_path / "nova.conf"]))
-    assert found == novaconf.SchedulerSettings(enabled_filters=("OwnFilter",))
+    assert (found.enabled_filters == ("OwnFilter",)) == is_read
 
 
 def test_references_to_other_options_are_followed_as_by_oslo_config(tmp_path):
