@@ -85,6 +85,12 @@ class Api:
 class _TokenCheck(auth_token.AuthProtocol):  # type: ignore[misc]
     """Keystone's token middleware, which holds every request to its token's access rules."""
 
+    def __init__(self, application: Any, settings: dict[str, Any]) -> None:
+        super().__init__(application, settings)
+        # Left to the first request, the memcached pool would import eventlet in that request's
+        # thread. Python could then never join the thread, and the broker would never end.
+        self._token_cache.initialize({})
+
     def process_request(self, request: Any) -> Any:
         # A service token would lift the rules, and no service calls the broker for a user.
         request.headers.pop("X-Service-Token", None)
