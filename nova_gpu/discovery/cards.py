@@ -126,7 +126,10 @@ def _companions(function: PciFunction, bus: Bus) -> tuple[Companion, ...]:
     companions = []
     for address in sorted(members - {function.address}):
         member = bus.functions.get(address)
-        companions.append(
-            Companion(address, classify.kind(member), member.driver if member else None)
-        )
+        kind = classify.kind(member)
+        # An APU's slot also has the processor's own USB and audio, under another vendor's id.
+        is_foreign = member is not None and member.vendor_id != function.vendor_id
+        if is_foreign and function.vendor_id == "1002" and kind in ("usb", "audio"):
+            kind = "other"
+        companions.append(Companion(address, kind, member.driver if member else None))
     return tuple(companions)

@@ -8,7 +8,7 @@ from typing import Collection, Iterator, Sequence
 
 from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor.devices import device_type, offered
-from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some, warning
+from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, some
 from nova_gpu.doctor.settings import NovaSettings, PciSetting
 from nova_gpu.hardware import catalog
 from nova_gpu.layout import matching
@@ -176,14 +176,28 @@ def _class_ignored(
     alias: PciSetting, devices: Sequence[Device], settings: NovaSettings
 ) -> Iterator[Finding]:
     """Report an alias that takes devices which its class or its traits were to rule out."""
-    reached = [device for device in devices if reaches(alias, device, settings)]
-    others = [device for device in reached if not matching.in_placement(alias.fields, device)]
+    if settings.pci_in_placement:
+        return
+    # Without the cards, each spec that has both ids stands for its own.
+    kind = alias.fields.get("device_type", "type-PCI")
+    described = [
+        Device(f"those of {spec.setting.where}", vendor_id, product_id, kind, spec.fields)
+        for spec in settings.specs
+        for vendor_id, product_id in [matching.ids_of(spec.fields)]
+        if vendor_id and product_id
+    ]
+    pooled = [each for each in devices or described if matching.in_pool(alias.fields, each)]
+    others = [device for device in pooled if not matching.in_placement(alias.fields, device)]
     if others:
-        yield warning(
+        # A compute host's own file need not say how the scheduler is set.
+        may_be_on = _uses_placement(alias, settings)
+        yield Finding(
             Code.OPTION_IGNORED,
-            f"without pci_in_placement Nova ignores the class and the traits of alias {alias.name} "
-            f"at {alias.setting.where}, so it also takes {some(d.address for d in others)}, of "
-            f"class {others[0].resource_class}",
+            Severity.INFO if may_be_on else Severity.WARNING,
+            f"without pci_in_placement{', which these files do not set,' if may_be_on else ''} "
+            f"Nova ignores the class and the traits of alias {alias.name} at "
+            f"{alias.setting.where}, so it also takes {some(d.address for d in others)}, of class "
+            f"{others[0].resource_class}",
             "set [pci] report_in_placement, and then [filter_scheduler] pci_in_placement",
         )
 

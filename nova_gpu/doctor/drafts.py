@@ -44,6 +44,11 @@ def check(
     # A compute host's nova.conf may have the filters of long ago, which no service reads.
     if any(file.has("filter_scheduler") and file not in files for file in drafted):
         fatal.append(Code.FILTER_UNAVAILABLE)
+        # The draft has the same names as the operator's file, which is the one to correct.
+        if any(each.code is Code.FILTER_UNAVAILABLE for each in after):
+            own = (f for f in before if f.code is Code.FILTER_UNAVAILABLE)
+            hint = "; or give --nova-release, or --role compute if no scheduler reads that file"
+            _refuse([dataclasses.replace(each, remedy=each.remedy + hint) for each in own])
     # Such a host starts, and then gets no server with a PCI device.
     if all(each.code is not Code.PCI_NOT_REPORTED for each in before):
         fatal.append(Code.PCI_NOT_REPORTED)

@@ -7,6 +7,8 @@ import re
 from collections import defaultdict
 from typing import Iterator, Sequence
 
+from oslo_config import cfg
+
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, warning
 from nova_gpu.doctor.release import NovaRelease, built_in
 from nova_gpu.layout import known_options
@@ -28,6 +30,8 @@ _GPU_KEYS = (
     *(key for pair in _PRESENT_NAMES.items() for _, key in pair),
     *("mdev_class", "report_in_placement", "pci_in_placement", "max_placement_results"),
 )
+_COMMON_REFERENCES = ("host", "my_ip", "state_path")
+_PCI_ENTRY = re.compile(r'[\[{].*"(vendor_id|product_id|address)"\s*:', re.DOTALL)
 _INDENTED = re.compile(rf"\n({'|'.join(_GPU_KEYS)}|max_instances)\s*[=:]")
 # Looking for a near name is slow.
 _MOST_GUESSES = 200
@@ -46,6 +50,8 @@ def check(files: Sequence[File], conf: Conf, nova: NovaRelease) -> Iterator[Find
             # A type's section counts only if the type is enabled, and a default may be referred to.
             if known.section not in (MDEV_SECTION, VGPU_SECTION) and "$" not in setting.text:
                 conf.value(known.section, known.option)
+        if known is not None and _concerns_gpus(known.section, nova):
+            yield from _references(setting, nova)
         for swallowed in _INDENTED.findall(setting.text)[:1]:
             yield error(
                 Code.OPTION_IGNORED,
@@ -69,12 +75,26 @@ def _present_name(setting: ConfLine) -> tuple[str, str]:
 
 
 def _scope(setting: ConfLine) -> object:
-    """Return what the lines that undo each other share. Drop-ins against nova.conf are apart."""
-    return service_of(setting.path), setting.path.parent.suffix == ".d"
+    """Return what the lines that undo each other share."""
+    # For the other sections, `files.overridden` compares nova.conf with its drop-ins.
+    is_types = _name(setting)[0] in (MDEV_SECTION, VGPU_SECTION)
+    return service_of(setting.path), is_types or setting.path.parent.suffix == ".d"
 
 
 def _concerns_gpus(section: str, nova: NovaRelease) -> bool:
     return section in built_in(nova.number).whole_sections
+
+
+def _references(setting: ConfLine, nova: NovaRelease) -> Iterator[Finding]:
+    """Report a $name that is no option of Nova's. Setting it in the file does not make it one."""
+    for group, name in setting.references[:1]:
+        homes = (group.lower(),) if group else ("DEFAULT", _name(setting)[0])
+        if name not in _COMMON_REFERENCES and all((h, name) not in nova.options for h in homes):
+            yield error(
+                Code.OPTION_INVALID,
+                f"{setting} refers to ${name[:40]}, which is no option of Nova's, so Nova stops",
+                "write the value itself, or $$ for a plain $",
+            )
 
 
 def _replaced(group: Sequence[ConfLine], nova: NovaRelease) -> Iterator[Finding]:
@@ -83,7 +103,10 @@ def _replaced(group: Sequence[ConfLine], nova: NovaRelease) -> Iterator[Finding]
     last = max(in_last_file, key=lambda s: (_name(s) not in _PRESENT_NAMES, s.line))
     for setting in group:
         if setting.text.split() != last.text.split():
-            is_slip = setting.path == last.path and _concerns_gpus(_name(setting)[0], nova)
+            # A later file may override on purpose, but people expect lists to add up.
+            is_list = isinstance(nova.options[_name(last)].option, cfg.ListOpt)
+            is_slip = setting.path == last.path or (is_list and "nova-gpu" not in last.path.name)
+            is_slip = is_slip and _concerns_gpus(_name(setting)[0], nova)
             yield Finding(
                 Code.OPTION_IGNORED,
                 Severity.WARNING if is_slip else Severity.INFO,
@@ -113,6 +136,10 @@ def _unknown(setting: ConfLine, nova: NovaRelease, may_guess: bool) -> Iterator[
             f"{setting} is in the wrong section",
             f"write it as {_home(key, nova)}",
         )
+    elif _PCI_ENTRY.match(setting.text[:2000]):
+        message = f"{setting} has no effect: Nova {nova.number} has no such option"
+        meant = _home("alias" if '"name"' in setting.text else "device_spec", nova)
+        yield warning(Code.OPTION_IGNORED, message, f"write {meant.replace(f'[{section}] ', '')}")
     elif section in nova.whole_sections:
         near = _near(plain, section, nova) if may_guess else None
         is_gpus = _concerns_gpus(section, nova) or (near and near.split()[-1] in _GPU_KEYS)
@@ -122,9 +149,9 @@ def _unknown(setting: ConfLine, nova: NovaRelease, may_guess: bool) -> Iterator[
             f"{setting} has no effect: Nova {nova.number} has no such option in that section",
             f"write {near}, if that was meant" if near else "remove the line",
         )
-    elif may_guess and (meant := _meant(section, plain, nova)):
+    elif may_guess and (guess := _meant(section, plain, nova)):
         message = f"{setting} has no effect: Nova {nova.number} has no such option"
-        yield warning(Code.OPTION_IGNORED, message, f"write {meant}, if that was meant")
+        yield warning(Code.OPTION_IGNORED, message, f"write {guess}, if that was meant")
 
 
 def _of_other_releases(setting: ConfLine, known: KnownOption, nova: NovaRelease) -> Finding:

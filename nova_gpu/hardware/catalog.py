@@ -84,7 +84,11 @@ _MEMORY = {
     "10de:27b6": 24,
     "10de:2901": 180,
     "10de:2941": 189,
+    "10de:2bb1": 96,
+    "10de:2bb4": 96,
     "10de:2bb9": 84,
+    "10de:2c31": 32,
+    "10de:2c3a": 32,
     "10de:3182": 269,
 }
 # The GPUs of Grace superchips, as the kernel's nvgrace-gpu driver lists them.

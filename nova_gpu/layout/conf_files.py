@@ -26,6 +26,7 @@ _NAME_LISTS = (
     *("enabled_mdev_types", "enabled_vgpu_types", "device_addresses"),
     *("enabled_filters", "weight_classes"),
 )
+_KEY = re.compile("[a-z][a-z0-9_-]*")
 _COMMENT = re.compile(r"\s[#;]")
 _REFERENCE = re.compile(r"[$\\]\$|\$(\w+)|\$\{(?:(\w+)\.)?(\w+)\}")
 _MOST_REFERENCES = 64
@@ -47,8 +48,15 @@ class ConfLine:
     def where(self) -> str:
         return f"{self.path} line {self.line}"
 
+    @property
+    def references(self) -> list[tuple[str | None, str]]:
+        """The options that its text names with a $, each with its section if that is given."""
+        return [(m[2], m[1] or m[3]) for m in _REFERENCE.finditer(self.text) if m.lastindex]
+
     def __str__(self) -> str:
-        return f"[{self.section}] {self.key} at {self.where}"
+        # Such a key is more likely a secret that has wrapped onto a line of its own.
+        is_odd = not _GPU_SECTIONS.fullmatch(self.section) and not _KEY.fullmatch(self.key)
+        return f"[{self.section}] {'a key' if is_odd else self.key} at {self.where}"
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,6 @@ class Conf:
         self.files = files
         self.invalid: dict[ConfLine, str] = {}
         self._referenced: dict[ConfLine, str] = {}
-        self._keys = {"host", *(setting.key for file in files for setting in file.settings)}
         self._by_name: list[dict[tuple[str, str], list[ConfLine]]] = [{} for _ in files]
         for index, file in zip(self._by_name, files):
             for setting in file.settings:
@@ -106,9 +113,12 @@ class Conf:
         try:
             value = option.type(text)
         except ValueError as error:
-            # A URL may hold a password.
-            is_secret = option.secret or "@" in text
-            cause = "Nova refuses its value" if is_secret else odd_character(text) or str(error)
+            cause = odd_character(text) or str(error)
+            # A URL may hold a password, and so may the next line.
+            if "\n" in text:
+                cause = "the next line is indented, so Nova takes it for more of this value"
+            elif option.secret or "@" in text:
+                cause = "Nova refuses its value"
             self.invalid[setting] = cause[:200]
             return option.default
         names = value if isinstance(value, list) and setting.key in _NAME_LISTS else ()
@@ -123,9 +133,6 @@ class Conf:
         if comment and _GPU_SECTIONS.fullmatch(setting.section):
             self.invalid[setting] = "Nova takes a comment after a value for a part of it"
             text = text[: comment.start()].rstrip()
-        for name in (m[1] or m[3] for m in _REFERENCE.finditer(text) if m.lastindex):
-            if _GPU_SECTIONS.fullmatch(setting.section) and name not in self._keys:
-                self.invalid[setting] = f"${name[:40]} names no option; write $$ for a plain $"
         return self._expanded(text, setting.section)
 
     def _expanded(self, text: str, section: str) -> str:

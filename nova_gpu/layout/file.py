@@ -29,7 +29,7 @@ _PASTED = re.compile("[\xa0\u200b\u2010-\u2014\u2018\u2019\u201c\u201d\u202f\u22
 _HOST = re.compile(r"[\w.*?!\[\]-]+")
 # Ranges and regular expressions of other tools, such as gpu-[01-08], gpu-01..08 and gpu-.*
 _FOREIGN_PATTERN = re.compile(r"\[[^\]]*(\d\d-|-\d\d)|\.\.|(^|[-_])\.|\[[^\]]*$|^!|^(all|any)$")
-_SEVERAL_MODELS = re.compile(r"[,;|#]| (or|and) ")
+_SEVERAL_MODELS = re.compile(r",(?! inc\b)|[;|#]| (or|and) ")
 
 
 def load_layout(path: Path) -> Layout:

@@ -61,11 +61,10 @@ def spec_for(
 ) -> Entry | None:
     """Return the first spec that matches a function. A PF's exact address also names its VFs."""
     for spec in specs if _ADDRESS.fullmatch(address) else ():
-        is_nics = spec.get("devname") or is_true(spec.get("remote_managed"))
-        if is_nics or not ids_match(spec, vendor_id, product_id):
-            continue
         if _address_matches(spec, address) or (parent and exact_address(spec) == parent):
-            return spec
+            is_nics = spec.get("devname") or is_true(spec.get("remote_managed"))
+            if not is_nics and ids_match(spec, vendor_id, product_id):
+                return spec
     return None
 
 
@@ -150,12 +149,18 @@ def _migratable(entry: Entry) -> bool | None:
 
 def exact_address(spec: Entry) -> str | None:
     """Return the one function that the spec names, if it has no wildcard."""
-    parts = _address_parts(spec)
     if not _has_regexes(spec):
-        numbers = zip(map(_hex, parts), (4, 2, 2, 1))
-        parts = ["*" if number is None else f"{number:0{width}x}" for number, width in numbers]
-    address = "{}:{}:{}.{}".format(*parts)
+        return _exact(str(spec.get("address") or "*"))
+    address = "{}:{}:{}.{}".format(*_regexes(spec))
     return address if _ADDRESS.fullmatch(address) else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _exact(glob: str) -> str | None:
+    numbers = _numbers(glob)
+    if any(number is None or number < 0 for number in numbers):
+        return None
+    return "{:04x}:{:02x}:{:02x}.{:x}".format(*numbers)
 
 
 def check_address(spec: Entry) -> None:
@@ -164,11 +169,11 @@ def check_address(spec: Entry) -> None:
     if isinstance(address, dict):
         if not all(isinstance(address.get(key, ""), str) for key in ADDRESS_PARTS):
             raise ConfigError("each part of its address must be in quotes")
-        for regex in _address_parts(spec):
+        for regex in _regexes(spec):
             _regex(regex)
     elif not isinstance(address, str) or address.partition(".")[0].count(":") > 2:
         raise ConfigError(f"address {address!r} is not of the form 0000:3b:00.0")
-    elif any((_hex(part) or 0) > most for part, most in zip(_address_parts(spec), _LARGEST)):
+    elif any((number or 0) > most for number, most in zip(_numbers(address), _LARGEST)):
         raise ConfigError(f"address {address!r} has a part that is out of range")
 
 
@@ -176,20 +181,26 @@ def _has_regexes(spec: Entry) -> bool:
     return isinstance(spec.get("address") or "*", dict)
 
 
-def _address_parts(spec: Entry) -> list[str]:
-    pattern = spec.get("address") or "*"
-    if isinstance(pattern, dict):
-        return [str(pattern.get(key, ".*")) for key in ADDRESS_PARTS]
-    slot, _, function = str(pattern).partition(".")
+def _regexes(spec: Entry) -> list[str]:
+    return [str(spec["address"].get(key, ".*")) for key in ADDRESS_PARTS]
+
+
+@functools.lru_cache(maxsize=4096)
+def _numbers(glob: str) -> tuple[int | None, ...]:
+    """Return the four parts of an address, with None for each that may be anything."""
+    slot, _, function = glob.partition(".")
     parts = [part.strip() or "*" for part in ["", "", *slot.split(":")][-3:]]
-    return [*parts, (function or "*").strip()]
+    return tuple(map(_hex, (*parts, (function or "*").strip())))
 
 
 def _address_matches(spec: Entry, address: str) -> bool:
-    pairs = zip(_address_parts(spec), re.split("[:.]", address))
     if _has_regexes(spec):
+        pairs = zip(_regexes(spec), re.split("[:.]", address))
         return all(_regex(regex).match(part) for regex, part in pairs)
-    return all(_hex(glob) in (None, int(part, 16)) for glob, part in pairs)
+    glob = str(spec.get("address") or "*")
+    if exact := _exact(glob):
+        return exact == address
+    return all(a in (None, b) for a, b in zip(_numbers(glob), _numbers(address)))
 
 
 def _regex(text: str) -> re.Pattern[str]:

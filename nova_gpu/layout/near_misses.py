@@ -10,6 +10,8 @@ from nova_gpu.model.model_names import model_words
 from nova_gpu.model.product_names import PRODUCT_NAMES
 
 _FORM = re.compile("PCIE|SXM|NVL")
+_VARIANT = re.compile(r"\b(TI|SUPER|XTX?|ADA|MOBILE|LAPTOP)\b")
+_DASH_OR_ZERO = "they differ in a dash or a leading zero"
 _PRODUCTS = {model_words(name) for names in PRODUCT_NAMES.values() for name in names}
 
 
@@ -17,23 +19,44 @@ def host_slip(pattern: str, node_name: str) -> str | None:
     """Return how a pattern that does not match the node comes near to it."""
     wanted, _, wanted_domain = pattern.lower().partition(".")
     short, _, domain = node_name.lower().partition(".")
+    if fnmatch.fnmatchcase(short, pattern.lower().replace(".*", "*")):
+        return "write * for any text, not .*"
     if wanted_domain and fnmatch.fnmatchcase(short, wanted):
         if not domain:
             return "that name has no domain"
         return None if wanted == "*" else "the domains differ"
-    if _bare(wanted) == _bare(short) or fnmatch.fnmatchcase(short, wanted.replace("_", "-")):
-        return "they differ in a dash or a leading zero"
+    if fnmatch.fnmatchcase(short, wanted.replace("_", "-")):
+        return _DASH_OR_ZERO
+    if "[" not in wanted and fnmatch.fnmatchcase(_bare(short), _bare(wanted)):
+        return _DASH_OR_ZERO
+    span = re.fullmatch(r"(.*?)-(\d+)-(?:\1-)?(\d+)(\D*)", _bare(wanted))
+    number = span and re.fullmatch(rf"{re.escape(span[1])}-(\d+){re.escape(span[4])}", _bare(short))
+    if span and number and int(span[2]) <= int(number[1]) <= int(span[3]):
+        return "a range of numbers is not understood, and brackets stand for one character"
     return None
 
 
-def is_other_domain(pattern: str, node_name: str) -> bool:
+def is_surely_meant(pattern: str, node_name: str) -> bool:
+    """Return whether a pattern that comes near to the node can hardly be meant for others.
+
+    `gpu-1*` comes near to gpu-01, and may be for gpu-10 to gpu-19.
+    """
+    slip = host_slip(pattern, node_name)
+    is_open = slip == _DASH_OR_ZERO and re.search(r"\d[*?]", pattern)
+    return slip is not None and not is_open and not _is_other_domain(pattern, node_name)
+
+
+def _is_other_domain(pattern: str, node_name: str) -> bool:
     """Return whether both name a domain and these differ, as those of two sites may."""
     wanted, own = (name.lower().partition(".")[2] for name in (pattern, node_name))
     return bool(wanted and own) and not fnmatch.fnmatchcase(own, wanted)
 
 
 def _bare(name: str) -> str:
-    return re.sub(r"(?<!\d)0+(?=\d)|[-_]", "", name)
+    """Return the name's words and numbers, with one dash between them and no leading zero."""
+    words = re.findall(r"\d{1,9}|[a-z]+|[*?]", name)
+    joined = "-".join(str(int(word)) if word.isdigit() else word for word in words)
+    return re.sub(r"-?\*-?", "*", joined)
 
 
 def resembles(model: str, card: Card) -> bool:
@@ -47,6 +70,8 @@ def resembles(model: str, card: Card) -> bool:
         return False
     size = re.search(r"\b(\d+)-?GI?B?\b", wanted)
     if size and card.memory_mb and int(size[1]) * 1024 != card.memory_mb:
+        return False
+    if set(_VARIANT.findall(wanted)) - set(_VARIANT.findall(" ".join(names))):
         return False
     forms = set(_FORM.findall(" ".join(names)))
     if forms and set(_FORM.findall(wanted)) - forms:

@@ -86,9 +86,7 @@ def _names(rule: Rule, card: Card, node_name: str) -> bool:
 def _nearly_keeps_out(rule: Rule, card: Card, node_name: str) -> bool:
     if rule.use is not Use.OFF or not _has_address(rule, card) or _names(rule, card, node_name):
         return False
-    host = rule.host or "*"
-    is_near = near_misses.host_slip(host, node_name) is not None
-    is_near = is_near and not near_misses.is_other_domain(host, node_name)
+    is_near = near_misses.is_surely_meant(rule.host or "*", node_name)
     return (is_near or _is_for_host(rule, node_name)) and (
         _has_model(rule, card) or near_misses.resembles(rule.model or "", card)
     )

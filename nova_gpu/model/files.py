@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,13 +36,13 @@ def read_limited(path: Path, limit_bytes: int, error: type[NovaGpuError]) -> byt
 def not_yaml(name: str, error: yaml.MarkedYAMLError) -> str:
     """Return where a file stops being YAML, and why. It quotes no line, which may be a secret."""
     line = error.problem_mark.line + 1 if error.problem_mark else 1
-    hint = ""
+    problem, hint = str(error.problem), ""
     if "'\\t'" in str(error.problem):
         hint = "; use spaces, not tabs"
     elif "<block" in str(error.problem) or "mapping values" in str(error.problem):
         hint = "; check the indentation, and that every line above is a `key: value` or a # comment"
-    elif "alias" in f"{error.context} {error.problem}":
-        hint = "; put a value that starts with * in quotes"
+    elif re.search("alias|tag", f"{error.context} {error.problem}"):
+        problem, hint = "a value starts with * or !", "; put it in quotes"
     elif error.context_mark and error.context_mark.line + 1 < line:
         hint = f", {error.context} on line {error.context_mark.line + 1}"
-    return f"{name} line {line}: not YAML: {error.problem}{hint}"
+    return f"{name} line {line}: not YAML: {problem}{hint}"

@@ -6,10 +6,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from nova_gpu.cli.simulate import SimulateTrace
 from nova_gpu.clients.cloud import connect
 from nova_gpu.errors import ConfigError, TraceError
+from nova_gpu.model.files import not_yaml
 from tests.doctor.rig import run
 from tests.layout.rig import Site
 from tests.support import shared
@@ -101,3 +103,11 @@ def test_a_named_file_that_is_absent_is_told_of(no_credentials, monkeypatch, tmp
     monkeypatch.setenv("OS_CLIENT_CONFIG_FILE", str(tmp_path / "cloud.yaml"))
     with pytest.raises(ConfigError, match=r"cannot read .*cloud\.yaml: No such file"):
         connect("a-cloud-of-no-file")
+
+
+@pytest.mark.parametrize("password", ["!Hunter2x", "*Hunter2x"])
+def test_a_password_that_yaml_takes_for_syntax_is_not_repeated(password):
+    with pytest.raises(yaml.MarkedYAMLError) as caught:
+        yaml.safe_load(f"auth:\n  password: {password}")
+    said = not_yaml("clouds.yaml", caught.value)
+    assert "line 2" in said and "quotes" in said and "Hunter2x" not in said

@@ -323,3 +323,10 @@ def test_builds_that_could_take_the_same_mdev(doctor, sysfs):
     assert doctor.infos == ["mdev-build-race"]
     for text in (mdevs("nvidia-234"), mdevs("nvidia-232") + "[DEFAULT]\nmax_concurrent_builds = 1"):
         assert doctor(text, sysfs=sysfs.root) == doctor.infos == []
+
+
+def test_an_apus_usb_controller_stays_with_the_host(doctor, sysfs):
+    sysfs.function("0000:06:00.0", "1002:1638", 0x030000, "vfio-pci", group=4)
+    sysfs.function("0000:06:00.3", "1022:1639", 0x0C0330, "xhci_hcd", group=4)
+    assert doctor(sysfs=sysfs.root) == ["error group-member-wrong-driver"]
+    assert "layout apply" not in doctor.said

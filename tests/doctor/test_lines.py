@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from nova_gpu.demo.sysfs import A100, T4
+from nova_gpu.demo.sysfs import A100, T4, write
 from nova_gpu.doctor import installed
 from nova_gpu.layout import novaconf
 from tests.doctor.rig import alias, mdevs, pci, spec
@@ -135,3 +135,41 @@ enabled_filters = ComputeFilter,BlazarFilter"""
 def test_the_master_branch_counts_as_the_next_release(monkeypatch, version, release):
     monkeypatch.setattr(novaconf.metadata, "version", lambda _: version)
     assert novaconf.installed_release() == release
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[service_user]\nsend_service_user_token = true\n password = hunter3",
+        "[scheduler]\nworkers = 2\n password = hunter3",
+        "[DEFAULT]\ntransport_url = rabbit://\nZm9vHunter3==",
+    ],
+)
+def test_a_secret_on_a_broken_line_is_not_repeated(doctor, text):
+    doctor(text)
+    assert "line " in doctor.said and "hunter3" not in doctor.said.lower()
+
+
+def test_a_variable_of_the_operators_own_stops_nova(either):
+    text = "[DEFAULT]\ngpu_vendor = 10de\n" + pci(spec("$gpu_vendor:20b5"))
+    assert either(text) == ["error option-invalid"] and "$gpu_vendor" in either.said
+
+
+@pytest.mark.parametrize("place", ["[DEFAULT]\npci_whitelist", "[pci_passthrough]\ndevices"])
+def test_a_spec_under_any_other_name_is_known_by_its_value(either, place):
+    assert either(spec(A100.ids).replace("device_spec", place)) == IGNORED
+    assert "write [pci] device_spec" in either.said
+
+
+def test_a_card_that_a_later_drop_in_loses(doctor, tmp_path):
+    texts = {"10.conf": mdevs("nvidia-232", CARD), "20.conf": mdevs("nvidia-232", OTHER)}
+    write(tmp_path / "nova.conf.d", **texts)
+    assert doctor(tmp_path / "nova.conf.d") == IGNORED and "10.conf line 4" in doctor.said
+
+
+def test_classes_that_nova_ignores_show_without_the_cards(doctor):
+    specs = (spec(A100.ids, address=a, resource_class=c) for a, c in ((CARD, "a"), (OTHER, "b")))
+    text = pci(*specs, alias(A100.ids, resource_class="a"))
+    assert doctor(text) == IGNORED and "line 3, of class CUSTOM_B" in doctor.said
+    assert doctor(text + "report_in_placement = true") == []
+    assert doctor.infos == ["option-ignored"]

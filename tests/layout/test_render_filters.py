@@ -83,3 +83,10 @@ def test_filters_under_a_name_that_this_release_does_not_read_are_told_of(site):
     assert site.render("", *options) == "" and "SameHostFilter" not in site.text()
     assert "line 2 has no effect in Nova 34" in site.notes
     assert site.render("", *options, "--nova-release", 22) == "" and "SameHostFilter" in site.text()
+
+
+def test_a_filter_that_nova_lacks_is_refused_at_the_operators_line(site):
+    site.put(OWN.replace("ComputeFilter", "AvailabilityZoneFilter"))
+    refusal = site.render()
+    assert "nova.conf line 2" in refusal and "--role compute" in refusal
+    assert site.render("", "--role", "compute") == ""

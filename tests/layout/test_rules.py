@@ -5,10 +5,13 @@ import pytest
 from nova_gpu.capacity.card_match import why_unfit
 from nova_gpu.demo.sysfs import A100, write
 from nova_gpu.hardware import catalog
-from nova_gpu.layout import rules
+from nova_gpu.layout import near_misses, rules
+from nova_gpu.layout.file import parse_layout
 from nova_gpu.layout.novaconf import ComputeSettings
 from nova_gpu.layout.offers import card_facts
+from nova_gpu.model.card import Card, Mode
 from nova_gpu.model.layout import Layout, Rule
+from nova_gpu.model.model_names import model_matches
 from nova_gpu.model.request import parse_constraints
 from tests.apply.kernel import Kernel
 from tests.support import cards_in
@@ -103,6 +106,10 @@ def told(site, sysfs):
         ("host: gpu-07.example.org", "no domain"),
         ("host: gpu-7", "leading zero"),
         ("host: GPU_07", "dash"),
+        ("host: gpu.*", "not .*"),
+        ("host: gpu-[1-9]", "range of numbers"),
+        ("host: gpu-01-08", "range of numbers"),
+        ("host: gpu01-gpu08", "range of numbers"),
         ("model: A100 80G", "this host has no A100 80G"),
         ("model: A100PCIe", "A100 PCIe 80GB"),
         ("model: PCIe A100", "this host's cards"),
@@ -112,6 +119,26 @@ def test_a_rule_that_nearly_keeps_a_card_out_does_so(told, key, cause):
     offered, notes = told(f"{OFFER}- {key}\n  mode: off\n")
     assert not offered and notes.count("line 3: ") == 2 and cause in notes
     assert f"nearly names {CARD} (A100 PCIe 80GB), which is left out" in notes
+
+
+@pytest.mark.parametrize(
+    ("pattern", "node", "is_told"), [("gpu-1-11", "gpu-11-1", False), ("gpu07*", "gpu-07", True)]
+)
+def test_a_rule_that_may_be_for_other_hosts_keeps_nothing_out(pattern, node, is_told):
+    assert not near_misses.is_surely_meant(pattern, node)
+    assert (near_misses.host_slip(pattern, node) is not None) == is_told
+
+
+def test_a_sister_product_is_no_near_miss():
+    card = Card(CARD, "10de", "2204", "GeForce RTX 3090", Mode.PASSTHROUGH)
+    assert near_misses.resembles("RTX3090", card)
+    assert not near_misses.resembles("GeForce RTX 3090 Ti", card)
+
+
+def test_lspcis_line_for_an_amd_card_is_one_model():
+    name = "Advanced Micro Devices, Inc. [AMD/ATI] Aldebaran/MI200 [Instinct MI210]"
+    (rule,) = parse_layout(f"cards:\n- model: {name}").rules
+    assert model_matches(rule.model, "Instinct MI210")
 
 
 def test_a_near_miss_takes_nothing_away_from_a_working_host(told):
