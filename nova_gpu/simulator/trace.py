@@ -60,15 +60,16 @@ def read(nodes: Path, tasks: Path) -> Trace:
 
 
 def _refuse_misnamed_column(found: table.Table, column: str, models: frozenset[str]) -> None:
-    """Raise if the table lacks this column, and another of its columns names these models."""
+    """Raise if the table lacks this column, and another of its columns is mostly these models."""
     if not any(row.text(column) for row in found.rows):
         for name in found.unread:
-            for row in found.rows:
-                if _models(row.text(name)) & models:
-                    raise row.error(
-                        f"the column {name} names a model, which is read only from a column "
-                        f"called {column}; rename it, or delete it"
-                    )
+            filled = [row for row in found.rows if row.text(name)]
+            naming = [row for row in filled if _models(row.text(name)) & models]
+            if 2 * len(naming) > len(filled):
+                raise naming[0].error(
+                    f"the column {name} names a model, which is read only from a column "
+                    f"called {column}; rename it, or delete it"
+                )
 
 
 def _notes_on_tasks(

@@ -64,6 +64,7 @@ def test_it_is_the_same_however_it_was_saved(files, how):
         (NODES + "Gesamt,192000,786432,14,", TASKS, "line 5: it looks like a total"),
         (NODES + "T4 Total,64000,262144,2,T4", TASKS, "line 5: it looks like a total"),
         (NODES + "Total (3 hosts),9,9,9,T4", TASKS, "line 5: it looks like a total"),
+        (NODES + "Total of May,192000,786432,14,T4", TASKS, "line 5: it looks like a total"),
         (NODES + "Average,64000,262144,5,", TASKS, "line 5: it looks like a total"),
         (NODES, TASKS + "Summe,45000,130325,5,2680,", "line 7: it looks like a total"),
         (NODES + "Exported in May", TASKS, "line 5: it has no number .* a remark"),
@@ -79,7 +80,9 @@ def test_a_bad_file_is_refused_with_the_place(files, nodes, tasks, message):
         trace.read(*files(nodes, tasks))
 
 
-@pytest.mark.parametrize("name", ["sum", "#3", "```", "total-recall"])
+@pytest.mark.parametrize(
+    "name", ["sum", "#3", "```", "total-recall", "total segmentator", "jobs/total/3"]
+)
 def test_a_row_counts_whatever_its_name(files, name):
     plain = trace.read(*files())
     named = files(NODES.replace("\nb,", f"\n{name},"), TASKS.replace("t3", name))
@@ -88,6 +91,13 @@ def test_a_row_counts_whatever_its_name(files, name):
 
 def test_a_host_as_large_as_all_the_others_is_no_total(files):
     assert trace.read(*files(NODES + "d,192000,786432,14,T4")).gpus == 28
+
+
+@pytest.mark.parametrize("cells", [("12", "4090"), ("t4", "gpu")])
+def test_a_column_may_have_a_models_name_by_chance(files, cells):
+    tasks = "cpu_milli,memory_mib,num_gpu,gpu_milli,other\n1,1,1,500,{}\n1,1,1,1000,{}\n"
+    read = trace.read(*files(NODES.replace("G2", "4090"), tasks.format(*cells)))
+    assert len(read.tasks) == 2 and "no effect: other" in read.notes[0]
 
 
 def test_a_file_that_is_not_utf_8_is_named(files):
@@ -119,6 +129,7 @@ def test_clean_files_get_no_note(files):
         (NODES.replace(",G2", ","), TASKS, "nodes.csv, line 3: it has no model"),
         (NODES + "d,192000,786432,14,T4", TASKS, "line 5: it counts like any other row"),
         (NODES + "Max,96000,393216,8,T4", TASKS, "line 5: it counts like any other row"),
+        (NODES, TASKS.replace("t3", "jobs/total/3"), "line 5: it counts like any other row"),
         (NODES.replace("\nb,", "\n# b,"), TASKS, "line 3: it counts like any other row, since a #"),
         (NODES, TASKS.replace("V100", "V10"), "tasks.csv, line 3: one of the models"),
         (NODES, TASKS.replace(",2,", ",9,"), "tasks.csv, line 5: it can never be placed"),
