@@ -15,6 +15,7 @@ from nova import exception, objects
 from nova.virt import hardware
 
 from nova_gpu.model.cloud import GpuHost
+from nova_gpu.scheduler.allocations import RequestAllocations
 from nova_gpu.scheduler.candidates import Candidate
 from nova_gpu.scheduler.request import GpuRequest
 
@@ -26,9 +27,15 @@ class Move:
     """One host's allocation candidates, with the devices that its nova-compute will take."""
 
     def __init__(
-        self, state: Any, host: GpuHost, request: GpuRequest, candidates: Sequence[Candidate]
+        self,
+        state: Any,
+        host: GpuHost,
+        request: GpuRequest,
+        candidates: Sequence[Candidate],
+        allocations: RequestAllocations,
     ) -> None:
         self._state, self._host, self._request, self._candidates = state, host, request, candidates
+        self._allocations = allocations
         # By the ID of a PCI request, the class of each provider that Placement offers for it.
         self._offered: dict[str, dict[str, str]] = defaultdict(dict)
         for candidate in candidates:
@@ -45,7 +52,8 @@ class Move:
     def turns(self) -> Iterator[list[Candidate]]:
         """Yield the candidates of the next server to arrive, then of the one after it, and so on.
 
-        They end where nova-compute would take a device that the flavor does not ask for.
+        They end where nova-compute would take a device that the flavor does not ask for, or that
+        Placement does not offer.
         """
         stats = copy.deepcopy(self._state.pci_stats)
         stats.pools = [pool for pool in stats.pools if not self._is_promised(pool.get("rp_uuid"))]
@@ -61,10 +69,13 @@ class Move:
     def _is_promised(self, uuid: str) -> bool:
         """Return whether a server on its way has the provider, which Nova's pools do not show."""
         provider = self._host.providers.get(uuid)
-        return (
-            provider is not None
-            and any(provider.resource_class in each.values() for each in self._offered.values())
-            and not any(uuid in each for each in self._offered.values())
+        if provider is None or any(uuid in each for each in self._offered.values()):
+            return False
+        # Placement also leaves out one that is reserved, lacks a trait, or is past its limit.
+        offer = self._host.cards[provider.card].offer(provider.resource_class)
+        slots = max(provider.capacity, offer.slots if offer else 1)
+        return provider.used + self._allocations.total(uuid) >= slots and any(
+            provider.resource_class in each.values() for each in self._offered.values()
         )
 
     def _take_from(self, stats: Any) -> _Take:

@@ -115,7 +115,7 @@ class HostPlan:
 
     def _follow_move(self, view: HostView) -> None:
         """Leave the picker only the devices that nova-compute will take."""
-        move = Move(self.state, view.host, self._request, self._candidates)
+        move = Move(self.state, view.host, self._request, self._candidates, self._allocations)
         if move.is_in_placement:
             self._later = (
                 CardPicker(view, self._request, turn, self._allocations) for turn in move.turns()

@@ -1,5 +1,7 @@
 """On a move the filter claims the PCI devices that nova-compute will take."""
 
+from dataclasses import replace
+
 import pytest
 from nova import objects
 from nova.pci import stats
@@ -15,8 +17,11 @@ def vfs(used=0, slots=2, kind="CUSTOM_LARGE"):
     return card(used, slots, mode=Mode.VENDOR_VFIO, offers=(Offer(kind, slots),))
 
 
-def tries(host, count=1, promised=(), moving=True):
-    """Return the slots by card of each claim that Nova would try, in order."""
+def tries(host, count=1, not_offered=(), moving=True, in_placement=None):
+    """Return the slots by card of each claim that Nova would try, in order.
+
+    Nova's pools are those of the `host`, which may be otherwise `in_placement`.
+    """
     pools = [
         objects.PciDevicePool(
             vendor_id="10de",
@@ -39,12 +44,13 @@ def tries(host, count=1, promised=(), moving=True):
         }
         for uuid, each in host.providers.items()
         if each.resource_class == "CUSTOM_LARGE" and each.capacity - each.used >= count
-        if uuid not in promised
+        if uuid not in not_offered
     ]
     spec = request({}, alias="large", ignore_hosts=[] if moving else None)
     (pci,) = spec.pci_requests.requests
     pci.count, pci.request_id = count, ID
-    claims = [each.allocation_candidates[0] for each in Scheduler(host).rank(spec, [state])]
+    ranked = Scheduler(in_placement or host).rank(spec, [state])
+    claims = [each.allocation_candidates[0] for each in ranked]
     return [
         {int(uuid.split("/")[1]): held["resources"]["CUSTOM_LARGE"] for uuid, held in devices}
         for claim in claims
@@ -59,7 +65,16 @@ def test_the_first_free_card_comes_before_the_fullest_and_the_next_is_the_spare_
 
 
 def test_a_card_that_a_server_on_its_way_has_is_passed_over():
-    assert tries(gpu_host("a", vfs(used=1), vfs()), promised=["a/0/0"]) == [{1: 1}]
+    host, claimed = (gpu_host("a", vfs(used), vfs()) for used in (1, 2))
+    assert tries(host, not_offered=["a/0/0"], in_placement=claimed) == [{1: 1}]
+
+
+@pytest.mark.parametrize(("used", "reserved"), [(0, 0), (1, 0), (0, 2), (1, 1)])
+def test_a_host_whose_first_free_card_is_not_offered_is_refused(used, reserved):
+    host = gpu_host("a", vfs(used), vfs())
+    first = replace(host.providers["a/0/0"], capacity=2 - reserved)
+    seen = replace(host, providers={**host.providers, first.uuid: first})
+    assert tries(host, not_offered=[first.uuid], in_placement=seen) == []
 
 
 def test_several_slots_may_span_cards():
