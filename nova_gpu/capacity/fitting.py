@@ -13,7 +13,7 @@ from nova_gpu.capacity.flavor_needs import demand_of as demand_of
 from nova_gpu.capacity.flavor_wants import Traits, Want
 from nova_gpu.capacity.numa_fit import DEFAULT_PCI_POLICY, NumaHost
 from nova_gpu.model.card import Hypervisor, Mode
-from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, Stock
+from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, State, Stock
 from nova_gpu.model.numa import NumaLoad
 from nova_gpu.model.release import OLDEST
 from nova_gpu.model.request import RemoteFxRequest
@@ -121,6 +121,13 @@ def emptied(node: Node) -> Node:
     )
     load = dataclasses.replace(node.numa_load, cells=())
     return dataclasses.replace(node, host=host, untracked={}, numa_load=load)
+
+
+def at_its_best(node: Node) -> Node:
+    """Return the host with no server, and with itself and all its cards in service."""
+    host = emptied(node).host
+    cards = {key: dataclasses.replace(card, state=State.OK) for key, card in host.cards.items()}
+    return Node(dataclasses.replace(host, cards=cards), max_units=node.max_units)
 
 
 def handles_of(hosts: Sequence[GpuHost]) -> frozenset[str]:

@@ -29,8 +29,13 @@ def list_cards(
     cloud: Cloud,
     hosts: Iterable[GpuHost],
     consumers_of: Callable[[Provider], Iterable[str]] | None = None,
+    leaked: set[str] | None = None,
 ) -> list[CardUse]:
-    """Return each card with its servers' names by ID. A server that is moving is on both cards."""
+    """Return each card with its servers' names by ID. A server that is moving is on both cards.
+
+    `leaked` keeps, from call to call, the consumers that are neither a server nor a migration. To
+    find that out takes Nova's whole history of migrations.
+    """
 
     def ask(provider: Provider) -> Iterable[str]:
         return cloud.placement.consumers(provider.uuid)
@@ -43,18 +48,21 @@ def list_cards(
             is_tracked = any(p.uuid in host.providers for p in providers)
             used = sum(p.used for p in providers) if is_tracked or not card.offers else None
             rows.append((CardUse(host, card, used, {}), sorted(consumers)))
-    servers = _servers(cloud, {each for _, held in rows for each in held})
+    consumers = {each for _, held in rows for each in held}
+    servers = _servers(cloud, consumers, set() if leaked is None else leaked)
     return [replace(use, servers=dict(servers[each] for each in held)) for use, held in rows]
 
 
-def _servers(cloud: Cloud, consumers: set[str]) -> dict[str, tuple[str, str]]:
+def _servers(cloud: Cloud, consumers: set[str], leaked: set[str]) -> dict[str, tuple[str, str]]:
     """Return the ID and name of each consumer's server. One that has none is named by its ID."""
     if not consumers:
         return {}
     listed = cloud.nova.servers.list(detailed=False, search_opts={"all_tenants": True}, limit=-1)
     names = {server.id: server.name for server in listed}
-    ids = {each: each for each in consumers}
-    ids.update(moving_servers(cloud, consumers - names.keys()))
+    unknown = consumers - names.keys() - leaked
+    moving = moving_servers(cloud, unknown)
+    leaked.update(unknown - moving.keys())
+    ids = {each: moving.get(each, each) for each in consumers}
     return {consumer: (id_, names.get(id_, id_)) for consumer, id_ in ids.items()}
 
 

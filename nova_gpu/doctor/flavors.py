@@ -208,6 +208,8 @@ def _fails_on_some(
 _REMEDIES = {
     **dict.fromkeys(fitting.LIMIT_OF_CLASS.values(), "make the flavor smaller"),
     fitting.TOO_FEW_GPUS: "ask for fewer GPUs, or for each vGPU in a numbered group",
+    fitting.NUMA: f"{remedy(fitting.NUMA)}; it may boot as it is from an image that sets "
+    "hw_numa_nodes or hw_pci_numa_affinity_policy",
 }
 
 

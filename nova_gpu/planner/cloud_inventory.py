@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
+from dataclasses import replace
 from typing import Mapping, NamedTuple, Sequence
 
 from nova_gpu.capacity import fitting
@@ -122,6 +123,9 @@ class CloudInventory:
         groups = [want.slots for want in wants if want.handle in self.handles]
         slots, together = sum(groups), functools.reduce(math.gcd, groups, 0) or 1
         cards = {uuid: usable for uuid, usable in cards.items() if usable or not slots}
+        if demand.cells and not cards:
+            # It fits nowhere as it is, so its image may be what sets its NUMA layout.
+            return self.footprint(replace(demand, cells=()))
         kind = min((self.cards[u][card].kind for u in cards for card in cards[u]), default="")
         return Footprint(
             kind, demand.own, slots, cards, lambda host: self.fit(host, demand).count, together

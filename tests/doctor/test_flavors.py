@@ -52,6 +52,7 @@ def test_a_request_that_nova_passes_over_is_a_warning(doctor, site):
 def test_cards_must_be_on_the_guests_nodes_unless_the_alias_allows_others(doctor, site):
     site.flavor({**TWO, "hw:numa_nodes": "1"})
     assert doctor(cloud=site.cloud) == NEVER and row(site)["causes"] == {"numa": 2}
+    assert "image" in doctor.said
     relaxed = {**ALIAS, "numa_policy": "preferred"}
     site.report_by_agent(ComputeSettings(device_specs=(IDS,), aliases=(relaxed,)))
     assert doctor(cloud=site.cloud) == [] and row(site)["can_start"] == 1

@@ -17,6 +17,7 @@ from nova_gpu.planner.plan import plan
 from nova_gpu.planner.pool_spec import PoolSpec
 from nova_gpu.planner.room import flavor_capacities
 from nova_gpu.planner.timetable import DesktopsWanted
+from tests.fakes.pinned import pinned_host
 
 NOW = 100_000.0
 
@@ -151,3 +152,16 @@ def test_capacity_keeps_what_is_held_from_harvest_flavors_alone(held, count):
     ordinary, harvest = flavor_capacities(flavors, [node(3, 0)], {"h": held})
     assert (ordinary.can_start, harvest.can_start) == (5, count)
     assert harvest.fits["h"].limit == ("held" if held else "gpus-in-use")
+
+
+@pytest.mark.parametrize(("cpus", "card_nodes"), [(48, [0]), (16, [0, 1])])
+def test_a_flavor_that_needs_its_images_numa_layout_is_tried(cpus, card_nodes):
+    specs = {"hw:cpu_policy": "dedicated", "pci_passthrough:alias": f"a100:{len(card_nodes)}"}
+    needs = fitting.demand_of(Flavor("f", Size(cpus, 8192, 0), specs))
+    nodes = [fitting.Node(pinned_host("h", card_nodes))]
+    cloud = CloudInventory(nodes)
+    assert actions(cloud, pool("p", cloud.footprint(needs), 5)) == [(Verb.START, "p", 1)]
+    assert flavor_capacities([needs], nodes)[0].can_start == 0
+    # It needs no image where one host suits it as it is.
+    cloud = CloudInventory([*nodes, fitting.Node(pinned_host("large", [0, 0], cpus=64))])
+    assert list(cloud.footprint(needs).cards) == ["large"]

@@ -25,6 +25,7 @@ class Supply:
         self._cloud = cloud
         self._reader = cloud_state.Reader(cloud)
         self._consumers: dict[tuple[str, int, int], list[str]] = {}
+        self._leaked: set[str] = set()
 
     def survey(self) -> cloud_state.CloudState:
         with explained():
@@ -47,7 +48,7 @@ class Supply:
         with explained():
             generations = {each["uuid"]: each["generation"] for each in placement.providers()}
             hosts = SnapshotReader(placement).read().hosts.values()
-            uses = list_cards(self._cloud, hosts, consumers)
+            uses = list_cards(self._cloud, hosts, consumers, self._leaked)
         self._consumers = kept
         return uses
 
@@ -59,7 +60,9 @@ class Supply:
             needs = cloud_state.demand_of(flavor.to_dict(), bool(spec.boot_volume_gb))
         except (CloudError, ExtraSpecError, StopIteration):
             return None
-        (found,) = room.flavor_capacities([needs], list(map(_at_its_best, state.nodes)))
+        # The pool's image can set another NUMA layout than the flavor's.
+        needs = dataclasses.replace(needs, cells=())
+        (found,) = room.flavor_capacities([needs], list(map(fitting.at_its_best, state.nodes)))
         is_known = any(fit.limit != fitting.NO_SUCH_GPU for fit in found.fits.values())
         return found.can_start if is_known and not needs.refusal else None
 
@@ -81,12 +84,6 @@ class Supply:
 
     def hold(self, host: GpuHost, amounts: Mapping[str, int], now: float) -> None:
         holds.publish(self._cloud.placement, host.uuid, host.name, amounts, now)
-
-
-def _at_its_best(node: fitting.Node) -> fitting.Node:
-    host = fitting.emptied(node).host
-    cards = {key: dataclasses.replace(card, state=State.OK) for key, card in host.cards.items()}
-    return fitting.Node(dataclasses.replace(host, cards=cards), max_units=node.max_units)
 
 
 def _cards_of(server: NovaServer, host: GpuHost, held: Mapping[str, Any]) -> Iterator[CardFacts]:
