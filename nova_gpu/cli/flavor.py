@@ -89,7 +89,7 @@ class SyncFlavors(CloudCommand, Lister):
         )
         steps, notes = flavor_sync.plan(cloud, options)
         for note in notes:
-            self.note(f"No flavor for {note}")
+            self.note(note)
         for step in steps:
             flavor_sync.apply(cloud, step, options)
         if any(step.action == "create" and step.flavor.access == Access() for step in steps):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Iterable, Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from nova_gpu.model.flavor import Flavor, HostSize, Size
 from nova_gpu.model.model_names import slug
 from nova_gpu.model.resource_names import REMOTEFX_CLASS
 from nova_gpu.operations import flavor_pinning
-from nova_gpu.operations.flavor_pinning import PinnedHost
+from nova_gpu.operations.flavor_pinning import PinnedHost, has_mostly_huge_pages
 
 DEFAULT_DISK_GB = 100
 _CARD_COUNTS = (1, 2, 4, 8)
@@ -53,7 +53,7 @@ def design(
     existing: Mapping[str, Mapping[str, str]],
     disk_gb: int = DEFAULT_DISK_GB,
 ) -> tuple[list[Flavor], list[str]]:
-    """Return the flavors, and why any card gets none.
+    """Return the flavors, and notes on the cards, hosts and room that they leave out.
 
     `existing` holds the extra specs of present flavors by name, so that names stay as they are.
     """
@@ -62,14 +62,17 @@ def design(
     for host in hosts:
         serving = [card for card in host.cards.values() if _slots(card)]
         notes += [
-            f"{host.name} {card.address}: Nova cannot attach it; `nova-gpu discover` says why"
+            f"No flavor for {host.name} {card.address}: Nova cannot attach it; "
+            "`nova-gpu discover` says why"
             for card in host.cards.values()
             if card.state is State.UNUSABLE
         ]
         for card in serving:
             for offer in card.offers:
                 if card.mode.is_pci and not offer.alias:
-                    notes.append(f"{host.name} {card.address}: no [pci] alias matches it")
+                    notes.append(
+                        f"No flavor for {host.name} {card.address}: no [pci] alias matches it"
+                    )
                 elif offer.slots:
                     share = Fraction(1, len(serving) * _slots(card))
                     for kind in _kinds(card, offer):
@@ -81,7 +84,7 @@ def design(
         shares_handle = kind.handle == "VGPU" or any(
             other.handle == kind.handle and other != kind for other in supplies
         )
-        flavors += _flavors(kind, name, supplies[kind], sizes, shares_handle, disk_gb)
+        flavors += _flavors(kind, name, supplies[kind], sizes, shares_handle, disk_gb, notes)
     return sorted(flavors, key=lambda flavor: flavor.name), notes
 
 
@@ -146,12 +149,20 @@ def _flavors(
     sizes: Mapping[str, HostSize],
     shares_handle: bool,
     disk_gb: int,
+    notes: list[str],
 ) -> Iterator[Flavor]:
+    """Yield the flavors of one kind of slot, and add to the `notes`."""
     # One flavor cannot use both pinned and shared CPUs.
     pinned = all(sizes[supply.host.uuid].pinned for supply in supplies)
+    odd = _with_odd_memory(supplies) if pinned else {}
+    if odd:
+        notes.append(
+            f"{name} is not made for {', '.join(sorted(odd.values()))}: one pinned flavor cannot "
+            "suit hosts both with and without huge pages, so make another by hand"
+        )
     by_host = defaultdict(list)
     for supply in supplies:
-        if sizes[supply.host.uuid].pinned == pinned:
+        if sizes[supply.host.uuid].pinned == pinned and supply.host.uuid not in odd:
             by_host[supply.host.uuid].append(supply)
     memory_mb = min(supply.memory_mb or 0 for supply in supplies)
     for count in _CARD_COUNTS if kind.family == "gpu" else (1,):
@@ -172,8 +183,24 @@ def _flavors(
             description=f"{what} with {memory_mb} MiB of video memory" if memory_mb else what,
         )
         if pinned:
+            share = flavor.size
             flavor = flavor_pinning.pinned(flavor, [_pinned_host(*each, count) for each in able])
+            if flavor.size != share:
+                notes.append(
+                    f"{flavor.name} has {flavor.size.vcpus} vCPU and {flavor.size.ram_mb} MiB of "
+                    f"its share of {share.vcpus} vCPU and {share.ram_mb} MiB: with more, the NUMA "
+                    "nodes of its cards would not hold a server for each"
+                )
         yield flavor
+
+
+def _with_odd_memory(supplies: Sequence[_Supply]) -> dict[str, str]:
+    """Return the hosts with huge pages, or the rest if those have most slots, as names by UUID."""
+    slots: Counter[bool] = Counter()
+    for supply in supplies:
+        slots[has_mostly_huge_pages(supply.host)] += supply.slots
+    huge = slots[True] > slots[False]
+    return {s.host.uuid: s.host.name for s in supplies if has_mostly_huge_pages(s.host) != huge}
 
 
 def _pinned_host(size: HostSize, supplies: Sequence[_Supply], count: int) -> PinnedHost:

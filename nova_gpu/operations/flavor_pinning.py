@@ -15,6 +15,7 @@ from nova_gpu.model.numa import NumaNode
 
 NODES_SPEC = "hw:numa_nodes"
 PAGES_SPEC = "hw:mem_page_size"
+HUGE_PAGES = "large"
 _SMALL_STEP_MB = 128
 _HUGE_STEP_MB = 1024
 
@@ -36,8 +37,8 @@ def pinned(flavor: Flavor, hosts: Sequence[PinnedHost]) -> Flavor:
     share does not lie evenly over its nodes.
     """
     specs = {**flavor.extra_specs, "hw:cpu_policy": "dedicated"}
-    if all(_has_mostly_huge_pages(each.host) for each in hosts):
-        specs[PAGES_SPEC] = "large"
+    if all(has_mostly_huge_pages(each.host) for each in hosts):
+        specs[PAGES_SPEC] = HUGE_PAGES
     flavor = replace(flavor, extra_specs=specs)
     # Most hosts of a cloud are alike.
     shares = list({repr((s.host, s.servers)): s for s in map(_share_of, hosts)}.values())
@@ -53,7 +54,7 @@ def pinned(flavor: Flavor, hosts: Sequence[PinnedHost]) -> Flavor:
     return max((shape.largest() for shape in compact), key=lambda each: each.size.vcpus)
 
 
-def _has_mostly_huge_pages(host: GpuHost) -> bool:
+def has_mostly_huge_pages(host: GpuHost) -> bool:
     small_mb = sum(node.pages_mb[min(node.pages_mb)] for node in host.numa_nodes if node.pages_mb)
     return 2 * small_mb < sum(node.memory_mb for node in host.numa_nodes)
 

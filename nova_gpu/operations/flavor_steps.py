@@ -7,16 +7,17 @@ import operator
 from dataclasses import dataclass, replace
 from typing import AbstractSet, Iterator, Mapping, Sequence
 
-from nova_gpu.capacity import card_match
+from nova_gpu.capacity import card_match, fitting
 from nova_gpu.capacity.flavor_wants import wants_of
 from nova_gpu.capacity.refusals import why_refused
+from nova_gpu.errors import ExtraSpecError
 from nova_gpu.model.cloud import GpuHost, State
-from nova_gpu.model.flavor import Access, Flavor, Size
+from nova_gpu.model.flavor import Access, Flavor
 from nova_gpu.model.request import SHARES_SPEC, valid_constraints
 from nova_gpu.model.resource_names import MDEV_CLASS
 from nova_gpu.operations import flavor_twins
 from nova_gpu.operations.flavor_design import DEFAULT_DISK_GB, handles_of
-from nova_gpu.operations.flavor_pinning import NODES_SPEC, PAGES_SPEC
+from nova_gpu.operations.flavor_pinning import HUGE_PAGES, NODES_SPEC, PAGES_SPEC
 
 
 @dataclass(frozen=True)
@@ -82,16 +83,33 @@ class FlavorPlanner:
         if designed.name not in self.ours:
             return _skipped(present)
         layout = {k: v for k, v in designed.extra_specs.items() if k in (NODES_SPEC, PAGES_SPEC)}
-        if present.size != designed.size:
-            # Those specs suit the designed size alone.
-            rest = {k: v for k, v in designed.extra_specs.items() if k not in layout}
-            designed = replace(designed, extra_specs=rest)
-        flavor, reasons = self._mended(present, designed)
-        if flavor.size != designed.size and self.options.replace:
-            flavor = _resized(flavor, designed.size, layout)
-        elif flavor.size != designed.size:
-            reasons.append(f"--replace makes it {designed.size}")
-        return self._settled(flavor, shares, *reasons)
+        rest = {k: v for k, v in designed.extra_specs.items() if k not in layout}
+        flavor, reasons = self._mended(present, replace(designed, extra_specs=rest))
+        # A layout waits for --replace too, since Nova refuses an image that has one of its own.
+        remade = self._remade(flavor, designed, layout)
+        changes = _changes(flavor.extra_specs, remade.extra_specs)
+        if self.options.replace:
+            return self._settled(remade, shares, *reasons, *(f"this {each}" for each in changes))
+        if flavor.size != designed.size:
+            changes.insert(0, f"makes it {designed.size}")
+        return self._settled(flavor, shares, *reasons, *(f"--replace {each}" for each in changes))
+
+    def _remade(self, flavor: Flavor, designed: Flavor, layout: Mapping[str, str]) -> Flavor:
+        """Return the flavor with the designed size and `layout`.
+
+        Its own NUMA specs stay unless Nova refuses them, or fewer pinned servers fit with them. So
+        does the one page size that a sync writes, and any other stays in every case.
+        """
+        specs = flavor.extra_specs
+        nodes = {key for key in specs if key.startswith("hw:numa_")}
+        pages = {PAGES_SPEC} if specs.get(PAGES_SPEC) == HUGE_PAGES else set()
+        kept = (
+            {k: specs[k] for k in specs.keys() - out}
+            for out in (set(), nodes, pages, nodes | pages)
+        )
+        choices = [replace(flavor, size=designed.size, extra_specs={**layout, **k}) for k in kept]
+        hosts = self.hosts if "hw:cpu_policy" in designed.extra_specs and (nodes or pages) else ()
+        return max(choices, key=lambda each: (not why_refused(each), _servers(each, hosts)))
 
     def _mended(self, present: Flavor, designed: Flavor) -> tuple[Flavor, list[str]]:
         """Return a flavor of ours with the specs that it lacks, and what is left undone."""
@@ -219,12 +237,19 @@ class FlavorPlanner:
                         yield host.name
 
 
-def _resized(flavor: Flavor, size: Size, layout: Mapping[str, str]) -> Flavor:
-    """Return the flavor at a new size, without NUMA specs of its own that no longer add up."""
-    resized = replace(flavor, size=size, extra_specs={**flavor.extra_specs, **layout})
-    kept = {k: v for k, v in flavor.extra_specs.items() if not k.startswith("hw:numa_")}
-    plain = replace(resized, extra_specs={**kept, **layout})
-    return plain if why_refused(resized) and not why_refused(plain) else resized
+def _servers(flavor: Flavor, hosts: Sequence[GpuHost]) -> int:
+    """Return how many of its servers the hosts hold when empty and in service."""
+    try:
+        demand, handles = fitting.demand_of(flavor), fitting.handles_of(hosts)
+    except ExtraSpecError:
+        return 0
+    nodes = (fitting.at_its_best(fitting.Node(host)) for host in hosts)
+    return sum(fitting.count_fitting(node, demand, handles).count for node in nodes)
+
+
+def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    given = [f"gives it {key}={value}" for key, value in sorted(new.items() - old.items())]
+    return [*given, *(f"takes {key} off it" for key in sorted(old.keys() - new.keys()))]
 
 
 def _skipped(present: Flavor) -> FlavorStep:

@@ -37,7 +37,7 @@ def flavor_id(name: str) -> str:
 
 
 def plan(cloud: Cloud, options: SyncOptions) -> tuple[list[FlavorStep], list[str]]:
-    """Return the steps, and notes on cards that get no flavor. This changes nothing."""
+    """Return the steps, and notes on what the flavors leave out. This changes nothing."""
     snapshot = SnapshotReader(cloud.placement).read()
     if snapshot.unreadable:
         name, cause = min(snapshot.unreadable.items())

@@ -9,6 +9,7 @@ from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, State
 from nova_gpu.model.flavor import HostSize, Size
 from nova_gpu.operations.flavor_design import design
 from nova_gpu.operations.flavor_steps import FlavorPlanner, SyncOptions
+from tests.fakes.pinned import pinned_host
 
 SIZE = HostSize(64, 262144, 2000)
 PINNED = HostSize(63, 262144, 2000, pinned=True)
@@ -110,14 +111,60 @@ def test_a_pinned_flavor_spans_as_many_nodes_as_its_cards_are_on():
 
 
 @pytest.mark.parametrize("vcpus", [62, 63])
-def test_a_present_flavor_gets_its_nodes_only_with_a_size_that_they_divide(vcpus):
+def test_a_present_flavor_gets_its_nodes_only_with_replace(vcpus):
     designed = on_nodes(0, 1)["gpu.a2.x2"]
     specs = {k: v for k, v in designed.extra_specs.items() if k != "hw:numa_nodes"}
     old = replace(designed, size=replace(designed.size, vcpus=vcpus), extra_specs=specs)
+    step = synced(old, designed)
+    assert step.flavor == old and "--replace gives it hw:numa_nodes=2" in step.reason
+    assert synced(old, designed, replace=True).flavor == designed
 
-    def synced(**options):
-        planner = FlavorPlanner({old.name: old}, {old.name}, (), [], False, SyncOptions(**options))
-        return planner.steps([designed])[0].flavor
 
-    assert synced() == (designed if vcpus == 62 else old)
-    assert synced(replace=True) == designed
+def synced(old, designed, hosts=(), **options):
+    planner = FlavorPlanner({old.name: old}, {old.name}, (), hosts, False, SyncOptions(**options))
+    return planner.steps([designed])[0]
+
+
+def designed_for(*hosts):
+    sizes = {
+        h.uuid: HostSize(h.stock["PCPU"].capacity, h.stock["MEMORY_MB"].capacity, None, True)
+        for h in hosts
+    }
+    return design(hosts, sizes, {})
+
+
+PLAIN, HUGE = pinned_host("plain", [0, 1]), pinned_host("huge", [0, 1], huge_mb=245760)
+ONE_NODE = pinned_host("plain", [0, 0], nodes=1, cpus=64)
+
+
+@pytest.mark.parametrize(
+    ("hosts", "left_out"),
+    [([HUGE, PLAIN], "huge"), ([HUGE, replace(HUGE, uuid="2"), PLAIN], "plain")],
+)
+def test_flavors_suit_the_more_common_kind_of_memory(hosts, left_out):
+    found, notes = designed_for(*hosts)
+    assert found == designed_for(*(host for host in hosts if host.name != left_out))[0]
+    assert notes[0].startswith(f"gpu.a100 is not made for {left_out}:")
+
+
+@pytest.mark.parametrize(("before", "now"), [(HUGE, PLAIN), (PLAIN, HUGE), (HUGE, ONE_NODE)])
+@pytest.mark.parametrize("resized", [False, True])
+def test_replace_leaves_no_layout_of_the_hosts_as_they_were(before, now, resized):
+    old, designed = (designed_for(host)[0][1] for host in (before, now))
+    old = old if resized else replace(old, size=designed.size)
+    assert synced(old, designed, [now]).flavor == old
+    assert synced(old, designed, [now], replace=True).flavor == designed
+
+
+@pytest.mark.parametrize("own", [{"hw:mem_page_size": "2MB"}, {"hw:numa_nodes": "2"}])
+def test_replace_keeps_an_operators_layout(own):
+    designed = designed_for(HUGE)[0][0]
+    old = replace(designed, size=Size(8, 8192, 1), extra_specs={**designed.extra_specs, **own})
+    assert synced(old, designed, [HUGE], replace=True).flavor == replace(old, size=designed.size)
+
+
+def test_a_sync_says_why_a_flavor_is_smaller_than_its_share():
+    found, notes = designed_for(pinned_host("a", [0, 2, 5, 7], nodes=8, cpus=16))
+    assert found[0].size.vcpus == 16
+    assert notes[0].startswith("gpu.a100 has 16 vCPU") and "share of 32 vCPU" in notes[0]
+    assert designed_for(PLAIN)[1] == []
