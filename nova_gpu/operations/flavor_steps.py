@@ -104,7 +104,7 @@ class FlavorPlanner:
         nodes = {key for key in specs if key.startswith("hw:numa_")}
         pages = {PAGES_SPEC} if specs.get(PAGES_SPEC) == HUGE_PAGES else set()
         kept = (
-            {k: specs[k] for k in specs.keys() - out}
+            {k: v for k, v in specs.items() if k not in out}
             for out in (set(), nodes, pages, nodes | pages)
         )
         choices = [replace(flavor, size=designed.size, extra_specs={**layout, **k}) for k in kept]
