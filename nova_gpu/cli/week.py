@@ -14,7 +14,8 @@ from nova_gpu.simulator import week
 
 _ASSUMPTIONS = (
     ("disk_gb", 0, "The largest disk that a park uploads, or 0 for jobs on volumes."),
-    ("transfer_mb_s", 1, "How fast one disk goes to Glance, or comes back."),
+    ("park_s_per_gb", 0, "The seconds that each GB of a job's disk adds to a park."),
+    ("resume_s_per_gb", 0, "The seconds that it adds to a resume."),
     ("checkpoint_minutes", 0, "How often a job saves its work, or 0 if it does at its notice."),
 )
 

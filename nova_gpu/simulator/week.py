@@ -43,11 +43,13 @@ _SETTINGS = PlanSettings()
 class Batch:
     """What the jobs are like. Each has between a tenth of `disk_gb` and all of it to move.
 
+    The seconds for each GB are those that `tox -e cloud` measured.
     A park loses the work since the last checkpoint. With no minutes, a job saves it at its notice.
     """
 
     disk_gb: int = 100
-    transfer_mb_s: int = 200
+    park_s_per_gb: int = 14
+    resume_s_per_gb: int = 6
     checkpoint_minutes: int = 30
 
 
@@ -110,7 +112,7 @@ class _Week:
         self._now = _MONDAY
         self._free = {host: {"card": SLOTS_A_HOST} for host in _FOOTPRINT.cards}
         self._jobs: dict[str, Claim] = {}
-        self._transfer_s: dict[str, float] = {}
+        self._disk_gb: dict[str, float] = {}
         self._numbers = itertools.count()
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._took: dict[str, Any] = {}
@@ -230,8 +232,8 @@ class _Week:
             for _ in range(4 - queued[project]):
                 key = str(next(self._numbers))
                 job = Claim(key, project, *facts, since=self._now, yields=Yields.BY_SHELVING)
-                disk_mb = 1000 * batch.disk_gb * self._dice.uniform(0.1, 1)
-                self._jobs[key], self._transfer_s[key] = job, disk_mb / batch.transfer_mb_s
+                self._jobs[key] = job
+                self._disk_gb[key] = batch.disk_gb * self._dice.uniform(0.1, 1)
 
     def _act_on_job(self, action: Action) -> None:
         job = action.claim
@@ -246,7 +248,8 @@ class _Week:
             self._start(job, str(next(iter(action.hosts))))
 
     def _park(self, job: Claim) -> None:
-        took_s, every_s = PARK_S + self._transfer_s[job.id], self._batch.checkpoint_minutes * 60
+        took_s = PARK_S + self._disk_gb[job.id] * self._batch.park_s_per_gb
+        every_s = self._batch.checkpoint_minutes * 60
         self._change(job, state=State.LEAVING, notice_ends_at=math.inf)
         self._parks += 1
         self._working -= 1
@@ -263,7 +266,7 @@ class _Week:
         took_s: float = BOOT_S
         if job.state is State.PARKED:
             self._longest_parked_s = max(self._longest_parked_s, self._now - job.since)
-            took_s += self._transfer_s[job.id]
+            took_s += self._disk_gb[job.id] * self._batch.resume_s_per_gb
         self._free[host]["card"] -= 1
         self._change(job, state=State.COMING, host=host, takes=_FOOTPRINT.on(host))
 
