@@ -49,6 +49,7 @@ class Outcome:
     failure: object = None
     devices: dict = dataclasses.field(default_factory=dict)
     unused_specs: int = 0
+    refuses_its_pools: bool = False
     pci_providers: dict = dataclasses.field(default_factory=dict)
     mdev_providers: dict = dataclasses.field(default_factory=dict)
     mdev_types: dict = dataclasses.field(default_factory=dict)
@@ -162,6 +163,9 @@ def _describe(found, virt, tracker, tree):
     specs = {device.address: tracker.dev_filter.get_devspec(device) for device in tracker.pci_devs}
     found.devices = {address: spec.get_tags() for address, spec in specs.items()}
     found.unused_specs = len(tracker.dev_filter.specs) - len(set(map(id, specs.values())))
+    check = getattr(tracker.stats, "_assert_one_pool_per_rp_uuid", None)
+    if check and value(found.conf, "filter_scheduler", "pci_in_placement"):
+        found.refuses_its_pools = not check(tracker.stats.pools)
     for provider in map(tree.data, tree.get_provider_uuids()):
         name = provider.name[len(NODE) + 1 :]
         for resource_class, inventory in provider.inventory.items():

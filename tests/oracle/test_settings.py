@@ -66,7 +66,7 @@ def works(theirs, functions):
     reported = real_nova.value(conf, "pci", "report_in_placement")
     if real_nova.value(conf, "filter_scheduler", "pci_in_placement") and not reported:
         return False
-    if theirs.unused_specs or theirs.bootable != set(theirs.reached):
+    if theirs.unused_specs or theirs.refuses_its_pools or theirs.bootable != set(theirs.reached):
         return False
     # GpuFilter is of use only ahead of the others that choose among the cards.
     choosers = [name for name in theirs.filters if name.startswith(("Gpu", "Pci", "NUMA"))]
@@ -171,7 +171,8 @@ def compare_agent(theirs, path, machine, is_clean):
 
 def is_idle(lines, index, style, path):
     """Whether Nova's options stay as they are whatever a line says, and no other says the same."""
-    if [line[2] for line in lines].count(lines[index][2]) > 1:
+    values = [str(line[2]).strip("'") for line in lines]
+    if values.count(values[index]) > 1:
         return False
     marked = [[*line[:2], "marked"] if n == index else line for n, line in enumerate(lines)]
     path.write_bytes(confs.text_of(marked, style)[0].encode())
