@@ -30,6 +30,7 @@ _GPU_KEYS = (
     *(key for pair in _PRESENT_NAMES.items() for _, key in pair),
     *("mdev_class", "report_in_placement", "pci_in_placement", "max_placement_results"),
 )
+_SOURCE_SECTION = "gpu_source_NAME"
 _COMMON_REFERENCES = ("host", "my_ip", "state_path")
 _PCI_ENTRY = re.compile(r'[\[{].*"(vendor_id|product_id|address)"\s*:', re.DOTALL)
 _INDENTED = re.compile(rf"\n({'|'.join(_GPU_KEYS)}|max_instances)\s*[=:]")
@@ -49,7 +50,8 @@ def check(files: Sequence[File], conf: Conf, nova: NovaRelease) -> Iterator[Find
             by_option[_scope(setting), _present_name(setting)].append(setting)
             # A type's section counts only if the type is enabled, and a default may be referred to.
             if known.section not in (MDEV_SECTION, VGPU_SECTION) and "$" not in setting.text:
-                conf.value(known.section, known.option)
+                is_named = known.section == _SOURCE_SECTION
+                conf.value(setting.section if is_named else known.section, known.option)
         if known is not None and _concerns_gpus(known.section, nova):
             yield from _references(setting, nova)
         for swallowed in _INDENTED.findall(setting.text)[:1]:
@@ -65,7 +67,7 @@ def check(files: Sequence[File], conf: Conf, nova: NovaRelease) -> Iterator[Find
 
 
 def _name(setting: ConfLine) -> tuple[str, str]:
-    section = re.sub("^gpu_source_.*", "gpu_source_NAME", known_options.section_of(setting))
+    section = re.sub("^gpu_source_.*", _SOURCE_SECTION, known_options.section_of(setting))
     return section, setting.key
 
 

@@ -173,3 +173,8 @@ def test_classes_that_nova_ignores_show_without_the_cards(doctor):
     assert doctor(text) == IGNORED and "line 3, of class CUSTOM_B" in doctor.said
     assert doctor(text + "report_in_placement = true") == []
     assert doctor.infos == ["option-ignored"]
+
+
+@pytest.mark.parametrize("section", ["gpu_agent", "gpu_source_pool"])
+def test_our_own_options_are_checked_too(either, section):
+    assert either(f"[{section}]\ntimeout = 0") == ["error option-invalid"]
