@@ -157,10 +157,8 @@ def exact_address(spec: Entry) -> str | None:
 
 @functools.lru_cache(maxsize=4096)
 def _exact(glob: str) -> str | None:
-    numbers = _numbers(glob)
-    if any(number is None or number < 0 for number in numbers):
-        return None
-    return "{:04x}:{:02x}:{:02x}.{:x}".format(*numbers)
+    numbers = [number for number in _numbers(glob) if number is not None and number >= 0]
+    return "{:04x}:{:02x}:{:02x}.{:x}".format(*numbers) if len(numbers) == 4 else None
 
 
 def check_address(spec: Entry) -> None:
