@@ -38,10 +38,10 @@ def test_render_shows_a_diff_and_writes_only_when_told(nova_gpu, sysfs, tmp_path
     nova_gpu(*render, "--write")
     assert nova_gpu(*render).stdout == ""
     (tmp_path / "layout.yaml").write_text("cards:\n- profile: 8Q\n")
-    (etc / "nova/nova.conf").write_text("[filter_scheduler]\nenabled_filters = Mine\n")
+    (etc / "nova/nova.conf").write_text("[filter_scheduler]\nenabled_filters = SameHostFilter\n")
     diff = nova_gpu(*render, "--layout", "layout.yaml").stdout
     assert "-enabled_mdev_types = nvidia-232\n+enabled_mdev_types = nvidia-233" in diff
-    assert "+enabled_filters = Mine,GpuFilter,PciPassthroughFilter" in diff
+    assert "+enabled_filters = SameHostFilter,GpuFilter,PciPassthroughFilter" in diff
 
 
 def test_render_says_plainly_that_this_nova_has_no_xen_driver(nova_gpu, sysfs, tmp_path):
