@@ -50,7 +50,7 @@ class Fuse:
 def live_through(world, fuse):
     def run(after_minutes=0):
         world.run(0, after_minutes)
-        rounds = 4
+        rounds, is_time_lost = 4, False
         while rounds:
             rounds -= 1
             fuse.armed = not fuse.blown
@@ -60,8 +60,12 @@ def live_through(world, fuse):
             if fuse.armed and fuse.blown:
                 world.loop = world.new_loop()
                 world.db.clock.now += 60
+                is_time_lost = after_minutes and rounds == 3
                 rounds = 10
             fuse.armed = False
+        if is_time_lost:
+            # It died before it had counted the minutes, so they are an outage and cost no user.
+            world.sleep_idle()
 
     world.request(1)
     world.request(2)

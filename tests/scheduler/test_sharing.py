@@ -117,7 +117,7 @@ def test_another_worker_reads_when_the_reader_dies(make_workers):
 def test_a_hung_reader_is_passed_over_once_and_its_late_reading_is_dropped(
     make_workers, monkeypatch
 ):
-    workers = make_workers(trouble={1: lambda: os.kill(os.getpid(), signal.SIGSTOP)})
+    workers = make_workers(trouble={1: lambda: signal.raise_signal(signal.SIGSTOP)})
     hung = workers.start()
     hung.send(False)
     os.waitpid(workers.processes[0].pid, os.WUNTRACED)
