@@ -42,3 +42,9 @@ def placement():
 
     with Placement() as service:
         yield service
+
+
+@pytest.fixture
+def newest_nova(monkeypatch):
+    """Have nova.conf read as by Nova 34, whichever release the tests run beside."""
+    monkeypatch.setattr("nova_gpu.layout.novaconf.installed_release", lambda: 34)

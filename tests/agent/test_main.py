@@ -8,6 +8,8 @@ from nova_gpu.demo.sysfs import T4
 from nova_gpu.placement.publisher import Publisher
 from nova_gpu.placement.snapshot import SnapshotReader
 
+pytestmark = pytest.mark.usefixtures("newest_nova")
+
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):

@@ -5,6 +5,8 @@ import pytest
 from nova_gpu.agent import main
 from nova_gpu.agent.settings import SettingsFiles
 
+pytestmark = pytest.mark.usefixtures("newest_nova")
+
 
 @pytest.mark.parametrize("step", [1, -1])
 def test_the_last_file_or_folder_on_the_command_line_wins(tmp_path, step):

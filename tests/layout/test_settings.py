@@ -16,6 +16,8 @@ from nova_gpu.model.cloud import Offer, State
 from nova_gpu.model.release import NovaTarget
 from tests.support import cards_in, shared
 
+pytestmark = pytest.mark.usefixtures("newest_nova")
+
 
 @pytest.fixture
 def cards(sysfs):

@@ -12,6 +12,8 @@ from nova_gpu.scheduler.filter import GpuFilter
 from tests.doctor.rig import mdevs, pci, spec
 from tests.scheduler.rig import VGPU, gpu_host, host_state, request
 
+pytestmark = pytest.mark.usefixtures("newest_nova")
+
 CARD = "0000:17:00.0"
 VFS = [f"0000:17:00.{n}" for n in (4, 5, 6, 7)]
 

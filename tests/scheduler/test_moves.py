@@ -6,9 +6,12 @@ import pytest
 from nova import objects
 from nova.pci import stats
 
+from nova_gpu.layout.novaconf import installed_release
 from nova_gpu.model.card import Mode
 from nova_gpu.model.cloud import Offer
 from tests.scheduler.rig import Scheduler, card, gpu_host, host_state, request
+
+pytestmark = pytest.mark.skipif(installed_release() < 27, reason="PCI is not yet in Placement")
 
 ID = "00000000-0000-4000-8000-000000000001"
 
