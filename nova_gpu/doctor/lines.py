@@ -42,12 +42,14 @@ def check(files: Sequence[File], conf: Conf, nova: NovaRelease) -> Iterator[Find
     """Report the lines of these files that have no effect. `conf` gathers the invalid values."""
     by_option = defaultdict(list)
     unknown = []
+    services = {file.path: service_of(file.path) for file in files}
     for setting in (setting for file in files for setting in file.settings):
         known = nova.options.get(_name(setting))
         if known is None:
             unknown.append(setting)
         elif not known.option.multi:
-            by_option[_scope(setting), _present_name(setting)].append(setting)
+            scope = services[setting.path], _counts_with_dropins(setting)
+            by_option[scope, _present_name(setting)].append(setting)
             # A type's section counts only if the type is enabled, and a default may be referred to.
             if known.section not in (MDEV_SECTION, VGPU_SECTION) and "$" not in setting.text:
                 is_named = known.section == _SOURCE_SECTION
@@ -76,11 +78,11 @@ def _present_name(setting: ConfLine) -> tuple[str, str]:
     return own if own[0] != setting.section else _PRESENT_NAMES.get(own, own)
 
 
-def _scope(setting: ConfLine) -> object:
-    """Return what the lines that undo each other share."""
+def _counts_with_dropins(setting: ConfLine) -> bool:
+    """Return whether the line is compared with its service's drop-ins, or else its main files."""
     # For the other sections, `files.overridden` compares nova.conf with its drop-ins.
     is_types = _name(setting)[0] in (MDEV_SECTION, VGPU_SECTION)
-    return service_of(setting.path), is_types or setting.path.parent.suffix == ".d"
+    return is_types or setting.path.parent.suffix == ".d"
 
 
 def _concerns_gpus(section: str, nova: NovaRelease) -> bool:

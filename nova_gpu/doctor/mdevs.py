@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Iterator, Sequence
+from typing import Iterator, Mapping, Sequence
 
 from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor.devices import has_mdev_type, is_offered, mdev_slots
@@ -26,7 +26,8 @@ def check(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
                 yield _no_such_profile(kind, "any card", machine.host.cards, Severity.ERROR)
         return
     yield from _definitions(machine)
-    shared = [address for address, total in mdev_slots(machine, settings).items() if total > 1]
+    totals = mdev_slots(machine, settings)
+    shared = [address for address, total in totals.items() if total > 1]
     if shared and not settings.builds_one_at_a_time:
         yield info(
             Code.MDEV_BUILD_RACE,
@@ -37,7 +38,7 @@ def check(machine: Machine, settings: NovaSettings) -> Iterator[Finding]:
     overstated = set()
     for kind in settings.mdev_types:
         yield from _existence(kind, machine, settings)
-        for address, finding in _slots(kind, machine, settings):
+        for address, finding in _slots(kind, machine, settings, totals):
             overstated.add(address)
             yield finding
     for card in machine.host.cards:
@@ -148,7 +149,7 @@ def _advertised(card: Card, profile: Profile, parents: Sequence[str]) -> int:
 
 
 def _slots(
-    kind: MdevSection, machine: Machine, settings: NovaSettings
+    kind: MdevSection, machine: Machine, settings: NovaSettings, totals: Mapping[str, int]
 ) -> Iterator[tuple[str, Finding]]:
     cards = [
         (card, profile, parents)
@@ -158,7 +159,6 @@ def _slots(
     ]
     limit = kind.max_instances
     spread = len(cards) > 1 and limit and limit <= sum(c.room_for(p) for c, p, _ in cards)
-    totals = mdev_slots(machine, settings) if limit else {}
     lost = [c for c, p, own in cards if limit and c.room_for(p) and not totals.keys() & set(own)]
     if lost:
         yield (

@@ -16,9 +16,8 @@ from tests.telemetry.rig import metrics
 
 
 @pytest.fixture
-def host(tmp_path, monkeypatch):
+def host(tmp_path, newest_nova):
     """Build a case's host. It has Nova 34, and no copy of NVIDIA's table of vGPU types."""
-    monkeypatch.setattr("nova_gpu.layout.novaconf.installed_release", lambda: 34)
 
     def build(case):
         tool, description = shared("cases/make-host"), shared(f"cases/{case}/host.json")
