@@ -128,9 +128,11 @@ def test_a_late_look_that_has_lain_unused_is_made_again(world, monkeypatch):
     (server,) = world.fill()
     answered, changed = threading.Event(), world.nova.changed
     monkeypatch.setattr(world.nova, "changed", lambda since: answered.wait(60) and changed(since))
+    # The survey begins once the plan has given up waiting for the look.
+    survey = world.nova.survey
+    monkeypatch.setattr(world.nova, "survey", lambda: answered.set() or survey())
     world.open_pool(rounds=0, spares=1)
     world.loop.once(patience_s=0.05)
-    answered.set()
     world.loop.wait()
     world.nova.change(server, flavor=FLAVORS["batch-with-disk"])
     world.run(2, after_minutes=60)
