@@ -18,6 +18,7 @@ from nova_gpu.clients.broker import BrokerClient
 from nova_gpu.demo import displays, viewer
 from nova_gpu.display import guacd
 from nova_gpu.display.metadata import Display
+from nova_gpu.display.target import DisplayTarget, Screen
 from nova_gpu.model.protocols import Protocol
 from tests import desktop_cloud
 
@@ -148,9 +149,9 @@ async def clicks(cloud, user, count):
 async def round_trips(cloud, user, one, another):
     """From a key to the frame that shows it, in turns: straight to guacd, and by the gateway."""
     guest = json.loads(cloud.site.guest_file(one["server_id"]).read_text())["desktop"]
-    target = guacd.DisplayTarget(Display(Protocol.VNC), guest["address"], guest["password"])
+    target = DisplayTarget(Display(Protocol.VNC), guest["address"], guest["password"])
     address = ("127.0.0.1", cloud.site.guacd_port)
-    direct, _ = await guacd.connect(address, target, guacd.Screen(), 30)
+    direct, _ = await guacd.connect(address, target, Screen(), 30)
 
     async def send_directly(*elements):
         await direct.write(guacd.encode(*elements))

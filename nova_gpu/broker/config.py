@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import ipaddress
 import re
-import uuid
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Sequence
@@ -22,13 +19,6 @@ from nova_gpu.model.urls import is_loopback
 PROJECT = "nova-gpu"
 STATE_FOLDER = Path("/var/lib/nova-gpu")
 DEFAULT_DATABASE = f"sqlite:///{STATE_FOLDER}/broker.sqlite"
-
-
-@dataclass(frozen=True)
-class Network:
-    id: str
-    guacd: tuple[str, int]
-    guacd_cidrs: tuple[str, ...]
 
 
 def load(argv: Sequence[str]) -> cfg.ConfigOpts:
@@ -72,25 +62,3 @@ def load(argv: Sequence[str]) -> cfg.ConfigOpts:
     if conf.gpu_portal.websso_protocol and not own.public_url:
         raise ConfigError("[gpu_portal] websso_protocol needs [gpu_broker] public_url")
     return conf
-
-
-def networks(conf: cfg.ConfigOpts) -> dict[str, Network]:
-    """Return the networks that desktops may be on, by UUID."""
-    found = {}
-    for name in conf.gpu_broker.networks:
-        group = options.NETWORK_GROUP.format(name=name)
-        conf.register_opts(options.NETWORK_OPTIONS, group)
-        common.check(conf, group)
-        own = conf[group]
-        try:
-            network_id = str(uuid.UUID(own.id or ""))
-        except ValueError:
-            raise ConfigError(f"[{group}] id must be the network's UUID, not {own.id!r}") from None
-        try:
-            cidrs = tuple(str(ipaddress.ip_network(cidr)) for cidr in own.guacd_cidrs)
-        except ValueError as error:
-            raise ConfigError(f"[{group}] guacd_cidrs: {error}") from None
-        if not cidrs:
-            raise ConfigError(f"[{group}] needs guacd_cidrs, or no desktop would admit guacd")
-        found[network_id] = Network(network_id, (own.guacd_host, own.guacd_port), cidrs)
-    return found

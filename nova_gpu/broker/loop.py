@@ -210,10 +210,13 @@ class Loop:
 
     def _follow_own_servers(self, servers: list[Server], halted: bool) -> None:
         broker, start = self._broker, self._workers.start
-        for row in servers:
-            if row.pool_id is None and own_servers.is_due(row, broker.db.clock()):
+        for row in (each for each in servers if each.pool_id is None):
+            if own_servers.is_due(row, broker.db.clock()):
                 follow = functools.partial(own_servers.follow, broker, row, halted)
                 start(row.id, Lane("probe"), follow)
+            groups = self._checks.of_display_group(row.project_id, row.network_id)
+            for key, check in () if halted else groups:
+                start(key, Lane("check", "own servers"), check)
         if broker.conf.gpu_broker.vendordata_user_id and self._checks.is_due("own", _OWN_SERVERS_S):
             start("own", Lane("check"), functools.partial(own_servers.recover, broker))
 

@@ -16,7 +16,7 @@ from oslo_log import log
 from nova_gpu.broker import config, metrics, server
 from nova_gpu.broker.api.app import Api, with_tokens
 from nova_gpu.broker.loop import Loop
-from nova_gpu.broker.portal import client
+from nova_gpu.broker.portal import libraries
 from nova_gpu.broker.portal.app import Portal
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import NovaGpuError
@@ -41,8 +41,8 @@ def main(argv: Sequence[str] | None = None, listener: socket.socket | None = Non
 
 
 async def _serve(broker: Broker, listener: socket.socket) -> None:
-    if not client.PATH.is_file():
-        LOG.warning("The portal cannot show desktops until you run `%s`", client.COMMAND)
+    for library in libraries.missing():
+        LOG.warning("The portal lacks %s until you run `%s`", library.package, libraries.COMMAND)
     signalled, stop = asyncio.Event(), threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)

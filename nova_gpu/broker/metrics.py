@@ -1,4 +1,4 @@
-"""Pools and harvesting for Prometheus. Every broker gives the same, from their database."""
+"""The broker's metrics. Every broker gives the same of pools and harvesting, from the database."""
 
 from __future__ import annotations
 
@@ -26,14 +26,15 @@ from nova_gpu.planner.jobs import TERMS
 def serve(broker: Broker) -> None:
     host, port = broker.conf.gpu_broker.metrics_host, broker.conf.gpu_broker.metrics_port
     try:
-        prometheus_client.start_http_server(port, host, registry(broker.db))
+        prometheus_client.start_http_server(port, host, registry(broker))
     except OSError as error:
         raise ConfigError(f"cannot listen on {host} port {port}: {error.strerror}") from error
 
 
-def registry(db: Database) -> CollectorRegistry:
+def registry(broker: Broker) -> CollectorRegistry:
     found = CollectorRegistry()
-    found.register(_Collector(db))
+    found.register(_Collector(broker.db))
+    found.register(broker.viewer_metrics)
     return found
 
 

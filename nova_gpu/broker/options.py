@@ -97,10 +97,24 @@ OPTIONS = [
 NETWORK_GROUP = "gpu_network_{name}"
 NETWORK_OPTIONS = [
     cfg.StrOpt("id", help="The network's UUID. A name would not do: anyone can reuse one."),
+    cfg.ListOpt(
+        "broker_cidrs",
+        default=[],
+        help="The addresses from which the brokers themselves reach the desktops. With them the "
+        "gateway relays VNC and H.264. Without them guacd encodes every picture anew.",
+    ),
     cfg.HostAddressOpt("guacd_host", default="127.0.0.1", help="A guacd that reaches it."),
     cfg.PortOpt("guacd_port", default=4822, help="That guacd's port."),
     cfg.ListOpt(
-        "guacd_cidrs", default=[], help="The addresses from which that guacd reaches the desktops."
+        "guacd_cidrs",
+        default=[],
+        help="The addresses from which that guacd reaches the desktops. Without them guacd is not "
+        "used, and there can be no RDP desktops.",
+    ),
+    cfg.StrOpt(
+        "drive_folder",
+        help="A folder on guacd's machine, in which guacd makes a drive for each RDP desktop. "
+        "Users can fill it, so give it a file system of its own. Unset, RDP carries no files.",
     ),
 ]
 

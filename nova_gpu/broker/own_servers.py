@@ -156,8 +156,9 @@ def _open_up(broker: Broker, row: Server, found: NovaServer) -> str | None:
         broker.nova.act(found.id, "set_meta", Display(Protocol(row.protocol)).metadata())
     for network in broker.networks.values():
         if broker.neutron.address(found.id, row.project_id, network.id):
-            broker.neutron.admit_guacd(found.id, row.project_id, network)
+            broker.neutron.admit_gateway(found.id, row.project_id, network)
             with broker.db.transaction() as session:
-                broker.db.record(session, None, "admit", found.id, "guacd must reach its display")
+                reason = "the gateway must reach its display"
+                broker.db.record(session, None, "admit", found.id, reason)
             return network.id
     return None

@@ -1,4 +1,4 @@
-"""One port for all: WebSockets in the event loop, and the WSGI application in threads."""
+"""One port for all: the gateway in the event loop, and the WSGI application in threads."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from aiohttp import web
 from oslo_config import cfg
 from werkzeug.wrappers import Response
 
+from nova_gpu.broker.gateway import files
 from nova_gpu.broker.gateway.relay import Gateway
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.web import refusal
@@ -89,6 +90,10 @@ async def serving(broker: Broker, wsgi: Any, listener: socket.socket) -> AsyncIt
         with limited.busy(request):
             return await gateway.handle(request)
 
+    async def transfer(request: web.Request) -> web.StreamResponse:
+        with limited.busy(request):
+            return await files.handle(broker, gateway.watch, request)
+
     async def in_a_thread(request: web.Request) -> web.Response:
         try:
             body = await asyncio.wait_for(request.read(), _BODY_TIMEOUT_S)
@@ -106,6 +111,8 @@ async def serving(broker: Broker, wsgi: Any, listener: socket.socket) -> AsyncIt
 
     application = web.Application(client_max_size=MAX_BODY_BYTES)
     application.router.add_get("/tunnel", tunnel)
+    for method in ("GET", "PUT"):
+        application.router.add_route(method, "/tunnel/files", transfer)
     application.router.add_route("*", "/{path:.*}", in_a_thread)
     # An access log would hold the tickets.
     runner = web.AppRunner(

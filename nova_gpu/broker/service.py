@@ -10,11 +10,12 @@ from typing import Mapping
 
 from oslo_config import cfg
 
-from nova_gpu.broker import config, keys
+from nova_gpu.broker import keys, networks
 from nova_gpu.broker.api.policies import AccessRules
-from nova_gpu.broker.config import Network
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Server
+from nova_gpu.broker.gateway.metrics import ViewerMetrics
+from nova_gpu.broker.networks import Network
 from nova_gpu.broker.openstack.keystone import Keystone
 from nova_gpu.broker.openstack.neutron import Neutron
 from nova_gpu.broker.openstack.nova import Nova
@@ -23,10 +24,11 @@ from nova_gpu.broker.openstack.supply import Supply
 from nova_gpu.broker.vault import PASSWORD, Vault
 from nova_gpu.clients.cloud import Cloud
 from nova_gpu.display import software
-from nova_gpu.display.guacd import DisplayTarget
 from nova_gpu.display.metadata import Display
+from nova_gpu.display.target import DisplayTarget
 from nova_gpu.errors import ConfigError, DisplayError
 from nova_gpu.model.protocols import Protocol
+from nova_gpu.model.transfer_rules import UNRESTRICTED, TransferRules
 
 
 @functools.lru_cache(16384)
@@ -49,6 +51,7 @@ class Broker:
     neutron: Neutron
     supply: Supply
     nudge: threading.Event = field(default_factory=threading.Event)
+    viewer_metrics: ViewerMetrics = field(default_factory=ViewerMetrics)
 
     @classmethod
     def from_conf(cls, conf: cfg.ConfigOpts) -> Broker:
@@ -63,7 +66,7 @@ class Broker:
             conf=conf,
             db=db,
             vault=vault,
-            networks=config.networks(conf),
+            networks=networks.from_conf(conf),
             software=software.from_conf(conf),
             admin=sessions.admin,
             keystone=Keystone(sessions),
@@ -83,9 +86,9 @@ class Broker:
         return password
 
     def route(
-        self, server: Server, clipboard: str = "both"
-    ) -> tuple[tuple[str, int], DisplayTarget]:
-        """The only source of where the gateway connects: the operator's guacd, and Neutron."""
+        self, server: Server, rules: TransferRules = UNRESTRICTED
+    ) -> tuple[Network, DisplayTarget]:
+        """The only source of where the gateway connects: the operator's settings, and Neutron."""
         network = self.networks.get(server.network_id or "")
         if network is None or server.nova_id is None:
             raise DisplayError("network", "the desktop is on no network that this broker serves")
@@ -93,4 +96,7 @@ class Broker:
         if address is None:
             raise DisplayError("network", "the desktop has no port on its network")
         display = Display(Protocol(server.protocol))
-        return network.guacd, DisplayTarget(display, address, self.password(server), clipboard)
+        # A server has one user in its life, so nobody finds another's files on a drive.
+        has_drive = network.has_drive(display.protocol)
+        drive = f"{network.drive_folder}/{server.nova_id}" if has_drive else None
+        return network, DisplayTarget(display, address, self.password(server), rules, drive)

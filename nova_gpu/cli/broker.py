@@ -9,7 +9,7 @@ from typing import Any
 from cliff.lister import Lister
 from cliff.show import ShowOne
 
-from nova_gpu.broker.portal import client
+from nova_gpu.broker.portal import libraries
 from nova_gpu.cli.base import Command, add_number, add_repeatable
 from nova_gpu.cli.brokered import BrokerCommand, many, one
 from nova_gpu.errors import ConfigError
@@ -41,21 +41,28 @@ class InitBroker(Command):
 
 
 class FetchPortalClient(Command):
-    """Fetch Guacamole's JavaScript client, which the portal needs, into this installation."""
+    """Fetch Guacamole's JavaScript client and noVNC, which the portal needs."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        packages = " ".join(each.package for each in libraries.ALL)
         parser.add_argument(
             "--from",
-            dest="archive",
+            dest="archives",
+            action="append",
             metavar="FILE",
             type=Path,
-            help=f"Without a network: the file from `npm pack {client.PACKAGE}`.",
+            help=f"Without a network: a file from `npm pack {packages}`. Repeatable.",
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
-        if parsed_args.archive or not client.PATH.is_file():
-            client.fetch(parsed_args.archive)
-            self.note(f"Installed {client.PACKAGE}.")
+        for archive in parsed_args.archives or ():
+            self.note(f"Installed {libraries.install(archive).package}.")
+        for library in libraries.missing():
+            if parsed_args.archives:
+                self.note(f"The portal still lacks {library.package}.")
+            else:
+                libraries.fetch(library)
+                self.note(f"Installed {library.package}.")
 
 
 class ShowBroker(BrokerCommand, ShowOne):

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Iterator
 
-from nova_gpu.broker.portal import client
+from nova_gpu.broker.portal import libraries
 from nova_gpu.cli.base import Command, add_repeatable
 from nova_gpu.errors import UsageError
 
@@ -81,7 +81,7 @@ class Demo(Command):
                 f"\nOpen {site.url('broker')} and sign in:\n\n"
                 f"  user demo   password {site.passwords['demo']}\n"
                 f"  user admin  password {site.passwords['admin']}  (has the operator's page)\n"
-                + ("" if client.PATH.is_file() else f"\nFirst run `{client.COMMAND}`.\n")
+                + (f"\nFirst run `{libraries.COMMAND}`.\n" if libraries.missing() else "")
                 + "\nThe cloud stays up until you press Ctrl-C. In another terminal:\n\n"
                 f"  export PATH={shlex.quote(str(programs))}:$PATH\n"
                 f"  export OS_CLIENT_CONFIG_FILE={shlex.quote(str(site.clouds_file))}\n"

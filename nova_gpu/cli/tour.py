@@ -37,6 +37,11 @@ _POOLS = {
         Protocol.VNC,
         "--flavor vgpu.t4-4q --maximum 4 --description 'A quarter of a T4, for classes'",
     ),
+    "studio": (
+        Protocol.H264,
+        "--flavor vgpu.a10-4q --maximum 2 --protocol h264 "
+        "--description 'Full motion, sound and files, on a slice of an A10'",
+    ),
     "workstation": (
         Protocol.RDP,
         "--flavor vgpu.l40s-12q --maximum 2 --protocol rdp --kind personal "
@@ -73,14 +78,17 @@ class Tour:
             if not displays.missing(protocol):
                 self._command("pool", "create", name, *_POOL_OPTIONS, *shlex.split(options))
         member = self._embedded.connect("nova-gpu-demo")
-        request = ("desktop", "request", "cad-lab", "--wait", "300")
+        for name in ("cad-lab",) if displays.missing(Protocol.H264) else ("cad-lab", "studio"):
+            self._see_desktop(member, name)
+
+    def _see_desktop(self, member: Cloud, pool: str) -> None:
+        request = ("desktop", "request", pool, "--wait", "300")
         desktop = json.loads(self._command(*request, unseen=("-f", "json"), cloud=member))
-        broker = BrokerClient(member)
-        ticket = broker.call("POST", "desktops", desktop["id"], "connections")["connection"][
-            "ticket"
-        ]
-        picture = asyncio.run(viewer.first_picture(broker.url, ticket))
-        self._say(f"  {desktop['state']}; a picture of {len(picture)} bytes came through guacd")
+        broker, where = BrokerClient(member), ("desktops", desktop["id"])
+        path = broker.call("GET", *where)["desktop"]["paths"][0]
+        ticket = broker.call("POST", *where, "connections")["connection"]["ticket"]
+        picture = asyncio.run(viewer.first_picture(broker.url, ticket, path))
+        self._say(f"  {desktop['state']}; the gateway relayed {len(picture)} bytes of {path}")
         self._command("desktop", "release", desktop["id"], cloud=member)
 
     def harvest(self) -> None:

@@ -58,8 +58,11 @@ def write_broker(site: Site) -> None:
             "id": site.network_id,
             "guacd_port": site.guacd_port,
             "guacd_cidrs": "127.0.0.1/32",
+            "broker_cidrs": "127.0.0.1/32",
+            "drive_folder": site.folder / "drives",
         },
     }
+    (site.folder / "drives").mkdir(exist_ok=True)
     _write(site.etc / "nova-gpu/broker.conf", sections)
 
 

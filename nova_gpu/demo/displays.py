@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import secrets
@@ -10,15 +11,24 @@ import shutil
 import struct
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from nova_gpu.demo import animation
+from nova_gpu.display.guest import SCRIPTS
+from nova_gpu.display.metadata import DEFAULT_USER
 from nova_gpu.model.protocols import NAMES, Protocol
 
 # Every desktop is a VNC server. These are the protocols that the demo can serve, each with the
 # programs that it needs in front of that.
 _FOR_ALL = ("guacd", "Xtigervnc", "tigervncpasswd", "xterm")
-_IN_FRONT = {Protocol.VNC: (), Protocol.RDP: ("xrdp", "openssl")}
+_IN_FRONT = {
+    Protocol.VNC: (),
+    Protocol.RDP: ("xrdp", "openssl"),
+    Protocol.H264: ("selkies", "pulseaudio", "openssl"),
+}
+ENVIRONMENT_FILE = ".environment.json"
 
 _GREETING = (
     "This stands in for the GPU desktop %s.\\nIt is a real X server on the demo's own machine, "
@@ -67,8 +77,17 @@ class Guest:
 
 
 def find(program: str) -> str | None:
-    folders = [str(Path(sys.executable).parent), os.environ.get("PATH", ""), "/usr/sbin"]
-    return shutil.which(program, path=os.pathsep.join(folders))
+    return shutil.which(program, path=_search_path())
+
+
+def _search_path() -> str:
+    folders = [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath), "/usr/sbin"]
+    return os.pathsep.join(folders)
+
+
+def _make_certificate(folder: Path) -> None:
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=guest -keyout tls.pem -out tls.pem"
+    subprocess.run(["openssl", *request.split()], cwd=folder, check=True, capture_output=True)
 
 
 def missing(protocol: Protocol = Protocol.VNC) -> list[str]:
@@ -80,26 +99,33 @@ def missing(protocol: Protocol = Protocol.VNC) -> list[str]:
 
 
 class Desktop:
-    """A display server on the guest's own loopback address. `home` is its shell's folder."""
+    """A display server on the guest's own loopback address. `home` is its shell's folder.
 
-    def __init__(self, guest: Guest, home: Path) -> None:
+    A program that is given `environment` runs on the desktop. It is also in ENVIRONMENT_FILE there.
+    """
+
+    def __init__(self, guest: Guest, home: Path, has_programs: bool = True) -> None:
         home.mkdir(parents=True, exist_ok=True)
         self._home = home
-        self._environment = {
+        # A socket's path must be short.
+        self._sockets = tempfile.TemporaryDirectory(prefix="nova-gpu-")
+        self.environment = {
             "HOME": str(home),
-            "PATH": os.environ.get("PATH", os.defpath),
+            "PATH": _search_path(),
+            "XDG_RUNTIME_DIR": self._sockets.name,
             "LANG": "C.UTF-8",
             "PS1": "desktop$ ",
             "XAUTHORITY": str(home / ".Xauthority"),
         }
         self._children: list[subprocess.Popen[bytes]] = []
         self._start_x(guest)
-        shell = ["sh", "-c", f'printf "{_GREETING}" "$0"; exec sh', guest.name]
-        colours = ["-bg", "#141a2e", "-fg", "#e8ecf5", "-b", "16", "-bw", "0"]
-        font = ["-fa", "Monospace", "-fs", "12"]
-        self._start("xterm", *font, "-geometry", "190x70+0+0", *colours, "-e", *shell)
+        if has_programs:
+            self._start_programs(guest)
         if guest.protocol == Protocol.RDP:
             self._start_xrdp(guest)
+        if guest.protocol == Protocol.H264:
+            self._start_selkies(guest)
+        (home / ENVIRONMENT_FILE).write_text(json.dumps(self.environment))
 
     def stop(self) -> None:
         for child in self._children:
@@ -110,6 +136,18 @@ class Desktop:
             except subprocess.TimeoutExpired:
                 child.kill()
                 child.wait()
+        self._sockets.cleanup()
+
+    def _start_programs(self, guest: Guest) -> None:
+        shell = ["sh", "-c", f'printf "{_GREETING}" "$0"; exec sh', guest.name]
+        if guest.protocol == Protocol.H264:
+            # The terminal starts it, so that it lies on top.
+            place = f"{animation.COLUMNS}x{animation.ROWS}-24+120"
+            moving = ["xterm", "-geometry", place, "-e", sys.executable, "-I", animation.__file__]
+            shell[2] = f"{shlex.join(moving)} & {shell[2]}"
+        colours = ["-bg", "#141a2e", "-fg", "#e8ecf5", "-b", "16", "-bw", "0"]
+        font = ["-fa", "Monospace", "-fs", "12"]
+        self._start("xterm", *font, "-geometry", "190x70+0+0", *colours, "-e", *shell)
 
     def _start_x(self, guest: Guest) -> None:
         # An entry for any host and display: family, address, number, method and cookie.
@@ -127,13 +165,20 @@ class Desktop:
         )
         assert self._children[0].stdout is not None
         with self._children[0].stdout as output:
-            self._environment["DISPLAY"] = f":{output.readline().decode().strip()}"
+            self.environment["DISPLAY"] = f":{output.readline().decode().strip()}"
+
+    def _start_selkies(self, guest: Guest) -> None:
+        """Start it as a real guest does, but on this guest's address alone."""
+        modules = ("module-native-protocol-unix", "module-null-sink sink_name=output")
+        self._start("pulseaudio", "-n", "--exit-idle-time=-1", *(f"--load={m}" for m in modules))
+        secrets_folder = Path(self._sockets.name)
+        _make_certificate(secrets_folder)
+        (secrets_folder / "password").write_text(guest.password)
+        where = f"--addr={guest.address}", f"--port={Protocol.H264.port}"
+        self._start("sh", str(SCRIPTS / "selkies.sh"), str(secrets_folder), DEFAULT_USER, *where)
 
     def _start_xrdp(self, guest: Guest) -> None:
-        request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=guest -keyout tls.pem -out tls.pem"
-        subprocess.run(
-            ["openssl", *request.split()], cwd=self._home, check=True, capture_output=True
-        )
+        _make_certificate(self._home)
         ports = {"port": Protocol.RDP.port, "vnc_port": Protocol.VNC.port}
         settings = _XRDP.format(address=guest.address, folder=self._home, **ports)
         (self._home / "xrdp.ini").write_text(settings)
@@ -144,7 +189,7 @@ class Desktop:
             subprocess.Popen(
                 command,
                 cwd=self._home,
-                env=self._environment,
+                env=self.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL if self._children else subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

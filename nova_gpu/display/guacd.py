@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 import codecs
 import contextlib
-from dataclasses import dataclass, field
 from typing import Iterator
 
-from nova_gpu.display.metadata import Display
+from nova_gpu.display.target import DisplayTarget, Screen, not_running, wrong_password
 from nova_gpu.errors import DisplayError
 from nova_gpu.model.protocols import Protocol
+from nova_gpu.model.transfer_rules import lets_in, lets_out
 
 # guacd's own limit is 8 KiB, but a clipboard or a name of multi-byte text can pass it.
 MAX_INSTRUCTION = 1 << 20
@@ -21,37 +21,32 @@ _HUNG = "it takes connections, but says nothing"
 _LAYER_ARGUMENT = {"img": 2, "copy": 6, "cfill": 1}
 _TIMED_OUT = (0x0202, 0x0208)
 _UNAUTHORIZED = (0x0301, 0x0303)
+_DRIVE = {"enable-drive": "true", "drive-name": "Transfer", "create-drive-path": "true"}
 
 
-@dataclass(frozen=True)
-class DisplayTarget:
-    """A guest's display. `clipboard` is both, in (to the desktop), out or off."""
-
-    display: Display
-    address: str
-    password: str = field(repr=False)
-    clipboard: str = "both"
-    port: int | None = None
-
-    def parameters(self) -> dict[str, str]:
-        """Return what guacd needs to connect to the display."""
-        values = {
-            "hostname": self.address,
-            "port": str(self.port or self.display.protocol.port),
-            "password": self.password,
-            "disable-copy": str(self.clipboard not in ("both", "out")).lower(),
-            "disable-paste": str(self.clipboard not in ("both", "in")).lower(),
-            "color-depth": "24",
-        }
-        for name, value in self.display.protocol.record.guacd_parameters.items():
-            values[name] = value.format(user=self.display.user)
-        return values
+def protocol_of(target: DisplayTarget) -> Protocol:
+    return target.display.protocol.with_fallback[-1]
 
 
-@dataclass(frozen=True)
-class Screen:
-    width: int = 1024
-    height: int = 768
+def parameters(target: DisplayTarget) -> dict[str, str]:
+    """Return what guacd needs to connect to the display."""
+    protocol, rules = protocol_of(target), target.rules
+    values = {
+        "hostname": target.address,
+        "port": str(target.port(protocol)),
+        "password": target.password,
+        "disable-copy": str(not lets_out(rules.clipboard)).lower(),
+        "disable-paste": str(not lets_in(rules.clipboard)).lower(),
+        "color-depth": "24",
+    }
+    if target.drive is not None and rules.files != "off":
+        values.update(_DRIVE)
+        values["drive-path"] = target.drive
+        values["disable-download"] = str(not lets_out(rules.files)).lower()
+        values["disable-upload"] = str(not lets_in(rules.files)).lower()
+    for name, value in (protocol.record.guacd_parameters or {}).items():
+        values[name] = value.format(user=target.display.user)
+    return values
 
 
 def encode(*elements: object) -> str:
@@ -125,13 +120,15 @@ class GuacdConnection:
         self._writer.transport.abort()
 
     async def _start(self, target: DisplayTarget, screen: Screen) -> str:
-        await self.write(encode("select", target.display.protocol.value))
+        await self.write(encode("select", protocol_of(target).value))
         opcode, *names = next(decode(await self.read()))
         if opcode != "args":
-            raise DisplayError("guacd", f"it does not offer {target.display.protocol.value}")
+            raise DisplayError("guacd", f"it does not offer {protocol_of(target).value}")
         values = {name: _VERSION for name in names if name.startswith("VERSION_")}
-        values.update(target.parameters())
-        restricts = target.clipboard != "both"
+        values.update(parameters(target))
+        if target.rules.files != "both" and not {"disable-download", "disable-upload"} <= {*names}:
+            values["enable-drive"] = "false"  # Before 1.2 a drive is open both ways.
+        restricts = target.rules.clipboard != "both"
         if restricts and not {"disable-copy", "disable-paste"} <= set(names):
             raise DisplayError("guacd", "it cannot restrict the clipboard; upgrade it to 1.1")
         await self.write(
@@ -179,7 +176,7 @@ async def connect(
         except asyncio.TimeoutError:
             if not connection.has_answered:
                 raise DisplayError("guacd", _HUNG) from None
-            raise _silence(target) from None
+            raise target.silence("guacd", protocol_of(target)) from None
         unless_started.pop_all()
     return connection, received
 
@@ -209,17 +206,7 @@ def _draws_on_screen(opcode: str, arguments: list[str]) -> bool:
 
 def _failure(target: DisplayTarget, arguments: list[str]) -> DisplayError:
     status = int(arguments[1]) if arguments[1:] and arguments[1].isdigit() else 0
+    protocol = protocol_of(target)
     if status in _TIMED_OUT:
-        return _silence(target)
-    name = target.display.protocol.name
-    if status in _UNAUTHORIZED:
-        return DisplayError("guest", f"its {name} server refused the password")
-    return DisplayError("guest", f"its {name} server is not running, or refused the connection")
-
-
-def _silence(target: DisplayTarget) -> DisplayError:
-    return DisplayError(
-        "network",
-        f"guacd gets no answer from port {target.parameters()['port']} of the desktop; "
-        "check the route and the security group",
-    )
+        return target.silence("guacd", protocol)
+    return wrong_password(protocol) if status in _UNAUTHORIZED else not_running(protocol)

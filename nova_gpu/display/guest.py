@@ -23,7 +23,7 @@ from nova_gpu.model.urls import http_url
 
 # Nothing that is easily misread, and nothing that moves between keyboard layouts' shift states.
 _ALPHABET = "abcdefghijkmnpqrstuvwxyzABCDEFGHJKLMNPQRSTUVWXYZ23456789"
-_SCRIPTS = Path(__file__).with_name("scripts")
+SCRIPTS = Path(__file__).with_name("scripts")
 _SETTINGS_LINE = "# The settings go here.\n"
 _PROTOCOLS_LINE = "# The protocols' scripts go here.\n"
 _INCLUDE = re.compile(r"^# include (\S+)\n", re.MULTILINE)
@@ -163,5 +163,5 @@ def _powershell(name: str, settings: dict[str, str]) -> str:
 
 
 def _read(name: str) -> str:
-    text = (_SCRIPTS / name).read_text(encoding="utf-8")
+    text = (SCRIPTS / name).read_text(encoding="utf-8")
     return _INCLUDE.sub(lambda include: _read(include[1]), text)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import dataclasses
 import hmac
 import json
 import re
@@ -12,7 +13,8 @@ from cryptography.hazmat.primitives import padding
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from oslo_utils import netutils
 
-from nova_gpu.display.guacd import DisplayTarget
+from nova_gpu.display import guacd
+from nova_gpu.display.target import DisplayTarget
 
 
 def seal(key: bytes, payload: bytes) -> str:
@@ -33,7 +35,9 @@ def guacamole_url(
     """
     # Guacamole puts the name in a URL's path, and gives it to btoa(), which takes only Latin-1.
     name = re.sub(r"[^\w ().@-]", "_", f"{title} ({user})", flags=re.ASCII)
-    connection = {"protocol": target.display.protocol.value, "parameters": target.parameters()}
+    # That Guacamole has a guacd of its own, on which our drives' folder need not exist.
+    parameters = guacd.parameters(dataclasses.replace(target, drive=None))
+    connection = {"protocol": guacd.protocol_of(target).value, "parameters": parameters}
     payload = {
         "username": "",
         "expires": int(expires_at * 1000),
@@ -48,7 +52,7 @@ def rdp_file(target: DisplayTarget) -> str:
     lines = (
         f"full address:s:{host}:{target.display.protocol.port}",
         f"username:s:{target.display.user}",
-        f"redirectclipboard:i:{int(target.clipboard == 'both')}",
+        f"redirectclipboard:i:{int(target.rules.clipboard == 'both')}",
         "dynamic resolution:i:1",
         "prompt for credentials:i:1",
     )

@@ -13,6 +13,9 @@ from oslo_config import cfg
 from nova_gpu.errors import ConfigError
 from nova_gpu.model.urls import http_url
 
+# Its wire format is no published contract, and the gateway speaks this version's.
+SELKIES = "selkies==2.1.0"
+
 GROUP = "gpu_guest"
 PUBLIC_CUDA_REPOSITORY = "https://developer.download.nvidia.com/compute/cuda/repos/{distro}/{arch}"
 

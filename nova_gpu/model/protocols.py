@@ -14,8 +14,10 @@ from typing import Any, Mapping
 class ProtocolRecord:
     """Everything that differs between display protocols.
 
-    `name` is also guacd's name for it. `guacd_parameters` add to those that all protocols share,
-    and may hold `{user}`. `client_command` may hold `{host}`, `{port}` and `{user}`.
+    `guacd_parameters` add to those that all protocols share, and may hold `{user}`. They are None
+    where guacd lacks the protocol, and the guest then serves the `fallback` protocol too. The
+    gateway itself speaks one that `is_relayed`. `client_command` may hold `{host}`, `{port}` and
+    `{user}`.
 
     The scripts are in display/scripts. `install_script` defines `install_NAME` and `close_NAME`,
     and also goes into golden images. `configure_script` defines `configure_NAME`.
@@ -24,11 +26,13 @@ class ProtocolRecord:
     name: str
     port: int
     password_length: int
-    guacd_parameters: Mapping[str, str]
+    guacd_parameters: Mapping[str, str] | None
     client_command: str
     install_script: str
     configure_script: str
     on_windows: bool = False
+    is_relayed: bool = False
+    fallback: str | None = None
 
 
 class Protocol(str, enum.Enum):
@@ -46,6 +50,7 @@ class Protocol(str, enum.Enum):
         client_command="vncviewer {host}::{port}",
         install_script="vnc-install.sh",
         configure_script="vnc-configure.sh",
+        is_relayed=True,
     )
     RDP = ProtocolRecord(
         name="rdp",
@@ -64,6 +69,17 @@ class Protocol(str, enum.Enum):
         configure_script="rdp-configure.sh",
         on_windows=True,
     )
+    H264 = ProtocolRecord(
+        name="h264",
+        port=5980,
+        password_length=20,
+        guacd_parameters=None,
+        client_command="xdg-open https://{host}:{port}/",
+        install_script="h264-install.sh",
+        configure_script="h264-configure.sh",
+        is_relayed=True,
+        fallback="vnc",
+    )
 
     def __new__(cls, record: Any) -> Protocol:
         member = str.__new__(cls, record.name)
@@ -75,8 +91,17 @@ class Protocol(str, enum.Enum):
     def port(self) -> int:
         return self.record.port
 
+    @property
+    def with_fallback(self) -> tuple[Protocol, ...]:
+        """All that a guest of this protocol serves, the best first. guacd speaks the last."""
+        fallback = self.record.fallback
+        return (self, Protocol(fallback)) if fallback else (self,)
+
 
 NAMES = tuple(protocol.value for protocol in Protocol)
+# The gateway reaches a desktop by a path: a protocol that it relays, or guacd.
+GUACD = "guacd"
+PATHS = (*(protocol.value for protocol in Protocol if protocol.record.is_relayed), GUACD)
 
 
 def served_by(windows: bool) -> list[Protocol]:

@@ -193,7 +193,7 @@ class SmokeTest:
 
         self._wait("the desktop to be ready", is_ready)
         broker.call("POST", "desktops", taken["id"], "connections")
-        return "its display answered guacd, and the gateway gave a ticket"
+        return "its display answered, and the gateway gave a ticket"
 
     def _clean_up(self) -> str:
         steps = {

@@ -130,10 +130,10 @@ def _load_broker(machine: Installation) -> cfg.ConfigOpts:
 def _broker_conf(machine: Installation) -> Result:
     if not machine.broker_files:
         return _NO_BROKER
-    from nova_gpu.broker import config, vault
+    from nova_gpu.broker import networks, vault
 
     conf = _load_broker(machine)
-    config.networks(conf)
+    networks.from_conf(conf)
     software.from_conf(conf)
     vault.Vault(Path(conf.gpu_broker.key_file))
     return Result(Code.SUCCESS, "the settings and the key are valid")
@@ -157,8 +157,8 @@ def _database(machine: Installation) -> Result:
 def _portal(machine: Installation) -> Result:
     if not machine.broker_files:
         return _NO_BROKER
-    from nova_gpu.broker.portal import client as guacamole
+    from nova_gpu.broker.portal import libraries
 
-    if not guacamole.PATH.is_file():
-        return Result(Code.WARNING, f"it cannot show desktops until you run `{guacamole.COMMAND}`")
-    return Result(Code.SUCCESS, f"{guacamole.PACKAGE} is installed")
+    if absent := ", ".join(each.package for each in libraries.missing()):
+        return Result(Code.WARNING, f"it lacks {absent}; run `{libraries.COMMAND}`")
+    return Result(Code.SUCCESS, "its JavaScript libraries are installed")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Collection, Sequence
 
+from nova_gpu.model.transfer_rules import AS_CLIPBOARD, TransferRules
+
 FLOATING = "floating"
 PERSONAL = "personal"
 # The settings that cannot change once a pool exists.
@@ -45,6 +47,12 @@ class PoolSpec:
     keep_days: int = 7
     discard_ephemeral: bool = False
     clipboard: str = "both"
+    files: str = AS_CLIPBOARD
+
+    @property
+    def transfer_rules(self) -> TransferRules:
+        files = self.clipboard if self.files == AS_CLIPBOARD else self.files
+        return TransferRules(self.clipboard, files)
 
     def server_name(self, row_id: str) -> str:
         return f"{self.name}-{row_id[:8]}"

@@ -5,7 +5,7 @@ import threading
 import uuid
 from types import SimpleNamespace
 
-from nova_gpu.broker import config, setup
+from nova_gpu.broker import config, networks, setup
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.openstack.nova import NovaServer
@@ -237,7 +237,7 @@ class Neutron:
     def display_group(self, project_id, network):
         return "group"
 
-    def admit_guacd(self, server_id, project_id, network):
+    def admit_gateway(self, server_id, project_id, network):
         pass
 
 
@@ -286,12 +286,17 @@ class Clock:
         return self.now
 
 
-def make_broker(folder, url=None, clock=None, guacd_port=1, kind=Broker, nova=None, **options):
+def make_broker(
+    folder, url=None, clock=None, guacd_port=1, kind=Broker, nova=None, network=None, **options
+):
+    """`network` holds the options of its one network. By default only guacd reaches that."""
+    reach = {"guacd_port": guacd_port, "guacd_cidrs": "127.0.0.1", **(network or {})}
     more = "".join(f"{name} = {value}\n" for name, value in options.items())
     (folder / "broker.conf").write_text(
         f"[database]\nconnection = {url or f'sqlite:///{folder}/db'}\nsqlite_synchronous = false\n"
         f"[gpu_broker]\nkey_file = {folder}/key\nnetworks = lab\n{more}"
-        f"[gpu_network_lab]\nid = {NETWORK}\nguacd_port = {guacd_port}\nguacd_cidrs = 127.0.0.1\n"
+        f"[gpu_network_lab]\nid = {NETWORK}\n"
+        + "".join(f"{name} = {value}\n" for name, value in reach.items())
     )
     conf = config.load([f"--config-file={folder}/broker.conf", f"--config-dir={folder}"])
     setup.initialise(conf)
@@ -301,7 +306,7 @@ def make_broker(folder, url=None, clock=None, guacd_port=1, kind=Broker, nova=No
         conf=conf,
         db=Database(clock, **conf.database),
         vault=Vault(folder / "key"),
-        networks=config.networks(conf),
+        networks=networks.from_conf(conf),
         software=Software(),
         admin=None,
         keystone=Keystone(),

@@ -19,9 +19,10 @@ from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import PASSWORD
 from nova_gpu.demo import displays, viewer
 from nova_gpu.demo.loopback import free_port
-from nova_gpu.display.metadata import Display
 from tests.broker.fakes import ADMIN, NETWORK, POOL, make_broker, student
 from tests.support import missing
+
+RELAYED = {"broker_cidrs": "127.0.0.1"}
 
 
 def wait_for_port(address, port):
@@ -84,17 +85,19 @@ async def gateway(broker, wsgi=None):
             yield url
 
 
-def frame_through_gateway(protocol, host, port, password, user="desktop"):
+def frame_through_gateway(protocol, ports, password, path="guacd"):
+    """From a guest whose ports, by protocol, are forwarded from 127.0.0.1."""
+
     class Forwarded(Broker):
-        def route(self, row, clipboard="both"):
-            address, target = super().route(row, clipboard)
-            display = Display(target.display.protocol, user)
-            return address, dataclasses.replace(target, display=display, address=host, port=port)
+        def route(self, *arguments):
+            network, target = super().route(*arguments)
+            return network, dataclasses.replace(target, address="127.0.0.1", ports=ports)
 
     async def fetch(broker):
-        lease_id = give_desktop(broker, password, protocol=getattr(protocol, "value", protocol))
+        lease_id = give_desktop(broker, password, protocol=protocol.value)
         async with gateway(broker) as url:
-            return await viewer.first_picture(url, ticket_for(broker, lease_id))
+            return await viewer.first_picture(url, ticket_for(broker, lease_id), path)
 
     with tempfile.TemporaryDirectory() as folder, guacd(folder) as guacd_port:
-        return asyncio.run(fetch(make_broker(Path(folder), guacd_port=guacd_port, kind=Forwarded)))
+        options = {"guacd_port": guacd_port, "kind": Forwarded, "network": RELAYED}
+        return asyncio.run(fetch(make_broker(Path(folder), **options)))

@@ -417,7 +417,7 @@ def test_the_status_the_metrics_and_the_hours(world):
     assert (own["priority"], own["project"]) == ("desktop", "=cmd()")
     assert call(ADMIN, "GET", "/usage?until=2027-01-03") == {"usages": []}
     call(ADMIN, "GET", "/usage?since=yesterday", 400)
-    text = generate_latest(metrics.registry(world.db)).decode()
+    text = generate_latest(metrics.registry(world.broker)).decode()
     for line in (
         'nova_gpu_harvest_slots{kind="T4-4Q",term="spares"} 1.0',
         'nova_gpu_harvest_servers{state="parked"} 2.0',

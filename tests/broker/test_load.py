@@ -15,6 +15,7 @@ from nova_gpu.broker.db.tables import Event
 from nova_gpu.broker.pools import probes
 from nova_gpu.display import guacd
 from nova_gpu.display.metadata import Display
+from nova_gpu.display.target import DisplayTarget, Screen
 from nova_gpu.errors import CloudError, DisplayError
 from nova_gpu.model.protocols import Protocol
 from tests.broker import gateway_rig
@@ -193,9 +194,9 @@ def test_old_events_are_purged_but_not_by_a_clock_that_jumps_ahead(world):
 
 
 def test_a_guacd_that_hangs_is_not_taken_for_the_network():
-    target = guacd.DisplayTarget(Display(Protocol.VNC), "127.0.0.1", "password")
+    target = DisplayTarget(Display(Protocol.VNC), "127.0.0.1", "password")
     with socket.create_server(("127.0.0.1", 0)) as hung, pytest.raises(DisplayError) as raised:
-        asyncio.run(guacd.connect(hung.getsockname(), target, guacd.Screen(), 0.2))
+        asyncio.run(guacd.connect(hung.getsockname(), target, Screen(), 0.2))
     assert raised.value.hop == "guacd"
 
 
@@ -208,8 +209,8 @@ def test_a_guacd_that_says_goodbye_without_its_error_blames_the_guest():
 
     async def try_it():
         async with await asyncio.start_server(answer, "127.0.0.1", 0) as listener:
-            target = guacd.DisplayTarget(Display(Protocol.VNC), "127.0.0.1", "password")
-            await guacd.connect(listener.sockets[0].getsockname(), target, guacd.Screen(), 5)
+            target = DisplayTarget(Display(Protocol.VNC), "127.0.0.1", "password")
+            await guacd.connect(listener.sockets[0].getsockname(), target, Screen(), 5)
 
     with pytest.raises(DisplayError, match=r"^guest: "):
         asyncio.run(try_it())

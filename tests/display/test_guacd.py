@@ -9,10 +9,11 @@ import pytest
 
 from nova_gpu.display import guacd
 from nova_gpu.display.metadata import Display
+from nova_gpu.display.target import DisplayTarget, Screen
 from nova_gpu.errors import DisplayError
 from nova_gpu.model.protocols import Protocol
 
-TARGET = guacd.DisplayTarget(Display(Protocol.RDP), "127.0.0.1", "password")
+TARGET = DisplayTarget(Display(Protocol.RDP), "127.0.0.1", "password")
 SYNC = guacd.encode("sync", 1)
 
 
@@ -39,7 +40,7 @@ def connect(sent, timeout_s=30):
     async def try_it():
         async with await asyncio.start_server(answer, "127.0.0.1", 0) as listener:
             address = listener.sockets[0].getsockname()
-            connection, received = await guacd.connect(address, TARGET, guacd.Screen(), timeout_s)
+            connection, received = await guacd.connect(address, TARGET, Screen(), timeout_s)
             connection.close()
             return received
 

@@ -16,6 +16,7 @@ from nova_gpu.demo import displays
 from nova_gpu.demo.loopback import free_port
 from nova_gpu.display import guacd, guest
 from nova_gpu.display.metadata import Display
+from nova_gpu.display.target import DisplayTarget, Screen
 from nova_gpu.model.protocols import Protocol
 from tests.broker import gateway_rig
 from tests.display import guest_rig
@@ -67,7 +68,7 @@ def test_selecting_text_leaves_the_users_clipboard_alone_and_copying_fills_it(
     # The last of two values wins.
     here = f"-displayfd 1 -interface 127.0.0.1 -rfbport {port} -rfbauth password -geometry 64x64"
     command = [program("Xtigervnc"), *vnc_options(), *here.split()]
-    target = guacd.DisplayTarget(Display(Protocol.VNC), "127.0.0.1", PASSWORD, port=port)
+    target = DisplayTarget(Display(Protocol.VNC), "127.0.0.1", PASSWORD, ports={Protocol.VNC: port})
 
     def own(stack, display, selection):
         xclip = [program("xclip"), "-quiet", "-display", display, "-selection", selection]
@@ -77,7 +78,7 @@ def test_selecting_text_leaves_the_users_clipboard_alone_and_copying_fills_it(
             pass
 
     async def first_clipboard(stack, display):
-        connection, _ = await guacd.connect(guacd_address, target, guacd.Screen(), 60)
+        connection, _ = await guacd.connect(guacd_address, target, Screen(), 60)
         stack.callback(connection.close)
         own(stack, display, "primary")
         await asyncio.sleep(0.5)
@@ -133,12 +134,10 @@ def depth_asked_of(sesman):
 
 @pytest.mark.parametrize(("section", "depth"), [("Xorg", "16"), ("Xvnc", "32")])
 def test_clients_of_any_colour_depth_get_the_same_session(
-    guacd_address, xrdp_ini, tmp_path, section, depth
+    guacd_address, xrdp_ini, tmp_path, monkeypatch, section, depth
 ):
-    class OfDepth(guacd.DisplayTarget):
-        def parameters(self):
-            return {**super().parameters(), "color-depth": depth}
-
+    usual = guacd.parameters
+    monkeypatch.setattr(guacd, "parameters", lambda target: {**usual(target), "color-depth": depth})
     address, port = f"127.12.{random.SystemRandom().randrange(256)}.2", free_port()
     certificate, settings = make_certificate(tmp_path), parsed(xrdp_ini)
     settings["Globals"].update(port=f"tcp://127.0.0.1:{port}", autorun=section)
@@ -150,9 +149,11 @@ def test_clients_of_any_colour_depth_get_the_same_session(
         settings.write(file, space_around_delimiters=False)
 
     async def log_in(sesman):
-        target = OfDepth(Display(Protocol.RDP), "127.0.0.1", PASSWORD, port=port)
+        target = DisplayTarget(
+            Display(Protocol.RDP), "127.0.0.1", PASSWORD, ports={Protocol.RDP: port}
+        )
         # It draws nothing until sesman has answered.
-        client = asyncio.ensure_future(guacd.connect(guacd_address, target, guacd.Screen(), 60))
+        client = asyncio.ensure_future(guacd.connect(guacd_address, target, Screen(), 60))
         try:
             return await asyncio.to_thread(depth_asked_of, sesman)
         finally:

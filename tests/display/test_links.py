@@ -5,8 +5,8 @@ from urllib.parse import parse_qs, urlsplit
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from nova_gpu.display import links
-from nova_gpu.display.guacd import DisplayTarget
 from nova_gpu.display.metadata import Display
+from nova_gpu.display.target import DisplayTarget
 from nova_gpu.model.protocols import Protocol
 
 KEY = bytes(range(16))

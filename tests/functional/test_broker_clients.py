@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from nova_gpu.broker import config
+from nova_gpu.broker.networks import Network
 from nova_gpu.broker.openstack.keystone import Keystone
 from nova_gpu.broker.openstack.neutron import Neutron
 from nova_gpu.broker.openstack.sessions import Sessions
@@ -52,7 +53,7 @@ def test_a_trust_ends_and_can_be_ended_again(sessions, site):
 
 def test_a_display_group_is_mended_on_every_page_of_its_rules(sessions, site):
     neutron, sdk, project = Neutron(sessions), sessions.admin.sdk.network, uuid.uuid4().hex
-    network = config.Network(site.network_id, ("127.0.0.1", 1), ("127.0.0.1/32", "::1/128"))
+    network = Network(site.network_id, "lab", ("127.0.0.1", 1), ("127.0.0.1/32", "::1/128"))
     group = neutron.display_group(project, network)
     for port in range(1, 121):
         sdk.create_security_group_rule(
@@ -71,7 +72,7 @@ def test_only_a_servers_own_port_counts(sessions, site):
     other, own = (sdk.create_port(project_id=project, **facts) for project in ("other", "own"))
     assert neutron.address(server, "own", site.network_id) == own.fixed_ips[0]["ip_address"]
     # These ports are as Neutron gives them without its extension for port security.
-    neutron.admit_guacd(server, "own", config.Network(site.network_id, ("", 1), ("::1/128",)))
+    neutron.admit_gateway(server, "own", Network(site.network_id, "lab", ("", 1), ("::1/128",)))
     assert [len(sdk.get_port(port.id).security_group_ids) for port in (other, own)] == [0, 1]
     assert neutron.is_usable(site.network_id) and not neutron.is_usable(str(uuid.uuid4()))
     open_network = sdk.create_network(is_port_security_enabled=False)

@@ -7,6 +7,7 @@ import pytest
 
 from nova_gpu.display import guacd, guest
 from nova_gpu.display.metadata import Display
+from nova_gpu.display.target import DisplayTarget, Screen
 from nova_gpu.model.protocols import Protocol
 from tests.broker import gateway_rig
 from tests.lab import desktop
@@ -33,8 +34,8 @@ def test_xrdp_is_held_back_until_the_users_own_script_has_run(desk):
 
 async def log_in(desk, guacd_port):
     """xrdp draws before it has checked the password, so stay until there is a session."""
-    target = guacd.DisplayTarget(DISPLAY, "127.0.0.1", PASSWORD, port=desk.port)
-    connection, _ = await guacd.connect(("127.0.0.1", guacd_port), target, guacd.Screen(), 120)
+    target = DisplayTarget(DISPLAY, "127.0.0.1", PASSWORD, ports={Protocol.RDP: desk.port})
+    connection, _ = await guacd.connect(("127.0.0.1", guacd_port), target, Screen(), 120)
     with contextlib.closing(connection):
         session = asyncio.ensure_future(asyncio.to_thread(desk.wait_for, "pgrep -x xfce4-session"))
         while not session.done():
@@ -52,7 +53,7 @@ def test_the_password_starts_a_session_in_the_mounted_home(desk, tmp_path):
 
 
 def test_the_gateway_gets_a_frame(desk):
-    frame = gateway_rig.frame_through_gateway(Protocol.RDP, "127.0.0.1", desk.port, PASSWORD)
+    frame = gateway_rig.frame_through_gateway(Protocol.RDP, {Protocol.RDP: desk.port}, PASSWORD)
     assert frame.startswith(desktop.IMAGE_SIGNATURES)
 
 

@@ -22,7 +22,7 @@ def desk(tmp_path_factory):
 
 
 def frame(desk, password=PASSWORD):
-    return frame_through_gateway(Protocol.VNC, "127.0.0.1", desk.port, password)
+    return frame_through_gateway(Protocol.VNC, {Protocol.VNC: desk.port}, password)
 
 
 def test_nothing_answers_until_the_users_own_script_has_run(desk):

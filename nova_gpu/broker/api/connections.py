@@ -9,6 +9,8 @@ from nova_gpu.broker.pools import leases
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import links
 from nova_gpu.errors import ApiError
+from nova_gpu.model.protocols import Protocol
+from nova_gpu.model.transfer_rules import UNRESTRICTED
 
 # We cannot see a connection that bypasses the gateway, so its desktop is not idle for this long.
 UNSEEN_USE_S = 12 * 3600
@@ -18,8 +20,8 @@ def kinds(broker: Broker, server: Server | None, pool: Pool | None) -> list[str]
     if server is None or server.stage == Stage.ASSIGNING:
         return []
     own = broker.conf.gpu_broker
-    # Only guacd can enforce a clipboard setting.
-    unrestricted = pool is None or pool.spec.clipboard == "both"
+    # Nothing stands between a native client and the guest to enforce a rule.
+    unrestricted = pool is None or pool.spec.transfer_rules == UNRESTRICTED
     offered = {
         "gateway": True,
         "guacamole": bool(own.guacamole_url),
@@ -27,6 +29,17 @@ def kinds(broker: Broker, server: Server | None, pool: Pool | None) -> list[str]
         "console": True,
     }
     return [kind for kind, is_offered in offered.items() if is_offered]
+
+
+def of_gateway(broker: Broker, server: Server | None, pool: Pool | None) -> dict[str, object]:
+    """Return the gateway's paths to the desktop, and which way they carry text and files."""
+    rules = pool.spec.transfer_rules if pool else UNRESTRICTED
+    network = broker.networks.get(server.network_id or "") if server else None
+    if server is None or network is None:
+        return {"paths": [], "clipboard": rules.clipboard, "files": "off"}
+    protocol = Protocol(server.protocol)
+    files = rules.files if network.carries_files(protocol) else "off"
+    return {"paths": network.paths(protocol), "clipboard": rules.clipboard, "files": files}
 
 
 def open_one(call: Call, lease: Lease, kind: str) -> dict[str, str]:
@@ -41,11 +54,11 @@ def open_one(call: Call, lease: Lease, kind: str) -> dict[str, str]:
         console = broker.nova.act(lease.server.nova_id, "get_vnc_console", "novnc")
         broker.db.note_seen(lease, broker.db.clock() + UNSEEN_USE_S)
         return {"url": console["remote_console"]["url"]}
-    server, clipboard = tickets.admit(call.caller, lease, pool)
+    server, rules = tickets.admit(call.caller, lease, pool)
     broker.db.note_seen(lease, broker.db.clock() + (0 if kind == "gateway" else UNSEEN_USE_S))
     if kind == "gateway":
         return {"ticket": tickets.issue(broker, tickets.Grant(lease.id, call.caller))}
-    _, target = broker.route(server, clipboard)
+    _, target = broker.route(server, rules)
     if kind == "rdp":
         found = {"file": links.rdp_file(target), "user": target.display.user}
         return found if call.caller.visit else {**found, "password": target.password}

@@ -147,6 +147,6 @@ def _view(call: Call, lease: Lease, pool: Pool | None, queue: list[Lease]) -> di
         "idle_minutes": spec.idle_minutes if spec else 0,
         "extensions_left": max(spec.extensions - lease.extensions, 0) if spec and can_extend else 0,
         "notice": notice and {**notice, "at": timestamp(notice["at"])},
-        "clipboard": spec.clipboard if spec else "both",
+        **connections.of_gateway(call.broker, server, pool),
         "connections": connections.kinds(call.broker, server, pool),
     }

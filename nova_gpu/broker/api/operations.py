@@ -63,6 +63,13 @@ def event_view(row: Event) -> dict[str, Any]:
     return {"at": timestamp(row.at), **{name: getattr(row, name) for name in names}}
 
 
+def networks(call: Call) -> Any:
+    """List the networks that desktops may be on, and how this broker reaches each."""
+    names = ("id", "name", "broker_cidrs", "guacd_cidrs", "drive_folder")
+    known = call.broker.networks.values()
+    return {"networks": [{name: getattr(each, name) for name in names} for each in known]}
+
+
 def automation(call: Call) -> Any:
     """Say whether the automatic actions are paused."""
     return {"paused": call.broker.db.paused()}

@@ -110,6 +110,7 @@ ROUTES = (
         _many("usage"),
         query={"since": "The first day, in UTC.", "until": "The last day."},
     ),
+    Route("GET", "/v1/networks", operations.networks, "service:read", 200, _many("network")),
     Route("GET", "/v1/cards", operations.cards, "service:read", 200, _many("card")),
     Route(
         "GET",

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from nova_gpu.model.protocols import Protocol
+from nova_gpu.model.protocols import PATHS, Protocol
+from nova_gpu.model.transfer_rules import AS_CLIPBOARD, DIRECTIONS
 from nova_gpu.planner.jobs import TERMS, Phase
 
 Schema = Mapping[str, Any]
@@ -91,9 +92,8 @@ POOL_FIELDS: Mapping[str, Schema] = {
     },
     "keep_days": _count("How long a desktop sleeps before time destroys it.", least=1, most=3660),
     "discard_ephemeral": {**_FLAG, "description": "Let sleep wipe the flavor's ephemeral disk."},
-    "clipboard": _choice(
-        "Which way text may pass: `in` is to the desktop.", "both", "in", "out", "off"
-    ),
+    "clipboard": _choice("Which way text may pass: `in` is to the desktop.", *DIRECTIONS),
+    "files": _choice("Which way files may pass.", AS_CLIPBOARD, *DIRECTIONS),
 }
 POOL_SETTINGS = record(POOL_FIELDS, optional=tuple(POOL_FIELDS))
 NEW_POOL = {**POOL_SETTINGS, "required": ["name", "project", "flavor", "image", "maximum"]}
@@ -169,7 +169,16 @@ COMPONENTS = {
             **dict.fromkeys(("idle_minutes", "extensions_left"), _NUMBER),
             "notice": _or_null(record({"reason": _TEXT, "action": _TEXT, "at": _TIME})),
             "clipboard": _TEXT,
+            "files": _choice("Which way the gateway carries files.", *DIRECTIONS),
+            "paths": array(_choice("The gateway's, the best first.", *PATHS)),
             "connections": array(_choice("The ways in.", *CONNECTION_KINDS)),
+        }
+    ),
+    "network": record(
+        {
+            **dict.fromkeys(("id", "name"), _TEXT),
+            **dict.fromkeys(("broker_cidrs", "guacd_cidrs"), array(_TEXT)),
+            "drive_folder": _or_null(_TEXT),
         }
     ),
     "connection": record(

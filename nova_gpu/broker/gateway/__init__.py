@@ -1,1 +1,1 @@
-"""The WebSocket relay between a browser and guacd."""
+"""What passes between a browser and a desktop."""

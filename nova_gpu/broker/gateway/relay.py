@@ -1,4 +1,4 @@
-"""Relay one browser's WebSocket to guacd."""
+"""Relay one browser's WebSocket to its desktop, by the path that it asks for."""
 
 from __future__ import annotations
 
@@ -6,27 +6,23 @@ import asyncio
 import contextlib
 import logging
 import uuid
-from typing import Any, Awaitable, Mapping
+from typing import Awaitable, Mapping
 
-from aiohttp import WSMsgType, web
+from aiohttp import web
 
-from nova_gpu.broker import origin
-from nova_gpu.broker.db.tables import Lease, Pool, Server
-from nova_gpu.broker.gateway import tickets
-from nova_gpu.broker.gateway.watch import ConnectionWatch, Live
+from nova_gpu.broker.db.tables import Server
+from nova_gpu.broker.gateway import admission, path_guacd, path_h264, path_vnc
+from nova_gpu.broker.gateway.viewer import Viewer
+from nova_gpu.broker.gateway.watch import ConnectionWatch
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guacd
 from nova_gpu.errors import CloudError, DisplayError, NovaGpuError
+from nova_gpu.model.protocols import GUACD
 
 LOG = logging.getLogger(__name__)
 
-CONNECT_TIMEOUT_S = 12
-MAX_MESSAGE_BYTES = 64 * 1024
 _GOODBYE_S = 2
-_HEARTBEAT_S = 30
-# What Guacamole's own tunnel keeps to itself has an empty opcode.
-_INTERNAL = "0.,"
-_STATUS = {"gateway": 0x0303, "guacd": 0x0200, "network": 0x0202, "guest": 0x0207}
+_PATHS = {GUACD: path_guacd.opened, "vnc": path_vnc.opened, "h264": path_h264.opened}
 
 
 class Gateway:
@@ -35,66 +31,42 @@ class Gateway:
         self.watch = ConnectionWatch(broker)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        own = self._broker.conf.gpu_broker
-        if origin.is_foreign(request.headers.get("Origin"), own.public_url, request.host):
-            raise web.HTTPForbidden(text="gateway: this page is from another origin")
-        # Pictures are compressed already.
-        socket = web.WebSocketResponse(
-            protocols=["guacamole"],
-            compress=False,
-            max_msg_size=MAX_MESSAGE_BYTES,
-            heartbeat=_HEARTBEAT_S,
-        )
-        await socket.prepare(request)
+        admission.check_origin(self._broker, request)
+        viewer = Viewer()
+        await viewer.socket.prepare(request)
         try:
-            await socket.send_str(guacd.encode("", uuid.uuid4()))
-            await self._serve(socket, request.query)
+            if viewer.path == GUACD:
+                await viewer.send(guacd.encode("", uuid.uuid4()))
+            await self._serve(viewer, request.query)
         except NovaGpuError as error:
             failure = (
                 error if isinstance(error, DisplayError) else DisplayError("gateway", str(error))
             )
             LOG.info("A connection from %s ended: %s", request.remote, failure)
-            await _briefly(socket.send_str(guacd.encode("error", failure, _STATUS[failure.hop])))
+            await _briefly(viewer.tell_failure(failure))
         except ConnectionError:
             pass
-        if not await _briefly(socket.close()) and request.transport is not None:
+        if not await _briefly(viewer.socket.close()) and request.transport is not None:
             request.transport.abort()
-        return socket
+        return viewer.socket
 
-    async def _serve(self, socket: web.WebSocketResponse, query: Mapping[str, str]) -> None:
-        broker = self._broker
-        if len(self.watch.live) >= broker.conf.gpu_broker.max_connections:
-            raise DisplayError("gateway", "it has as many connections as it may; try again later")
-        grant = await asyncio.to_thread(tickets.redeem, broker, query.get("ticket", ""))
-        users = [each.caller.user_id for each in self.watch.live if each.caller]
-        if users.count(grant.caller.user_id) >= broker.conf.gpu_broker.connections_per_user:
-            raise DisplayError("gateway", "you have as many connections as you may; close one")
-        live = Live(grant.lease_id, grant.caller, grant.caller.visit, broker.db.clock())
-        self.watch.live.add(live)
-        try:
-            server, address, target = await asyncio.to_thread(self._route, grant)
+    async def _serve(self, viewer: Viewer, query: Mapping[str, str]) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            admitting = admission.admit(self._broker, self.watch, query.get("ticket", ""))
+            way = await stack.enter_async_context(admitting)
+            if viewer.path not in way.paths:
+                raise DisplayError("gateway", f"this desktop has no {viewer.path} path")
             try:
-                connection, first = await guacd.connect(
-                    address, target, _screen(query), CONNECT_TIMEOUT_S
-                )
+                pumps = await stack.enter_async_context(_PATHS[viewer.path](viewer, way, query))
             except DisplayError as error:
-                raise await asyncio.to_thread(self._diagnose, server, error) from None
-            with contextlib.closing(connection):
-                LOG.info("%r connected to %s", grant.caller.user_name, server.nova_id)
-                await socket.send_str(first)
-                await _relay(socket, connection, live)
-        finally:
-            self.watch.live.discard(live)
-
-    def _route(self, grant: tickets.Grant) -> tuple[Server, tuple[str, int], guacd.DisplayTarget]:
-        with self._broker.db.reading() as session:
-            lease = session.get(Lease, grant.lease_id)
-            pool = session.get(Pool, lease.pool_id) if lease and lease.pool_id else None
-        server, clipboard = tickets.admit(grant.caller, lease, pool)
-        return (server, *self._broker.route(server, clipboard))
+                raise await asyncio.to_thread(self._diagnose, way.server, error) from None
+            LOG.info("%r connected to %s by %s", way.user_name, way.server.nova_id, viewer.path)
+            renderer = {None: "unknown", "software": "software"}.get(way.server.renderer, "gpu")
+            reports = viewer.report(self._broker.viewer_metrics, way.pool, renderer)
+            await way.run(*(pump() for pump in pumps), reports)
 
     def _diagnose(self, server: Server, error: DisplayError) -> DisplayError:
-        """To guacd, a server that is off looks just like a broken network."""
+        """A server that is off looks just like a broken network."""
         if error.hop != "guacd" and server.nova_id is not None:
             with contextlib.suppress(CloudError):
                 found = self._broker.nova.find(server.nova_id)
@@ -105,38 +77,6 @@ class Gateway:
         return error
 
 
-async def _relay(
-    socket: web.WebSocketResponse, connection: guacd.GuacdConnection, live: Live
-) -> None:
-    async def to_browser() -> None:
-        # Nothing is read while a send waits, so a slow browser slows guacd and costs no memory.
-        while True:
-            await socket.send_str(await connection.read())
-
-    async def to_guacd() -> None:
-        async for message in socket:
-            if message.type is not WSMsgType.TEXT:
-                return
-            if message.data.startswith(_INTERNAL):
-                await socket.send_str(message.data)
-            else:
-                await connection.write(message.data)
-
-    tasks: list[asyncio.Future[Any]] = [
-        asyncio.create_task(to_browser()),
-        asyncio.create_task(to_guacd()),
-    ]
-    try:
-        done, _ = await asyncio.wait([*tasks, live.ended], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    if live.ended.done():
-        raise DisplayError("gateway", live.ended.result())
-    done.pop().result()
-
-
 async def _briefly(farewell: Awaitable[object]) -> bool:
     """A browser that has stopped reading must not keep its connection by that."""
     try:
@@ -144,11 +84,3 @@ async def _briefly(farewell: Awaitable[object]) -> bool:
     except (asyncio.TimeoutError, ConnectionError):
         return False
     return True
-
-
-def _screen(query: Mapping[str, str]) -> guacd.Screen:
-    def number(name: str, default: int, least: int, most: int) -> int:
-        text = query.get(name, "")[:6]
-        return min(max(int(text), least), most) if text.isascii() and text.isdigit() else default
-
-    return guacd.Screen(number("width", 1024, 320, 8192), number("height", 768, 200, 8192))

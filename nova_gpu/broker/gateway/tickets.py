@@ -15,6 +15,7 @@ from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.pools import leases
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import ApiError, DisplayError
+from nova_gpu.model.transfer_rules import UNRESTRICTED, TransferRules
 
 _PURPOSE = "ticket"
 
@@ -51,14 +52,14 @@ def redeem(broker: Broker, ticket: str) -> Grant:
     raise DisplayError("gateway", "the ticket has been used or has expired; connect again")
 
 
-def admit(caller: Caller, lease: Lease | None, pool: Pool | None) -> tuple[Server, str]:
-    """Return the server and its clipboard setting, if this user may be connected to it now."""
+def admit(caller: Caller, lease: Lease | None, pool: Pool | None) -> tuple[Server, TransferRules]:
+    """Return the server and its pool's rules, if this user may be connected to it now."""
     if lease is None or lease.server is None:
         raise ApiError(409, "not-ready", "the desktop is gone, or has not been assigned yet")
     leases.check_access(caller, lease, pool)
     if lease.server.stage != Stage.READY:
         raise ApiError(409, "not-ready", f"the desktop is {lease.server.stage}")
-    return lease.server, pool.spec.clipboard if pool else "both"
+    return lease.server, pool.spec.transfer_rules if pool else UNRESTRICTED
 
 
 def _digest(ticket: str) -> str:

@@ -14,6 +14,7 @@ from nova_gpu.broker.gateway import tickets
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import ApiError
+from nova_gpu.model.transfer_rules import TransferRules
 
 LOG = logging.getLogger(__name__)
 
@@ -23,12 +24,13 @@ _RETRY_S = 15
 
 @dataclass(eq=False)
 class Live:
-    """`caller` becomes None once Keystone has withdrawn the token."""
+    """`caller` becomes None once Keystone has withdrawn the token. `rules` are those in force."""
 
     lease_id: str
     caller: Caller | None
     visit: str
     checked_at: float
+    rules: TransferRules | None = None
     ended: asyncio.Future[str] = field(
         default_factory=lambda: asyncio.get_running_loop().create_future()
     )
@@ -81,6 +83,7 @@ class ConnectionWatch:
 
     def _check(self, connections: Sequence[Live]) -> dict[Live, str]:
         now = self._broker.db.clock()
+        rules_then = {live: live.rules for live in connections}
         with self._broker.db.reading() as session:
             wanted = Lease.id.in_({live.lease_id for live in connections})
             leases = {lease.id: lease for lease in session.scalars(select(Lease).where(wanted))}
@@ -93,7 +96,10 @@ class ConnectionWatch:
             try:
                 if live.caller is None or live.visit in signed_out:
                     raise ApiError(401, "signed-out", "you have signed out, or lost access")
-                tickets.admit(live.caller, lease, pools.get(lease.pool_id or "") if lease else None)
+                pool = pools.get(lease.pool_id or "") if lease else None
+                _, rules = tickets.admit(live.caller, lease, pool)
+                if rules_then[live] not in (None, rules):
+                    ended[live] = "the pool's rules on the clipboard or files have changed"
             except ApiError as refusal:
                 ended[live] = str(refusal)
         for lease in leases.values():

@@ -1,4 +1,4 @@
-"""Desktops' addresses, and the security group that admits guacd to them."""
+"""Desktops' addresses, and the security group that admits the gateway to them."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ import ipaddress
 import threading
 from typing import Any
 
-from nova_gpu.broker.config import Network
+from nova_gpu.broker.networks import Network
 from nova_gpu.broker.openstack.sessions import Sessions
 from nova_gpu.clients.cloud import explained
-from nova_gpu.model.protocols import Protocol
 
 
 class Neutron:
@@ -33,7 +32,7 @@ class Neutron:
 
     @explained()
     def display_group(self, project_id: str, network: Network) -> str:
-        """Return the ID of a group that admits only guacd, having created or mended it."""
+        """Return the ID of a group that admits only the brokers and guacd, made or mended."""
         facts = {"name": f"nova-gpu-display-{network.id}", "project_id": project_id}
         note, neutron = "Kept by nova-gpu-broker; changes are undone.", self._sdk.network
         # Neutron would let two groups have one name.
@@ -45,15 +44,14 @@ class Neutron:
         return str(min(group.id for group in groups))
 
     @explained()
-    def admit_guacd(self, server_id: str, project_id: str, network: Network) -> None:
+    def admit_gateway(self, server_id: str, project_id: str, network: Network) -> None:
         """Add the display group to the ports of a server that the broker did not boot."""
         for port in filter(_has_port_security, self._ports(server_id, project_id, network.id)):
             groups = {*port.security_group_ids, self.display_group(project_id, network)}
             self._sdk.network.update_port(port, security_group_ids=sorted(groups))
 
     def _mend(self, group_id: str, project_id: str, network: Network) -> None:
-        wanted = {(cidr, each.port) for cidr in network.guacd_cidrs for each in Protocol}
-        neutron = self._sdk.network
+        wanted, neutron = network.openings(), self._sdk.network
         for rule in list(neutron.security_group_rules(security_group_id=group_id)):
             key = rule.remote_ip_prefix, rule.port_range_min
             if key in wanted and rule.protocol == "tcp" and rule.port_range_max == key[1]:

@@ -167,6 +167,12 @@ def _check(broker: Broker, spec: PoolSpec, changes: Mapping[str, Any] | None = N
         raise UsageError(
             f"the network must exist, have port security, and be one of {_served(broker)}"
         )
+    network = broker.networks.get(spec.network)
+    if changed("network", "protocol") and network and not network.paths(Protocol(spec.protocol)):
+        raise UsageError(
+            f"{spec.protocol} desktops need guacd; run one, and set guacd_cidrs in "
+            f"[gpu_network_{network.name}]"
+        )
     if names := list(filter(changed, ("flavor", "image", "network", "security_groups"))):
         broker.nova.check_usable(spec, names)
     if not changed("image", "protocol", "cloud_init", "cuda"):

@@ -12,6 +12,7 @@ from nova_gpu.broker.pools import probes
 from nova_gpu.broker.pools.state import lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guacd
+from nova_gpu.model.protocols import GUACD, Protocol
 
 _CARDS_S = 30
 _WAY_IN_S = 60
@@ -31,21 +32,20 @@ class Checks:
         self._open: set[str] = set()
 
     def users_can_connect(self, pool: Pool) -> bool:
-        """Return whether Keystone, Neutron and the pool's guacd answered when last tried."""
+        """Return whether Keystone, Neutron and any guacd that it needs answered when last tried."""
         return pool.id in self._open
 
     def of_pool(self, pool: Pool, halted: bool) -> Iterator[Check]:
         """Yield those that are due, each with a name of its own."""
         if self.is_due(key := f"way in {pool.id}", _WAY_IN_S):
             yield key, functools.partial(self._try_way_in, pool)
-        network = self._broker.networks.get(pool.spec.network)
-        if (
-            network
-            and not halted
-            and self.is_due(key := f"mend {pool.spec.project} {network.id}", _MEND_S)
-        ):
-            mend = self._broker.neutron.display_group
-            yield key, functools.partial(mend, pool.spec.project, network)
+        if not halted:
+            yield from self.of_display_group(pool.spec.project, pool.spec.network)
+
+    def of_display_group(self, project_id: str, network_id: str | None) -> Iterator[Check]:
+        network = self._broker.networks.get(network_id or "")
+        if network and self.is_due(key := f"mend {project_id} {network.id}", _MEND_S):
+            yield key, functools.partial(self._broker.neutron.display_group, project_id, network)
 
     def of_spares(
         self, rows: Sequence[Server], nova_servers: Mapping[str, NovaServer]
@@ -87,7 +87,9 @@ class Checks:
             if network is None or not broker.neutron.is_usable(network.id):
                 self._open.discard(pool.id)
                 return
-            try_guacd(network.guacd)
+            paths = network.paths(Protocol(pool.spec.protocol))
+            if paths in ([], [GUACD]):
+                try_guacd(network.guacd)
         except Exception:
             self._open.discard(pool.id)
             raise

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import logging
 
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Server, Stage
+from nova_gpu.broker.networks import Network
 from nova_gpu.broker.pools.state import lock_pool
 from nova_gpu.broker.service import Broker
-from nova_gpu.display import guacd, renderer
+from nova_gpu.display import guacd, renderer, rfb, selkies
+from nova_gpu.display.target import DisplayTarget, Screen
 from nova_gpu.errors import DisplayError, NovaGpuError
+from nova_gpu.model.protocols import GUACD, Protocol
 
 LOG = logging.getLogger(__name__)
 
@@ -20,17 +24,43 @@ REPEAT_S = 30
 
 
 def display_failure(broker: Broker, server: Server) -> DisplayError | None:
-    """Try it through guacd, since the broker itself need not have a route to the desktops."""
-
-    async def try_it() -> None:
-        connection, _ = await guacd.connect(*broker.route(server), guacd.Screen(), TIMEOUT_S)
-        connection.close()
-
+    """Return why no path leads to the server's display, or None if one does."""
     try:
-        asyncio.run(try_it())
+        asyncio.run(_try_display(server, *broker.route(server)))
     except DisplayError as error:
         return error
     return None
+
+
+async def _try_display(server: Server, network: Network, target: DisplayTarget) -> None:
+    paths = network.paths(target.display.protocol)
+    if not paths:
+        raise DisplayError("guacd", "this desktop needs one, and its network has no guacd_cidrs")
+    if Protocol.VNC.value not in paths:
+        await _try_guacd(network, target)
+        return
+    try:
+        (await rfb.connect(target, TIMEOUT_S)).close()
+    except DisplayError as failure:
+        # A wrong `broker_cidrs` must not have working desktops taken for broken.
+        if failure.hop != "network" or GUACD not in paths:
+            raise
+        try:
+            await _try_guacd(network, target)
+        except DisplayError:
+            raise failure from None
+        LOG.warning("Only guacd reached %s: %s", server.nova_id, failure)
+        return
+    # VNC is enough for a user to get at their files. A spare must have all that its pool offers.
+    if Protocol.H264.value in paths and not server.used:
+        await selkies.check(target, TIMEOUT_S)
+
+
+async def _try_guacd(network: Network, target: DisplayTarget) -> None:
+    # A drive would leave a folder behind for every spare.
+    bare = dataclasses.replace(target, drive=None)
+    connection, _ = await guacd.connect(network.guacd, bare, Screen(), TIMEOUT_S)
+    connection.close()
 
 
 def renderer_of(broker: Broker, server: Server) -> str | None:

@@ -9,11 +9,12 @@ from werkzeug.utils import send_from_directory
 from werkzeug.wrappers import Request, Response
 
 from nova_gpu.broker import origin, web
-from nova_gpu.broker.portal import client
+from nova_gpu.broker.portal import libraries
 from nova_gpu.broker.portal.signin import SignIn
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import ApiError
 
+_YEAR_S = 365 * 86400
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; "
     "frame-ancestors 'none'; base-uri 'none'; form-action 'self'",
@@ -29,7 +30,7 @@ class Portal:
         self._sign_in = sign_in = SignIn(broker)
         routes: tuple[tuple[str, str, Callable[..., Response]], ...] = (
             ("GET", "/", self._page),
-            ("GET", "/static/<name>", self._page),
+            ("GET", "/static/<path:name>", self._page),
             ("GET", "/portal/session", self._session),
             ("POST", "/portal/session", sign_in.by_password),
             ("PUT", "/portal/session", sign_in.change_project),
@@ -62,7 +63,9 @@ class Portal:
         return response
 
     def _page(self, request: Request, name: str = "index.html") -> Response:
-        return send_from_directory(client.PATH.parent, name, request.environ, max_age=0)
+        # noVNC is fifty files, in a folder that is named for its version.
+        max_age_s = _YEAR_S if name.startswith(f"{libraries.NOVNC.name}/") else 0
+        return send_from_directory(libraries.STATIC, name, request.environ, max_age=max_age_s)
 
     def _session(self, request: Request) -> Response:
         portal = self._broker.conf.gpu_portal
@@ -71,7 +74,7 @@ class Portal:
             "password": portal.password_sign_in,
             "domain": portal.default_domain,
             "websso": portal.websso_label if portal.websso_protocol else None,
-            "missing_client": None if client.PATH.is_file() else client.COMMAND,
+            "missing_client": libraries.COMMAND if libraries.missing() else None,
             "user": None,
         }
         _, token = self._sign_in.visit(request)

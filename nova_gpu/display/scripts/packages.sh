@@ -1,5 +1,5 @@
 #!/bin/sh
-# Install Xfce and VirtualGL.
+# Install Xfce, VirtualGL and a sound server.
 
 install_xfce() {
     if has startxfce4 && has glxinfo && has dbus-run-session; then return; fi
@@ -22,4 +22,16 @@ install_virtualgl() {
     fetch VirtualGL "$1" "$2" "$WORK/virtualgl.$FAMILY"
     install_packages "$WORK/virtualgl.$FAMILY" "$3"
     mark_done virtualgl "$2"
+}
+
+# An image that has PipeWire's PulseAudio service keeps it.
+install_sound() {
+    if ! has pulseaudio && ! has pipewire-pulse; then
+        if [ "$FAMILY" = deb ]; then
+            install_packages pulseaudio
+        else
+            install_packages pipewire-pulseaudio wireplumber
+        fi
+    fi
+    has pactl || install_packages pulseaudio-utils
 }

@@ -1,35 +1,65 @@
-// The desktop itself: waiting for it, its toolbar, and reconnecting.
+// The desktop itself: waiting for it, choosing a path to it, its toolbar, and reconnecting.
+//
+// A path's module has isUsable() and connect(what, events). The events are onlive(), onstats(stats),
+// onclipboard(text, isCut), onfile(name, download) and onend(message, isFinal).
 
 import { enterProject, otherWays, release } from "./actions.js";
 import { act, get } from "./api.js";
-import { connect } from "./connection.js";
-import { ask, button, h, poll, redraw } from "./dom.js";
+import { openClipboard } from "./clipboard.js";
+import { button, h, poll, redraw } from "./dom.js";
+import { openFiles } from "./files.js";
+import { openHome } from "./files-home.js";
+import { isTablet, openKeyboard } from "./keyboard.js";
+import * as guacd from "./path-guacd.js";
+import * as h264 from "./path-h264.js";
+import * as vnc from "./path-vnc.js";
 import * as words from "./words.js";
 
+const PATHS = { h264, vnc, guacd };
 const RETRIES = 3;
 // A connection that lasted this long has earned its retries anew.
 const STABLE_MS = 20000;
-// The desktop must have the pasted text before the keys that paste it.
-const PASTE_MS = 200;
-const PASTE_KEYS = { v: 0x76, V: 0x56, insert: 0xff63 };
+const CTRL_ALT_DEL = [0xffe3, 0xffe9, 0xffff];
 const AT_REST = ["shelving", "shelved", "stopped", "broken"];
 
 export function viewer(session, id, signal) {
   const toolbar = h("header");
+  const tools = h(".tools");
+  const stats = h("span.stats", { "aria-label": "What you are getting", role: "note" });
   const banner = h("", { role: "status" });
   const cover = h(".cover", { role: "status" }, "Connecting…");
-  const label = "The desktop. Press Control, Alt and Shift together to leave it for the toolbar.";
-  const screen = h(".screen", { tabindex: 0, role: "application", "aria-label": label });
-  const page = h(".viewer", {}, toolbar, banner, h(".stage", {}, screen, cover));
-  const library = session.missing_client ? null : import("./guacamole.js").then(withKeyboard);
+  const screen = h(".screen");
+  const page = h(".viewer");
   let desktop, connection, failure, connecting, opened;
   let retries = RETRIES;
   let liveSince = Infinity;
-  let clipboard = "";
+  // The paths that gave no picture, each with the reason. The next best is tried.
+  const failed = new Map();
+
+  const keyboard = openKeyboard({
+    onkey: (pressed, keysym) => connection?.key(pressed, keysym),
+    onleave: () => toolbar.querySelector("a").focus(),
+  });
+  const clipboard = openClipboard(keyboard.field, () => ({ desktop, connection }));
+  const files = openFiles(page, () => ({
+    desktop,
+    store: desktop?.protocol === "h264" ? openHome(desktop) : connection?.drive,
+  }));
+  const library = import("./guacamole.js").then(listen, () => null);
+  page.append(toolbar, banner, h(".stage", {}, keyboard.element, screen, cover, files.transfers));
+  for (const type of ["pointerdown", "pointerup"]) screen.addEventListener(type, keyboard.focus, true);
+  screen.addEventListener("mousedown", (event) => event.preventDefault(), true);
 
   const refresh = poll(update, () => (connection || failure ? 10000 : 1500), signal);
-  signal.addEventListener("abort", () => connection?.close());
-  addEventListener("paste", onpaste, { signal });
+  signal.addEventListener("abort", disconnect);
+
+  function listen({ default: Guacamole }) {
+    keyboard.listen(Guacamole);
+    // A browser plays sound only after its user has touched the page.
+    const sound = () => Guacamole.AudioContextFactory.getAudioContext()?.resume();
+    for (const type of ["pointerup", "keydown"]) page.addEventListener(type, sound, true);
+    return Guacamole;
+  }
 
   async function update() {
     try {
@@ -41,8 +71,7 @@ export function viewer(session, id, signal) {
     }
     drawToolbar();
     if (connection || connecting) return;
-    if (!library) say(`Desktops cannot be shown until an operator runs: ${session.missing_client}`);
-    else if (desktop.state !== "ready") say(words.progress(desktop), AT_REST.includes(desktop.state));
+    if (desktop.state !== "ready") say(words.progress(desktop), AT_REST.includes(desktop.state));
     else if (failure) say(failure, true);
     else await start();
   }
@@ -54,12 +83,21 @@ export function viewer(session, id, signal) {
     opened = true;
   }
 
+  async function bestPath() {
+    for (const path of desktop.paths) if (!failed.has(path) && (await PATHS[path].isUsable())) return path;
+  }
+
   async function start() {
     connecting = true;
     try {
-      const [Guacamole, answer] = await Promise.all([library, act(desktop, "connections")]);
+      const [Guacamole, path] = await Promise.all([library, bestPath()]);
+      if (!Guacamole || !path) return say((failure = words.noPath(session)), true);
+      const { ticket } = (await act(desktop, "connections")).connection;
       if (signal.aborted) return;
-      connection = connect(Guacamole, screen, answer.connection.ticket, { onlive, onclipboard, onend });
+      const onend = (...told) => connection === own && ended(path, ...told);
+      const events = { onlive, onstats, onclipboard: clipboard.receive, onfile: files.save, onend };
+      const own = (connection = PATHS[path].connect({ Guacamole, screen, ticket, desktop }, events));
+      clipboard.forget();
     } catch (refusal) {
       say((failure = refusal.message), true);
     } finally {
@@ -67,10 +105,18 @@ export function viewer(session, id, signal) {
     }
   }
 
-  function reconnect() {
-    connection?.close();
+  function disconnect() {
+    const closing = connection;
+    [connection, liveSince] = [null, Infinity];
+    closing?.close();
     page.classList.remove("live");
-    [connection, failure, opened, retries] = [null, null, false, RETRIES];
+    stats.textContent = "";
+  }
+
+  function reconnect() {
+    disconnect();
+    failed.clear();
+    [failure, opened, retries] = [null, false, RETRIES];
     say("Connecting…");
     refresh();
   }
@@ -79,15 +125,28 @@ export function viewer(session, id, signal) {
     liveSince = Date.now();
     cover.hidden = true;
     page.classList.add("live");
-    screen.focus();
+    keyboard.focus();
   }
 
-  function onend(message) {
+  function onstats(told) {
+    stats.textContent = words.stats(told, desktop);
+    const reasons = [...failed].map(([path, message]) => `The ${path} path failed at the ${message}.`);
+    stats.title = [desktop.renderer && words.drawing(desktop), ...reasons].filter(Boolean).join("\n");
+  }
+
+  async function ended(path, message, isFinal) {
+    const blamesPath = message.startsWith("browser:") || (liveSince === Infinity && !message.startsWith("gateway:"));
     if (Date.now() - liveSince > STABLE_MS) retries = RETRIES;
-    [connection, liveSince] = [null, Infinity];
-    page.classList.remove("live");
-    failure = retries-- > 0 ? null : `The connection failed at the ${message}.`;
-    say(failure ?? "Reconnecting…", Boolean(failure));
+    disconnect();
+    if (isFinal) return say((failure = words.TAKEN_OVER), true);
+    say("Reconnecting…");
+    if (blamesPath) {
+      failed.set(path, message);
+      if (await bestPath()) return refresh();
+      [message] = failed.values();
+    }
+    failed.clear();
+    if (retries-- <= 0) say((failure = `The connection failed at the ${message}.`), true);
     setTimeout(refresh, 1000);
   }
 
@@ -97,15 +156,18 @@ export function viewer(session, id, signal) {
   }
 
   function drawToolbar() {
-    const tool = (text, work) => button(text, () => Promise.resolve(work()).then(() => screen.focus()));
+    const tool = (text, work) => button(text, () => Promise.resolve(work()).then(keyboard.focus));
     const leave = () => release(desktop).then((done) => done && (location.hash = "#/"));
+    if (!toolbar.firstChild) {
+      const hint = !isTablet() && h("span.quiet.hint", {}, "Ctrl+Alt+Shift reaches this bar");
+      toolbar.append(h("a.button", { href: "#/" }, "← Desktops"), h("h1", {}, desktop.title), h(".facts", {}, stats, hint), tools);
+    }
     redraw(
-      toolbar,
-      h("a.button", { href: "#/", "data-key": "back" }, "← Desktops"),
-      h("h1", {}, desktop.title),
-      h("span.quiet.grow", {}, "Ctrl+Alt+Shift reaches this bar"),
-      desktop.clipboard !== "off" && tool("Clipboard", showClipboard),
-      tool("Ctrl-Alt-Del", () => connection?.ctrlAltDel()),
+      tools,
+      desktop.clipboard !== "off" && tool("Clipboard", clipboard.show),
+      desktop.files !== "off" && tool("Files", files.show),
+      isTablet() && tool("Keyboard", keyboard.toggleOnScreen),
+      tool("Ctrl-Alt-Del", () => keyboard.chord(...CTRL_ALT_DEL)),
       tool("Full screen", toggleFullScreen),
       tool("Reconnect", reconnect),
       desktop.server_id && tool("More", () => otherWays(desktop)),
@@ -120,48 +182,6 @@ export function viewer(session, id, signal) {
     await page.requestFullscreen();
     // So that Escape and Alt-Tab go to the desktop, where the browser allows it.
     navigator.keyboard?.lock().catch(() => {});
-  }
-
-  const takesPaste = () => ["both", "in"].includes(desktop?.clipboard);
-
-  // Browsers may refuse the system's clipboard, so the dialog is the way that always works.
-  async function showClipboard() {
-    const area = h("textarea", { rows: 8, "aria-label": "Clipboard text", readonly: !takesPaste() }, clipboard);
-    if (await ask("The desktop's clipboard", area, takesPaste() && "Send to the desktop")) {
-      connection?.setClipboard((clipboard = area.value));
-    }
-  }
-
-  // The browser's own paste is the only time that this machine's clipboard is read.
-  // What the desktop already has is not sent again, or it would undo a copy made there.
-  let pushed;
-  function onpaste(event) {
-    if (document.activeElement !== screen) return;
-    event.preventDefault();
-    const text = event.clipboardData.getData("text/plain");
-    if (text && text !== pushed && takesPaste()) connection?.setClipboard((clipboard = pushed = text));
-  }
-
-  function onclipboard(text) {
-    clipboard = text;
-    navigator.clipboard?.writeText(text).then(() => (pushed = text), () => {});
-  }
-
-  function withKeyboard({ default: Guacamole }) {
-    const keyboard = new Guacamole.Keyboard(screen);
-    let keys = Promise.resolve();
-    const send = (pressed, keysym) => (keys = keys.then(() => connection?.key(pressed, keysym)));
-    keyboard.onkeydown = (keysym) => {
-      const { ctrl, alt, shift, meta } = keyboard.modifiers;
-      const pastes = keysym === PASTE_KEYS.insert ? shift : (ctrl || meta) && [PASTE_KEYS.v, PASTE_KEYS.V].includes(keysym);
-      if (pastes) keys = Promise.all([keys, new Promise((done) => setTimeout(done, PASTE_MS))]);
-      if (ctrl && alt && shift) setTimeout(() => toolbar.querySelector("a").focus());
-      else send(1, keysym);
-      return pastes || !connection;
-    };
-    keyboard.onkeyup = (keysym) => void send(0, keysym);
-    screen.addEventListener("blur", () => keyboard.reset());
-    return Guacamole;
   }
 
   return page;

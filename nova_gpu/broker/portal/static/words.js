@@ -86,3 +86,34 @@ export function availability(pool) {
   if (pool.waiting_for || pool.in_use >= pool.maximum) return ["You would queue", "warn"];
   return ["Starts on request"];
 }
+
+export const letsIn = (rule) => rule === "both" || rule === "in";
+export const letsOut = (rule) => rule === "both" || rule === "out";
+
+export function size(bytes) {
+  if (bytes < 1000) return `${bytes} bytes`;
+  const [unit, each] = [["GB", 1e9], ["MB", 1e6], ["kB", 1e3]].find(([, each]) => bytes >= each);
+  return `${(bytes / each).toFixed(unit === "kB" ? 0 : 1)} ${unit}`;
+}
+
+const ENCODERS = {
+  nvenc: "H.264 by NVENC",
+  "va-api": "H.264 by VA-API",
+  x264: "H.264 by x264",
+  tight: "VNC",
+  guacd: "guacd",
+};
+
+export function stats({ frames_per_s, bits_per_s, delay_ms, encoder }, { renderer }) {
+  const rate = bits_per_s < 1e6 ? `${Math.round(bits_per_s / 1e3)} kbit/s` : `${(bits_per_s / 1e6).toFixed(1)} Mbit/s`;
+  const drawn = renderer && (renderer === "software" ? "draws in software" : "draws on the GPU");
+  const parts = [`${Math.round(frames_per_s)} fps`, rate, `${delay_ms} ms`, ENCODERS[encoder] ?? "H.264", drawn];
+  return parts.filter(Boolean).join(" · ");
+}
+
+export const TAKEN_OVER = "This desktop has been opened in another window.";
+
+export function noPath({ missing_client }) {
+  if (missing_client) return `This desktop cannot be shown until an operator runs: ${missing_client}`;
+  return "The gateway has no way to this desktop. Tell your operators.";
+}
