@@ -18,6 +18,7 @@ from nova_gpu.model.protocols import GUACD
 
 _TIMEOUT_S = 60
 _TIGHT = 7
+_HANDSHAKE_STEPS = 4
 
 
 class Viewer:
@@ -101,7 +102,8 @@ class VncViewer(Viewer):
     async def picture(self) -> bytes:
         is_later = bool(self._size)
         if not is_later:
-            self._size = (await self._bytes())[len(rfb.VERSION) + 6 :][:4]
+            *_, greeting = [await self._bytes() for _ in range(_HANDSHAKE_STEPS)]
+            self._size = greeting[:4]
             encodings = struct.pack(">BxHI", 2, 1, _TIGHT)
             await self.socket.send_bytes(rfb.VERSION + b"\1\1" + encodings)
         await self.socket.send_bytes(struct.pack(">B?4x4s", 3, is_later, self._size))

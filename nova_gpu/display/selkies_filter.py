@@ -14,7 +14,7 @@ from nova_gpu.model.transfer_rules import lets_in, lets_out
 _AUDIO, _VIDEO = b"\x01", b"\x04"
 _INPUT = re.compile(
     r"k[du],\d{1,9}|kh(,\d{1,9}){1,32}|kr|m(,\d{1,5}){4}|r,\d{3,4}x\d{3,4}"
-    r"|CLIENT_FRAME_ACK \d{1,5}|REQUEST_KEYFRAME",
+    r"|CLIENT_FRAME_ACK \d{1,5}( \d{1,10})?|REQUEST_KEYFRAME",
     re.ASCII,
 )
 _CLIPBOARD_IN = re.compile(r"cws,\d{1,9},\d{1,8}|cwd,\d{1,9},[\w+/=]*|cwe,\d{1,9}", re.ASCII)

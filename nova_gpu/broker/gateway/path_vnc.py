@@ -24,7 +24,9 @@ async def opened(viewer: Viewer, way: Admitted, _: Mapping[str, str]) -> AsyncIt
 
     async def to_browser() -> None:
         # There is only one way through this handshake, so no answer need be awaited.
-        await viewer.send(rfb.VERSION + _ONLY_NO_AUTHENTICATION + _LOGGED_IN + connection.greeting)
+        # noVNC takes one step of it for each message.
+        for step in (rfb.VERSION, _ONLY_NO_AUTHENTICATION, _LOGGED_IN, connection.greeting):
+            await viewer.send(step)
         messages = rfb_filter.ToViewer(way.target.rules.clipboard)
         while True:
             before = messages.frames

@@ -61,9 +61,15 @@ export function connect({ Guacamole, screen, ticket }, events) {
     events.onend("browser: it cannot decode the desktop's H.264");
   }
 
-  function onframe(number, isResized) {
+  // Selkies is told how long the frame was here, or it would take a busy browser for a slow link.
+  function acknowledge() {
+    if (lastFrame) send(`CLIENT_FRAME_ACK ${lastFrame.number} ${Math.round(performance.now() - lastFrame.arrivedAt)}`);
+  }
+
+  function onframe(frame, isResized) {
     if (isResized) fit();
-    send(`CLIENT_FRAME_ACK ${(lastFrame = number)}`);
+    lastFrame = frame;
+    acknowledge();
     if (isLive) return;
     isLive = true;
     clearTimeout(patience);
@@ -73,13 +79,13 @@ export function connect({ Guacamole, screen, ticket }, events) {
 
   function beat() {
     if (held.size) send(`kh,${[...held].slice(-32)}`);
-    if (++beats % BEATS_PER_ACKNOWLEDGEMENT === 0 && lastFrame != null) send(`CLIENT_FRAME_ACK ${lastFrame}`);
+    if (++beats % BEATS_PER_ACKNOWLEDGEMENT === 0) acknowledge();
   }
 
-  function onmessage(data) {
+  function onmessage(data, arrivedAt) {
     if (typeof data !== "string") {
       const bytes = new Uint8Array(data);
-      return bytes[0] === VIDEO ? video.add(bytes) : bytes[0] === AUDIO && sound.add(bytes);
+      return bytes[0] === VIDEO ? video.add(bytes, arrivedAt) : bytes[0] === AUDIO && sound.add(bytes);
     }
     const [, verb, rest] = /^(\w*).?(.*)$/s.exec(data);
     if (verb === "cursor") showCursor(JSON.parse(rest));

@@ -5,8 +5,8 @@ export function openTunnel(path, query, { onmessage, onstats, onend }) {
   const socket = new WebSocket(`${scheme}://${location.host}/tunnel?${new URLSearchParams(query)}`, path);
   socket.binaryType = "arraybuffer";
   socket.onclose = () => onend("gateway: the connection to it was lost");
-  socket.onmessage = ({ data }) => {
-    if (typeof data !== "string" || !data.startsWith("{")) return onmessage(data);
+  socket.onmessage = ({ data, timeStamp }) => {
+    if (typeof data !== "string" || !data.startsWith("{")) return onmessage(data, timeStamp);
     const told = JSON.parse(data);
     if (told.type === "stats") onstats(told);
     else onend(told.message, told.final);

@@ -9,7 +9,7 @@ const MOST_FAILURES = 3;
 export const canDecode = async (codec) =>
   Boolean(globalThis.VideoDecoder) && (await VideoDecoder.isConfigSupported({ codec })).supported;
 
-// `onframe` is called when a frame has been drawn, so a slow decoder slows the desktop's rate too.
+// `onframe` is called when a frame has been drawn, so the desktop never runs far ahead of a decoder.
 export function openVideo(canvas, { onframe, onlost, onfailure }) {
   const context = canvas.getContext("2d", { alpha: false });
   const numbers = [];
@@ -23,7 +23,7 @@ export function openVideo(canvas, { onframe, onlost, onfailure }) {
     const drawn = numbers.splice(0, numbers.findIndex(({ at }) => at === frame.timestamp) + 1).pop();
     frame.close();
     failures = 0;
-    if (drawn) onframe(drawn.number, isResized);
+    if (drawn) onframe(drawn, isResized);
   }
 
   function error() {
@@ -36,7 +36,7 @@ export function openVideo(canvas, { onframe, onlost, onfailure }) {
     numbers.length = 0;
   }
 
-  function add(bytes) {
+  function add(bytes, arrivedAt) {
     const header = new DataView(bytes.buffer, 0, HEADER_BYTES);
     const data = bytes.subarray(HEADER_BYTES);
     const isKey = (bytes[1] & 0x0f) === KEY_FRAME;
@@ -50,7 +50,7 @@ export function openVideo(canvas, { onframe, onlost, onfailure }) {
       }
     }
     if (!format) return onlost();
-    numbers.push({ at: (timestamp += 1000), number: header.getUint16(2) });
+    numbers.push({ at: (timestamp += 1000), number: header.getUint16(2), arrivedAt });
     if (decoder.state === "configured") {
       decoder.decode(new EncodedVideoChunk({ type: isKey ? "key" : "delta", timestamp, data }));
     }
