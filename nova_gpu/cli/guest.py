@@ -21,15 +21,17 @@ class PrintScript(Command):
             "--display",
             choices=NAMES,
             type=str.lower,
-            help="Install only this server. Default: all that the system can serve.",
+            action="append",
+            help="Install only this server. Repeatable. Default: all that the system can serve but "
+            "h264, which needs a Python package index.",
         )
         parser.add_argument("--windows", action="store_true", help="Print PowerShell for Windows.")
         add_software_argument(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
-        protocols = served_by(parsed_args.windows)
+        protocols = [each for each in served_by(parsed_args.windows) if each is not Protocol.H264]
         if parsed_args.display:
-            protocols = [Protocol(parsed_args.display)]
+            protocols = [Protocol(name) for name in parsed_args.display]
         script = guest.golden_script(protocols, software_of(parsed_args), parsed_args.windows)
         self.app.stdout.write(script)
 

@@ -79,9 +79,13 @@ class Launch(CloudCommand, ShowOne):
             self.exit_status = 1
             self.note(f"It is not up yet; follow it with `openstack server show {server_id}`.")
         else:
+            ports = "".join(
+                f" (or {fallback.port} for {fallback.name})"
+                for fallback in display.protocol.with_fallback[1:]
+            )
             self.note(
                 "The desktop answers once cloud-init has set it up, and a security group admits "
-                f"TCP port {display.protocol.port}. The password is shown only this once."
+                f"TCP port {display.protocol.port}{ports}. The password is shown only this once."
             )
         facts: dict[str, object] = {
             "id": server_id,

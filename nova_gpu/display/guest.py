@@ -16,7 +16,7 @@ from typing import Any, Sequence
 
 from nova_gpu.display import userdata
 from nova_gpu.display.metadata import DEFAULT_USER, Display
-from nova_gpu.display.software import Software
+from nova_gpu.display.software import SELKIES, SELKIES_SHA256, Software
 from nova_gpu.errors import UsageError
 from nova_gpu.model.protocols import NAMES, Protocol, served_by
 from nova_gpu.model.urls import http_url
@@ -89,7 +89,9 @@ def static_vendor_data(own: object = None, metadata_url: str = "") -> dict[str, 
 def setup_script(display: Display, password: str, software: Software = _NOTHING) -> str:
     """Return the shell script that sets up a Linux desktop."""
     settings = _desktop_settings(display, password, software)
-    return _shell("setup.sh", settings, display.protocol.record.configure_script)
+    served = display.protocol.with_fallback
+    settings["fallback_port"] = "".join(str(fallback.port) for fallback in served[1:])
+    return _shell("setup.sh", settings, *(each.record.configure_script for each in served))
 
 
 def password_in(data: bytes) -> str | None:
@@ -150,7 +152,8 @@ def _without(prefix: str, settings: dict[str, str]) -> dict[str, str]:
 
 def _shell(name: str, settings: dict[str, str], *more: str) -> str:
     """Return a script with its settings, every protocol's install script, and `more` scripts."""
-    settings = {**_without("windows_", settings), "all_protocols": " ".join(NAMES)}
+    settings = _without("windows_", settings)
+    settings.update(all_protocols=" ".join(NAMES), selkies=SELKIES, selkies_sha256=SELKIES_SHA256)
     lines = "".join(f"{key.upper()}={shlex.quote(value)}\n" for key, value in settings.items())
     scripts = "".join(map(_read, [*(each.record.install_script for each in Protocol), *more]))
     return _read(name).replace(_PROTOCOLS_LINE, scripts).replace(_SETTINGS_LINE, lines)

@@ -15,6 +15,7 @@ from nova_gpu.model.urls import http_url
 
 # Its wire format is no published contract, and the gateway speaks this version's.
 SELKIES = "selkies==2.1.0"
+SELKIES_SHA256 = "8bde6207ca921cb2f38c3204fafe18d40b5578165894818ae1ca9e46fca7b966"
 
 GROUP = "gpu_guest"
 PUBLIC_CUDA_REPOSITORY = "https://developer.download.nvidia.com/compute/cuda/repos/{distro}/{arch}"
@@ -61,6 +62,12 @@ OPTIONS = [
         help="NVIDIA's CUDA repository or a mirror of it. The guest fills in {distro}, such as "
         "debian12 or rhel9, and {arch}, such as x86_64.",
     ),
+    cfg.StrOpt(
+        "python_index_url",
+        secret=True,
+        help="The HTTPS mirror of PyPI from which an h264 desktop installs Selkies. It may hold a "
+        "user and a password. Write a $ in it as $$. Default: the index that the image's pip uses.",
+    ),
 ]
 
 
@@ -84,6 +91,7 @@ class Software:
     cuda_repository: str = PUBLIC_CUDA_REPOSITORY
     cuda_key_url: str | None = field(default=None, repr=False)
     cuda_key_sha256: str | None = None
+    python_index_url: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for name in _DOWNLOADS:
@@ -102,6 +110,12 @@ class Software:
                 "cuda_repository is plain HTTP, so its own key proves nothing; use HTTPS, or set "
                 "cuda_key_url and cuda_key_sha256"
             )
+        if self.python_index_url is not None:
+            _check_url("python_index_url", self.python_index_url)
+            if not self.python_index_url.startswith("https:"):
+                raise ConfigError(
+                    "python_index_url is plain HTTP, so nothing vouches for its packages; use HTTPS"
+                )
 
 
 def from_conf(conf: cfg.ConfigOpts) -> Software:

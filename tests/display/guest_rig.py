@@ -16,7 +16,7 @@ from pathlib import Path
 
 NOBODY = 65534
 REAL = "awk cat chmod cp cut dpkg-deb grep mkdir mktemp mv od rm sed sh sha256sum sort tar tr"
-INERT = "chown logger modprobe sleep systemctl update-initramfs useradd usermod"
+INERT = "chown ldconfig logger modprobe sleep systemctl update-initramfs useradd usermod"
 OS_RELEASES = {
     "debian": 'ID=debian\nVERSION_ID="12"\n',
     "ubuntu": 'ID=ubuntu\nVERSION_ID="22.04"\n',
@@ -30,14 +30,27 @@ PROVIDES = {
     "tigervnc-tools": "tigervncpasswd",
     "tigervnc-server-minimal": "Xvnc vncpasswd xinit xauth",
     "xrdp": "xrdp openssl",
+    "fontconfig": "fc-list",
+    "pulseaudio": "pulseaudio",
+    "pipewire-pulseaudio": "pipewire-pulse",
+    "pulseaudio-utils": "pactl",
+    "openssl": "openssl",
+    "python3-venv": "python3",
+    "python3": "python3",
+    "python3.12": "python3.12",
     "driver": "nvidia-smi nvidia-gridd",
+    "venv": "pip python",
 }
+VENV = 'mkdir -p "$4/bin" && cp "$RIG/packages/venv/pip" "$RIG/packages/venv/python" "$4/bin"'
 BEHAVIOUR = {
     "chpasswd": 'cat >"$NOVA_GPU_ROOT/chpasswd"',
+    "fc-list": "echo a font",
     "getent": '[ "$1" != passwd ] || echo "$2:x:1000:1000::/home/$2:/bin/bash"',
     "id": "exit 1",
     "nvidia-smi": '[ "$1" = -L ] || echo "    License Status    : Licensed (Expiry: 2030-1-1 0:0)"',
     "openssl": 'for word; do case $word in *.pem) echo new >"$word" ;; esac; done',
+    "python3": VENV,
+    "python3.12": VENV,
     "tigervncpasswd": "tr a-zA-Z n-za-mN-ZA-M",
     "vncpasswd": "tr a-zA-Z n-za-mN-ZA-M",
     "uname": '[ "$1" = -r ] && echo 6.1.0-18-cloud-amd64 || echo x86_64',
@@ -85,6 +98,9 @@ class Guest:
         body = BEHAVIOUR.get(name, "") if body is None else body
         path.write_text(f'#!/bin/sh\necho "{name} $*" >>"$RIG/calls"\n{body}\n')
         path.chmod(0o755)
+
+    def pip(self, body):
+        self.command("pip", body, "venv")
 
     def offer(self, *packages):
         (self._folder / "offered").write_text("".join(f"{name}\n" for name in packages))

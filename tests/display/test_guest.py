@@ -40,7 +40,12 @@ def test_windows_has_no_vendor_data():
 
 @pytest.mark.parametrize("make", [guest.user_data, guest.vendor_data])
 @pytest.mark.parametrize(
-    ("display", "message"), [(VNC, "only by RDP"), (Display(Protocol.RDP, "a" * 21), "too long")]
+    ("display", "message"),
+    [
+        (VNC, "only by RDP"),
+        (Display(Protocol.H264), "only by RDP; choose rdp"),
+        (Display(Protocol.RDP, "a" * 21), "too long"),
+    ],
 )
 def test_what_windows_cannot_do_is_refused(make, display, message):
     with pytest.raises(UsageError, match=message):
@@ -55,8 +60,12 @@ def test_a_password_is_one_line(password):
 
 @pytest.mark.parametrize(
     "script",
-    [guest.setup_script(VNC, "password"), guest.golden_script(list(Protocol))],
-    ids=["desktop", "golden"],
+    [
+        guest.setup_script(VNC, "password"),
+        guest.setup_script(Display(Protocol.H264), "password"),
+        guest.golden_script(list(Protocol)),
+    ],
+    ids=["desktop", "h264", "golden"],
 )
 def test_the_assembled_scripts_set_and_use_every_variable(script):
     if not shutil.which("shellcheck"):
@@ -74,6 +83,7 @@ def test_the_assembled_scripts_set_and_use_every_variable(script):
             ["--display", "RDP", "--guest-config", "guest.conf"],
             "(?s)PROTOCOLS=rdp\n.*\nCUDA=12.4\n",
         ),
+        (["--display", "h264", "--display", "rdp"], "\nPROTOCOLS='h264 rdp'\n"),
         (["--windows"], "#ps1_sysnative\n"),
     ],
 )

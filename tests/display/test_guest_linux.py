@@ -335,7 +335,7 @@ def test_after_a_golden_image_a_boot_only_configures(server, web, everything, pr
     assert_opened(done)
     assert not installed(done) and "installer" not in done.calls
     assert done.calls.count("curl") == 1 and (server.root / TOKEN_FILE).exists()
-    assert protocol is Protocol.VNC or server.read("etc/xrdp/key.pem") == "new\n"
+    assert protocol is not Protocol.RDP or server.read("etc/xrdp/key.pem") == "new\n"
 
 
 def test_what_a_golden_image_lacks_is_added_at_boot(server, web, everything):
@@ -368,6 +368,33 @@ def test_a_server_that_holds_a_secret_cannot_become_a_golden_image(server):
 def test_the_guests_firewall_admits_the_port(server, firewall, call):
     server.command(firewall)
     assert call in set_up(server).calls
+
+
+@pytest.mark.parametrize(
+    ("distro", "font"), [("debian", "fonts-wqy-microhei"), ("rocky", "font(:lang=zh-cn)")]
+)
+@pytest.mark.parametrize("lacking", [True, False])
+def test_fonts_are_installed_if_a_script_has_none(server, font, lacking):
+    server.command("fc-list", f'[ "$1" = :charset={"4f60" if lacking else 0} ] || echo a font')
+    assert (font in installed(set_up(server))) == lacking
+
+
+def test_an_image_that_lacks_only_fonts_needs_no_mirror(server):
+    server.run(guest.golden_script([Protocol.VNC]))
+    server.command("fc-list", "")
+    server.command("apt-get", "exit 100")
+    done = set_up(server)
+    assert_opened(done)
+    assert "going on without fonts" in done.stdout and "no display" not in done.stdout
+
+
+@pytest.mark.parametrize(("charmap", "expected"), [("UTF-8", "pl pl"), ("ASCII", "C.UTF-8 ")])
+def test_the_session_has_a_utf8_locale(server, charmap, expected):
+    set_up(server)
+    server.command("locale", f"echo {charmap}")
+    server.command("startxfce4", 'echo "$LANG $LC_ALL"')
+    variables = {"DBUS_SESSION_BUS_ADDRESS": "set", "LANG": "pl", "LC_ALL": "pl"}
+    assert server.run(program(server, "session"), **variables).stdout.splitlines()[-1] == expected
 
 
 def test_opening_makes_a_missing_home_and_reports_the_licence(server):

@@ -53,7 +53,7 @@ def vnc_options():
     """What the guest's own program would start Xtigervnc with, after the display's number."""
     with guest_rig.guest("debian") as server:
         server.run(guest.setup_script(Display(Protocol.VNC), PASSWORD))
-        for name in ("touch", "mcookie", "xauth"):
+        for name in ("touch", "mcookie", "xauth", "mkfifo"):
             server.command(name)
         done = server.run(server.read("usr/local/libexec/nova-gpu/vnc"), "5901")
     return done.calls.splitlines()[-1].partition(" :1 ")[2].split()

@@ -65,6 +65,8 @@ def test_an_absent_file_is_refused(tmp_path):
         ({"licence_token_url": URL}, "needs licence_token_sha256"),
         ({"driver_url": URL, "driver_sha256": SHA256[1:]}, "64 digits"),
         ({"virtualgl_rpm_sha256": SHA256}, "both or neither"),
+        ({"python_index_url": "http://mirror.example/simple"}, "plain HTTP"),
+        ({"python_index_url": "https://mirror.example/a b"}, "not an http"),
         ({"cuda": "12"}, "like 12.8"),
         ({"cuda": "12.4\n"}, "like 12.8"),
         ({"licence_feature": 3}, "1, 2 or 4"),

@@ -65,6 +65,12 @@ def test_launch_as_an_admin(rig, tmp_path):
     assert b"blender" in theirs.get_payload(decode=True)
 
 
+def test_launch_gives_the_page_of_an_h264_desktop_and_both_its_ports(rig):
+    done = rig.run(*LAUNCH, "--display", "h264", "-f", "value", "-c", "connect", "desk")
+    assert done.returncode == 0 and "TCP port 5980 (or 5901 for VNC)" in done.stderr
+    assert done.stdout.startswith("xdg-open https://") and done.stdout.endswith(":5980/\n")
+
+
 def test_a_member_launches_through_the_openstack_client_and_sees_no_host(rig):
     member = {"cloud": "nova-gpu-demo", "program": "openstack"}
     desktop = rig.json("gpu", *LAUNCH, "--network", "simulated", "mine", **member)

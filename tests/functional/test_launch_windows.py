@@ -37,7 +37,8 @@ def test_a_windows_image_gets_rdp_and_the_operators_software(rig, windows_image,
     assert (settings["password"], settings["windows_driver_url"]) == (desktop["password"], url)
 
 
-def test_windows_with_vnc_boots_nothing(rig):
-    done = rig.run(*LAUNCH, "--windows", "--display", "vnc", "windows")
+@pytest.mark.parametrize("display", ["vnc", "h264"])
+def test_windows_with_another_display_boots_nothing(rig, display):
+    done = rig.run(*LAUNCH, "--windows", "--display", display, "windows")
     assert done.returncode == 1 and "only by RDP" in done.stderr
     assert not rig.servers()

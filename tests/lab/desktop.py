@@ -12,6 +12,7 @@ from tests.support import missing
 
 LIMIT_S = 1500
 IMAGE_SIGNATURES = (b"\x89PNG", b"\xff\xd8", b"RIFF")
+FRAMEBUFFER_UPDATE = b"\0\0"
 MAC = "52:54:00:00:00:01"
 KERNEL_OPTIONS = "root=/dev/vda rw quiet mitigations=off console=ttyS0"
 NETWORK = {
@@ -38,12 +39,13 @@ runcmd:
 
 
 class Desktop:
-    """Its display is at `port` on this machine's loopback."""
+    """Its display is at `port` on this machine's loopback. `ports` has its fallback's too."""
 
-    def __init__(self, process, log, port):
+    def __init__(self, process, log, ports):
         self._process = process
         self.log = log
-        self.port = port
+        self.ports = ports
+        self.port = next(iter(ports.values()))
         self._receive()
 
     def run(self, command):
@@ -80,7 +82,8 @@ class Desktop:
 
     def in_session(self, command):
         """The shell command that runs `command` as a program on the desktop would be."""
-        variables = "$(grep -zE '^(DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS|HOME)=' "
+        names = "DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS|HOME|LANG|XDG_RUNTIME_DIR"
+        variables = f"$(grep -zE '^({names})=' "
         variables += "/proc/$(pgrep -nx xfce4-panel)/environ | xargs -0)"
         return f"runuser -u desktop -- env {variables} {command}"
 
@@ -108,8 +111,8 @@ def boot(folder, display, user_data=None, vendor_data=None):
             missing(f"{program} (see tools/lab)")
     image = desktop_image.cached()
     drive = _config_drive(folder, display, user_data, vendor_data)
-    port = free_port()
-    forward = f"hostfwd=tcp:127.0.0.1:{port}-:{display.protocol.port}"
+    ports = {protocol: free_port() for protocol in display.protocol.with_fallback}
+    forward = ",".join(f"hostfwd=tcp:127.0.0.1:{ports[each]}-:{each.port}" for each in ports)
     options = [
         ("-machine", "q35"),
         ("-m", "1536"),
@@ -124,7 +127,7 @@ def boot(folder, display, user_data=None, vendor_data=None):
     ]
     log = folder / "console.log"
     with rig.running(options, image, log, LIMIT_S) as process:
-        yield Desktop(process, log, port)
+        yield Desktop(process, log, ports)
 
 
 def _config_drive(folder, display, user_data, vendor_data):

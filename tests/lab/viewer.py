@@ -1,17 +1,24 @@
-"""As much of a VNC viewer as the tests need."""
+"""The clients that the desktops' tests need besides the gateway rig's."""
 
+import asyncio
 import contextlib
+import dataclasses
 import socket
 import struct
+import tempfile
+from pathlib import Path
 
-from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
-from cryptography.hazmat.primitives.ciphers import Cipher, modes
+from nova_gpu.broker.service import Broker
+from nova_gpu.demo import viewer
+from nova_gpu.display import rfb
+from tests.broker import gateway_rig
+from tests.broker.fakes import make_broker
 
 TIMEOUT_S = 60
-_VNC_AUTHENTICATION = 2
 _EXTENDED_DESKTOP_SIZE = -308
 _SET_ENCODINGS = 2
 _SET_DESKTOP_SIZE = 251
+_UNICODE_KEYSYM = 0x01000000
 
 
 def greeting(port):
@@ -20,25 +27,67 @@ def greeting(port):
         return connection.recv(12)
 
 
-@contextlib.contextmanager
-def resized(port, password, width, height):
+@contextlib.asynccontextmanager
+async def resized(target, width, height):
     """Stay connected by VNC, having asked for another size."""
-    with socket.create_connection(("127.0.0.1", port), TIMEOUT_S) as connection:
-        read = connection.makefile("rb").read
-        connection.sendall(read(12))
-        assert list(read(read(1)[0])) == [_VNC_AUTHENTICATION]
-        connection.sendall(bytes([_VNC_AUTHENTICATION]))
-        connection.sendall(_response(read(16), password))
-        assert read(4) == bytes(4), "the password was refused"
-        connection.sendall(b"\1")
-        read(int.from_bytes(read(24)[20:], "big"))
-        connection.sendall(struct.pack(">BxHi", _SET_ENCODINGS, 1, _EXTENDED_DESKTOP_SIZE))
+    with contextlib.closing(await rfb.connect(target, TIMEOUT_S)) as connection:
+        await connection.write(struct.pack(">BxHi", _SET_ENCODINGS, 1, _EXTENDED_DESKTOP_SIZE))
         screen = struct.pack(">IHHHHI", 1, 0, 0, width, height, 0)
-        connection.sendall(struct.pack(">BxHHBx", _SET_DESKTOP_SIZE, width, height, 1) + screen)
+        await connection.write(struct.pack(">BxHHBx", _SET_DESKTOP_SIZE, width, height, 1) + screen)
         yield
 
 
-def _response(challenge, password):
-    """VNC's DES key is the password with the bits of each byte reversed."""
-    key = bytes(int(f"{byte:08b}"[::-1], 2) for byte in password.encode())
-    return Cipher(TripleDES(key * 3), modes.ECB()).encryptor().update(challenge)
+@contextlib.asynccontextmanager
+async def gateway(protocol, ports, password):
+    """Yield the URL of a gateway in front of the guest, and a function that issues a ticket."""
+
+    class Forwarded(Broker):
+        def route(self, *arguments):
+            network, target = super().route(*arguments)
+            return network, dataclasses.replace(target, address="127.0.0.1", ports=ports)
+
+    with tempfile.TemporaryDirectory() as folder:
+        broker = make_broker(Path(folder), kind=Forwarded, network=gateway_rig.RELAYED)
+        lease_id = gateway_rig.give_desktop(broker, password, protocol=protocol.value)
+        async with gateway_rig.gateway(broker) as url:
+            yield url, lambda: gateway_rig.ticket_for(broker, lease_id)
+
+
+@contextlib.asynccontextmanager
+async def watching(protocol, ports, password, path):
+    """Yield a viewer that has had its first picture."""
+    async with gateway(protocol, ports, password) as (url, ticket):
+        opening = viewer.connected(url, ticket(), path)
+        async with opening as client:
+            await client.picture()
+            yield client
+
+
+async def type_into_terminal(desk, client, text):
+    """Type a line as the portal does, and return what a terminal on the desktop read."""
+
+    async def keep_watching():
+        while True:
+            await client.socket.receive()
+
+    watcher = asyncio.ensure_future(keep_watching())
+    reader = "touch /tmp/reading; read -r _; grep -m 1 . >/tmp/typed"
+    terminal = f"xfce4-terminal --disable-server --maximize -x sh -c '{reader}'"
+    start = f"rm -f /tmp/reading /tmp/typed; {desk.in_session(terminal)} >/dev/null 2>&1 &"
+    await asyncio.to_thread(desk.run, start)
+    await asyncio.to_thread(desk.wait_for, "test -e /tmp/reading")
+    # A click gives it the keys, and its first line shows that it has them.
+    while not await asyncio.to_thread(desk.run, "ls /tmp | grep -x typed || true"):
+        for buttons in (0, 1, 0):
+            await client.point(400, 400, buttons)
+        await client.type("\n")
+        await asyncio.sleep(2)
+    for letter in text:
+        keysym = ord(letter) | (_UNICODE_KEYSYM if ord(letter) > 0xFF else 0)
+        await client.key(keysym, True)
+        await client.key(keysym, False)
+        await asyncio.sleep(0.2)
+    await client.type("\n")
+    typed = await asyncio.to_thread(desk.wait_for, "grep . /tmp/typed")
+    watcher.cancel()
+    return typed

@@ -35,12 +35,14 @@ END_OF_PROGRAM
 
 # The server itself cannot wait for cloud-init: a user's script that upgraded it would never end.
 open_display_later() {
-    if has firewall-cmd && firewall-cmd --state >/dev/null 2>&1; then
-        firewall-cmd --permanent --add-port="$PORT/tcp"
-        firewall-cmd --reload
-    elif has ufw; then
-        ufw allow "$PORT/tcp"
-    fi
+    for each in $PORT $FALLBACK_PORT; do
+        if has firewall-cmd && firewall-cmd --state >/dev/null 2>&1; then
+            firewall-cmd --permanent --add-port="$each/tcp"
+            firewall-cmd --reload
+        elif has ufw; then
+            ufw allow "$each/tcp"
+        fi
+    done
     write 755 $PROGRAMS/open <<'END_OF_PROGRAM'
 # include open.sh
 END_OF_PROGRAM

@@ -21,6 +21,7 @@ done
 begin
 for protocol in $ALL_PROTOCOLS; do "close_$protocol"; done
 install_xfce
+install_fonts
 for protocol in $PROTOCOLS; do "install_$protocol"; done
 install_driver
 install_virtualgl

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Install Xfce, VirtualGL and a sound server.
+# Install Xfce, fonts, VirtualGL and a sound server.
 
 install_xfce() {
     if has startxfce4 && has glxinfo && has dbus-run-session; then return; fi
@@ -11,6 +11,21 @@ install_xfce() {
             Thunar dbus-daemon dbus-x11 glx-utils mesa-dri-drivers dejavu-sans-fonts
     fi
 }
+
+# An image that is complete but for these still gives a desktop where there is no mirror.
+install_fonts() {
+    # A Polish letter, a Russian one, a Chinese character and an emoji.
+    if has_glyph 142 && has_glyph 416 && has_glyph 4f60 && has_glyph 1f680; then return; fi
+    if [ "$FAMILY" = deb ]; then
+        set -- fonts-dejavu-core fonts-wqy-microhei fonts-noto-color-emoji
+    else
+        # The packages' names differ between releases.
+        set -- dejavu-sans-fonts 'font(:lang=zh-cn)' 'font(notocoloremoji)'
+    fi
+    (install_packages fontconfig "$@") || say "going on without fonts for Chinese and emoji"
+}
+
+has_glyph() { [ -n "$(fc-list ":charset=$1" 2>/dev/null)" ]; }
 
 install_virtualgl() {
     if [ "$FAMILY" = deb ]; then

@@ -16,6 +16,7 @@ set -eu
 begin
 close_display
 install_xfce
+install_fonts
 "install_$PROTOCOL"
 if has_gpu "$NVIDIA"; then
     install_driver

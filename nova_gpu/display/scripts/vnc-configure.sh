@@ -10,10 +10,13 @@ configure_vnc() {
     write 755 "$PROGRAMS/vnc" <<'END_OF_PROGRAM'
 # include vnc.sh
 END_OF_PROGRAM
+    write 755 "$PROGRAMS/keycodes" <<'END_OF_PROGRAM'
+# include keycodes.sh
+END_OF_PROGRAM
     write 644 "$UNITS/$SERVICE" <<END
 [Unit]
 Description=The desktop, over VNC
-ConditionPathExists=/run/nova-gpu/vnc
+ConditionPathExists=/run/nova-gpu/$PROTOCOL
 After=network.target remote-fs.target systemd-user-sessions.service
 StartLimitIntervalSec=0
 
@@ -21,7 +24,7 @@ StartLimitIntervalSec=0
 User=$DESKTOP_USER
 PAMName=login
 Environment=XDG_SESSION_TYPE=x11
-ExecStart=$PROGRAMS/vnc $PORT
+ExecStart=$PROGRAMS/vnc ${FALLBACK_PORT:-$PORT}
 Restart=always
 RestartSec=2
 END

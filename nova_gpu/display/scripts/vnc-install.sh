@@ -13,7 +13,7 @@ install_vnc() {
         return
     fi
     if [ "$FAMILY" = deb ]; then
-        install_packages tigervnc-standalone-server xinit xauth
+        install_packages tigervnc-standalone-server xinit xauth x11-xserver-utils
         # Before TigerVNC 1.12 this came with the server.
         has tigervncpasswd || install_packages tigervnc-tools
     else
