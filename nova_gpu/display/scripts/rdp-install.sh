@@ -1,5 +1,5 @@
 #!/bin/sh
-# Install xrdp, and keep it closed.
+# Install xrdp with what its sound and drives need, and keep it closed.
 
 # Installing xrdp starts it, and so does every boot. Only open.sh makes the file that lets it.
 close_rdp() {
@@ -14,6 +14,18 @@ END
 }
 
 install_rdp() {
+    install_xrdp
+    install_sound
+    has python3 || install_packages python3
+    # A client's drive is a FUSE mount. Only Debian's fuse3 also serves an xrdp built for FUSE 2.
+    if [ "$FAMILY" = deb ]; then
+        has fusermount || install_packages fuse3
+    elif ! has fusermount || ! has fusermount3; then
+        install_packages fuse fuse3
+    fi
+}
+
+install_xrdp() {
     if has xrdp && has openssl; then return; fi
     if [ "$FAMILY" = deb ]; then
         install_packages xrdp xorgxrdp openssl
