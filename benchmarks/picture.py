@@ -6,7 +6,7 @@ import contextlib
 import io
 import json
 import random
-import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy
 import psutil
 from PIL import Image
-from playwright import sync_api
 
+from benchmarks import chromium, slow_link
 from benchmarks import picture_scene as scene
 from nova_gpu.demo import displays
 from nova_gpu.model.protocols import Protocol
@@ -29,6 +29,8 @@ from tests.support import ROOT
 SETTLE_S = 4
 SNAPSHOTS = 12
 KEYS = 20
+STILL_S = 5
+LINK_ROUND_TRIP_S = 0.04
 # Each path's guest, and how its network is reached.
 PATHS = {
     "guacd": ("vnc", {}),
@@ -37,16 +39,19 @@ PATHS = {
 }
 # It reads the bars each time that the browser paints, and counts what the WebSocket receives.
 WATCHER = """(() => {
-  const [LEFT, BAR, BARS] = %s;
+  const [LEFT, BAR, BARS] = LAYOUT;
   const seen = (window.seen = { numbers: new Set(), bytes: 0, keyBar: 0, delays: [] });
   window.WebSocket = class extends WebSocket {
     constructor(...given) {
       super(...given);
-      this.addEventListener("message", ({ data }) => (seen.bytes += data.byteLength ?? data.length));
+      const count = ({ data }) => (seen.bytes += data.byteLength ?? data.length);
+      this.addEventListener("message", count);
     }
   };
-  const strip = new OffscreenCanvas(BAR * (BARS + 1), 1).getContext("2d", { willReadFrequently: true });
-  const canvas = () => [...document.querySelectorAll(".live .screen canvas")].find((each) => each.width > 1000);
+  const strip = new OffscreenCanvas(BAR * (BARS + 1), 1)
+    .getContext("2d", { willReadFrequently: true });
+  const canvas = () =>
+    [...document.querySelectorAll(".live .screen canvas")].find((each) => each.width > 1000);
   function bars() {
     strip.drawImage(canvas(), -LEFT, -BAR / 2);
     const { data } = strip.getImageData(0, 0, BAR * (BARS + 1), 1);
@@ -66,7 +71,10 @@ WATCHER = """(() => {
   })();
   window.totals = () => [seen.numbers.size, seen.bytes, performance.now() / 1000];
   window.snapshot = () => [bars()[0], canvas().toDataURL().split(",")[1]];
-})()""" % json.dumps([scene.PANEL_WIDTH, scene.BAR, scene.NUMBER_BARS])
+})()""".replace("LAYOUT", json.dumps([scene.PANEL_WIDTH, scene.BAR, scene.NUMBER_BARS]))
+
+SIGN_IN = """for (const field of document.querySelectorAll("input[required]")) field.value = "any";
+document.querySelector("form").requestSubmit()"""
 
 
 def cpu_s(processes):
@@ -80,7 +88,7 @@ def psnr_db(page, frames):
     """Compare snapshots with the scene in RGB, below the bars."""
     errors = []
     for _ in range(SNAPSHOTS):
-        page.wait_for_timeout(random.randrange(300, 500))
+        time.sleep(random.uniform(0.3, 0.5))
         number, png = page.evaluate("snapshot()")
         shown = numpy.asarray(Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB"))
         area = slice(scene.BAR, scene.HEIGHT), slice(scene.WIDTH)
@@ -91,37 +99,41 @@ def psnr_db(page, frames):
 def key_to_pixel_ms(page):
     page.evaluate("seen.delays.length = 0")
     for count in range(KEYS):
-        page.wait_for_timeout(random.randrange(100, 200))
-        page.keyboard.press("x")
-        page.wait_for_timeout(150)
-        wait_until(page, f"seen.delays.length > {count}")
+        time.sleep(random.uniform(0.1, 0.2))
+        page.press("x")
+        time.sleep(0.15)
+        page.wait_until(f"seen.delays.length > {count}")
     return statistics.median(page.evaluate("seen.delays"))
 
 
-def wait_until(page, condition):
-    """Playwright's own waiting needs `eval`, which the portal's policy forbids."""
-    deadline = time.monotonic() + 60
-    while not page.evaluate(condition):
-        if time.monotonic() > deadline:
-            raise TimeoutError(condition)
-        page.wait_for_timeout(100)
+def still_kb_per_s(page, player):
+    """Stop the scene, and let the path finish cleaning up its last picture."""
+    player.send_signal(signal.SIGSTOP)
+    try:
+        time.sleep(STILL_S)
+        before = page.evaluate("seen.bytes")
+        time.sleep(STILL_S)
+        return (page.evaluate("seen.bytes") - before) / STILL_S / 1000
+    finally:
+        player.send_signal(signal.SIGCONT)
 
 
-def open_page(browser, site):
-    """Return a page whose desktop is shown pixel for pixel."""
-    page = browser.new_page(ignore_https_errors=True, viewport={"width": 1280, "height": 800})
-    page.add_init_script(WATCHER)
-    site.open(page, "bench")
-    page.locator(".live").wait_for()
+def open_desktop(page, site):
+    """Sign in, and have the desktop shown pixel for pixel."""
+    page.resize(scene.WIDTH, 800)
+    page.call("Page.addScriptToEvaluateOnNewDocument", source=WATCHER)
+    page.call("Page.navigate", url=site.url_of("bench"))
+    page.wait_until("document.querySelector('form')")
+    page.evaluate(SIGN_IN)
+    page.wait_until("document.querySelector('.live')")
     bar = page.evaluate("innerHeight - document.querySelector('.screen').clientHeight")
-    page.set_viewport_size({"width": scene.WIDTH, "height": scene.HEIGHT + bar})
-    page.mouse.click(600, 400)
-    wait_until(page, "seen.numbers.size > 5")
-    page.wait_for_timeout(1000 * SETTLE_S)
-    return page
+    page.resize(scene.WIDTH, scene.HEIGHT + bar)
+    page.click(600, 400)
+    page.wait_until("seen.numbers.size > 5")
+    time.sleep(SETTLE_S)
 
 
-def measure(path, browser, folder, frames_file, seconds):
+def measure(path, folder, frames_file, seconds, link_mbit):
     protocol, network = PATHS[path]
     folder.mkdir()
     with contextlib.ExitStack() as stack:
@@ -138,12 +150,19 @@ def measure(path, browser, folder, frames_file, seconds):
             stdout=subprocess.PIPE,
         )
         stack.enter_context(player).stdout.readline()
-        broker = portal_rig.running(folder, {"bench": (shown, {})}, guacd_port=guacd_port, **network)
+        broker = portal_rig.running(
+            folder, {"bench": (shown, {})}, guacd_port=guacd_port, **network
+        )
         site = stack.enter_context(broker)
-        page = stack.enter_context(open_page(browser, site))
+        if link_mbit:
+            host, _, port = site.url.rpartition(":")
+            link = slow_link.before(int(port), link_mbit * 1e6, LINK_ROUND_TRIP_S)
+            site.url = f"{host}:{stack.enter_context(link)}"
+        page = stack.enter_context(chromium.opened(folder / "chromium"))
+        open_desktop(page, site)
         controller = [psutil.Process(site.pid), guacd]
         start = numpy.array([*page.evaluate("totals()"), cpu_s(controller)])
-        page.wait_for_timeout(1000 * seconds)
+        time.sleep(seconds)
         count, received, took_s, used_s = [*page.evaluate("totals()"), cpu_s(controller)] - start
         return {
             "fps": count / took_s,
@@ -151,6 +170,7 @@ def measure(path, browser, folder, frames_file, seconds):
             "psnr_db": psnr_db(page, numpy.load(frames_file, mmap_mode="r")),
             "controller_ms_per_frame": 1000 * used_s / count,
             "key_to_pixel_ms": key_to_pixel_ms(page),
+            "still_kb_per_s": still_kb_per_s(page, player),
         }
 
 
@@ -158,22 +178,23 @@ def main():
     parser = argparse.ArgumentParser(prog="tools/bench picture", description=__doc__)
     parser.add_argument("--seconds", type=int, choices=range(2, 301), default=20, metavar="N")
     parser.add_argument("--path", action="append", choices=PATHS, help="Default: all.")
+    parser.add_argument("--link", type=float, metavar="MBIT", help="Play over a link this slow.")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    chromium = shutil.which("chromium")
-    if absent := displays.missing(Protocol.H264) + ([] if chromium else ["chromium"]):
+    if absent := displays.missing(Protocol.H264) + (
+        [] if chromium.is_installed() else ["chromium"]
+    ):
         parser.exit(1, f"{', '.join(absent)} missing; run tools/install-browser\n")
     results = {}
-    with tempfile.TemporaryDirectory() as name, sync_api.sync_playwright() as playwright:
+    with tempfile.TemporaryDirectory() as name:
         frames_file = Path(name, "scene.npy")
         numpy.save(frames_file, scene.render())
-        # An emulated GPU would take more of this machine than all that is measured.
-        flags = ["--no-proxy-server", "--disable-gpu", "--disable-software-rasterizer"]
-        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
         for path in arguments.path or PATHS:
-            found = measure(path, browser, Path(name, path), frames_file, arguments.seconds)
+            found = measure(path, Path(name, path), frames_file, arguments.seconds, arguments.link)
             results[path] = {key: round(float(value), 2) for key, value in found.items()}
-    lines = (f"{path:6} {key:24} {value}" for path in results for key, value in results[path].items())
+    lines = (
+        f"{path:6} {key:24} {value}" for path in results for key, value in results[path].items()
+    )
     print(json.dumps(results) if arguments.json else "\n".join(lines))
 
 

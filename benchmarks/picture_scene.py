@@ -90,7 +90,7 @@ def _x(name, *arguments, library=ctypes.CDLL("libX11.so.6")):  # noqa: B008
 
 
 def play(frames):
-    """Play until the input closes. The frames wait in the X server, so this costs next to nothing."""
+    """Play until the input closes. The frames wait in the X server, so this costs little."""
     display = _x("OpenDisplay", 0)
     root, pen = _x("DefaultRootWindow", display), _x("DefaultGC", display, 0)
     window = _x("CreateSimpleWindow", display, root, 0, 0, WIDTH, HEIGHT, 0, 0, 0)

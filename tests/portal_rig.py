@@ -34,9 +34,12 @@ class Site:
     desktops: dict
     pid: int
 
+    def url_of(self, pool):
+        return f"{self.url}/#/desktop/{self.desktops[pool]}"
+
     def open(self, page, pool):
         """Sign in, and open the pool's desktop."""
-        page.goto(f"{self.url}/#/desktop/{self.desktops[pool]}")
+        page.goto(self.url_of(pool))
         page.get_by_label("User name").fill(USER.user_name)
         page.get_by_label("Password").fill("any")
         page.get_by_role("button", name="Sign in").click()

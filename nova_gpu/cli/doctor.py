@@ -16,7 +16,7 @@ from nova_gpu.cli import source
 from nova_gpu.cli.base import CloudCommand, add_number, add_repeatable, wrapped
 from nova_gpu.clients.cloud import explained
 from nova_gpu.discovery.machine import Machine
-from nova_gpu.doctor import audit, installed
+from nova_gpu.doctor import audit, installed, paths
 from nova_gpu.doctor.examine import DoctorInputs, examine
 from nova_gpu.doctor.finding import Code, Finding, Severity, error
 from nova_gpu.doctor.limits import is_placements
@@ -66,8 +66,9 @@ class Doctor(CloudCommand, Lister):
         if self._has_cloud():
             try:
                 with explained():
-                    found = audit.read(self.connect())
-                inputs = dataclasses.replace(inputs, audit=found, now=time.time())
+                    cloud = self.connect()
+                    found, broker = audit.read(cloud), paths.read(cloud)
+                inputs = dataclasses.replace(inputs, audit=found, broker=broker, now=time.time())
             except CloudError as problem:
                 remedy = "use an admin's credentials, or none to check only files and hardware"
                 findings.append(error(Code.CLOUD_UNREADABLE, str(problem), remedy))

@@ -19,6 +19,7 @@ from nova_gpu.doctor import (
     lines,
     mdevs,
     passthrough,
+    paths,
     reporting,
     scheduler,
 )
@@ -48,6 +49,7 @@ class DoctorInputs:
     machine: Machine | None = None
     node_names: Sequence[str] = ()
     audit: Audit | None = None
+    broker: paths.BrokerFacts = field(default_factory=paths.BrokerFacts)
     now: float = 0.0
     release: NovaRelease = field(default_factory=lambda: built_in(NEWEST))
 
@@ -111,6 +113,7 @@ def _findings(inputs: DoctorInputs) -> Iterator[Finding]:
             audit, settings, is_schedulers and not settings.is_compute, windows
         )
         counts.append(limits.counts_of_cloud(audit))
+    yield from paths.check(inputs.broker)
     # The cloud's flavors say what is asked of a host, where its cards say only what could be.
     candidates = limits.CandidateCounts(max(each.providers for each in counts), counts[-1].orders)
     yield from limits.in_nova(nova, candidates, is_schedulers)

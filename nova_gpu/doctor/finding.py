@@ -72,6 +72,10 @@ class Code(str, enum.Enum):
     GUEST_DEVICE_MISSING = "guest-device-missing"
     GUEST_DEVICE_NOT_OFFERED = "guest-device-not-offered"
 
+    BROKER_UNREADABLE = "broker-unreadable"
+    PATH_NOT_RELAYED = "path-not-relayed"
+    RDP_WITHOUT_DRIVE = "rdp-without-drive"
+
 
 @dataclass(frozen=True)
 class Finding:

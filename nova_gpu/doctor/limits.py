@@ -12,7 +12,7 @@ from oslo_config import cfg
 from nova_gpu.capacity.flavor_wants import wants_of
 from nova_gpu.discovery.machine import Machine
 from nova_gpu.doctor.audit import Audit
-from nova_gpu.doctor.devices import offered
+from nova_gpu.doctor.devices import has_mdev_type, offered
 from nova_gpu.doctor.finding import Code, Finding, Severity, error, info, warning
 from nova_gpu.doctor.settings import NovaSettings
 from nova_gpu.layout.conf_files import Conf, File
@@ -49,7 +49,7 @@ def counts_of_host(machine: Machine, settings: NovaSettings) -> CandidateCounts:
         kind.id
         for function in machine.functions.values()
         if (kind := settings.mdev_type_of(function.address))
-        if any(each.id == kind.id for each in function.types)
+        if has_mdev_type(function, kind.id)
     )
     tracked = whole if settings.report_in_placement or settings.pci_in_placement else 0
     counts = [min(parents[k.id], k.max_instances or parents[k.id]) for k in settings.mdev_types]

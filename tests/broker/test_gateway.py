@@ -11,7 +11,7 @@ import aiohttp
 import pytest
 
 from nova_gpu.broker.db.tables import Lease, Pool
-from nova_gpu.broker.gateway import relay, watch
+from nova_gpu.broker.gateway import path_guacd, watch
 from nova_gpu.broker.pools import catalog, leases, probes
 from nova_gpu.demo import displays, viewer
 from nova_gpu.errors import DemoError
@@ -185,7 +185,7 @@ def test_a_dead_guacd_is_named(scenario):
 def test_silence_is_the_networks_failure_unless_the_server_is_off(
     scenario, real, monkeypatch, status, hop
 ):
-    monkeypatch.setattr(relay, "CONNECT_TIMEOUT_S", 1)
+    monkeypatch.setattr(path_guacd, "CONNECT_TIMEOUT_S", 1)
     silent = real[0].replace("127.9.", "127.10.")
 
     async def unanswered(broker, url, ticket):

@@ -157,7 +157,8 @@ def test_a_projects_network_is_shared_with_the_pools(machine):
     controller = machine(node.CONTROLLER)
     assert join_network(controller, "private").returncode == 0
     assert controller.calls()[1].endswith("access_as_shared --target-project desktops")
-    assert "guacd_cidrs = 10.0.0.9/32" in (controller.etc / "nova-gpu/broker.conf").read_text()
+    written = (controller.etc / "nova-gpu/broker.conf").read_text()
+    assert "guacd_cidrs = 10.0.0.9/32" in written and "broker_cidrs = 10.0.0.9/32" in written
 
 
 def test_a_cloud_without_the_network_still_stacks(machine):

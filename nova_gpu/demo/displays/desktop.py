@@ -75,7 +75,7 @@ class Desktop:
             # The terminal starts it, so that it lies on top.
             place = f"{animation.COLUMNS}x{animation.ROWS}-24+120"
             moving = ["xterm", "-geometry", place, "-e", sys.executable, "-I", animation.__file__]
-            shell[2] = f"{shlex.join(moving)} & {shell[2]}"
+            shell[2] = f"{shlex.join(moving)} 2>/dev/null & {shell[2]}"
         colours = ["-bg", "#141a2e", "-fg", "#e8ecf5", "-b", "16", "-bw", "0"]
         font = ["-fa", "Monospace", "-fs", "12"]
         self._session.start("xterm", *font, "-geometry", "190x70+0+0", *colours, "-e", *shell)
