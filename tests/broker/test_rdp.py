@@ -22,6 +22,7 @@ from tests.support import ROOT, missing
 
 PASSWORD = "Secret42"
 DRIVE = "Transfer"
+pytestmark = pytest.mark.xdist_group("rdp")
 
 
 def new_guest():

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright import sync_api
 
-from nova_gpu.broker.portal import client
+from nova_gpu.broker.portal import libraries
 from nova_gpu.demo import displays
 from nova_gpu.model.protocols import Protocol
 from tests import desktop_cloud
@@ -12,11 +12,15 @@ from tests.support import missing
 PATIENCE_MS = 60_000
 
 
-@pytest.fixture(scope="session")
-def cloud(tmp_path_factory):
-    absent = displays.missing(Protocol.RDP) + ([] if client.PATH.is_file() else [client.PACKAGE])
-    if absent:
+@pytest.fixture(scope="session", autouse=True)
+def installed():
+    absent = [name for protocol in Protocol for name in displays.missing(protocol)]
+    if absent := absent + [library.package for library in libraries.missing()]:
         missing(", ".join(absent))
+
+
+@pytest.fixture(scope="module")
+def cloud(tmp_path_factory):
     dropins = {
         "nova": "[vnc]\nenabled = true\nnovncproxy_base_url = http://127.0.0.1:6080/vnc_auto.html\n",
         "nova-gpu": "[gpu_broker]\nrecheck_interval = 1\nabandoned_per_user = 50\n"
@@ -29,13 +33,18 @@ def cloud(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def browser():
+def driver():
+    sync_api.expect.set_options(timeout=PATIENCE_MS)
+    with sync_api.sync_playwright() as playwright:
+        yield playwright
+
+
+@pytest.fixture(scope="session")
+def browser(driver):
     program = shutil.which("chromium") or missing("chromium")
     # It can resolve no name, so it reaches nothing but the addresses that the tests give it.
     arguments = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-    sync_api.expect.set_options(timeout=PATIENCE_MS)
-    with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=arguments)
+    return driver.chromium.launch(executable_path=program, args=arguments)
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Chromium, the broker, guacd, and real VNC and RDP servers, in the embedded cloud."""
 
 import asyncio
-import base64
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -69,7 +68,7 @@ def test_sign_in_open_type_paste_reconnect_and_release(cloud, visit):
     password = json.loads(cloud.site.guest_file(desktop["server_id"]).read_text())["desktop"][
         "password"
     ]
-    seen = [each if isinstance(each, str) else each.text() for each in list(traffic)]
+    seen = [str(each) if isinstance(each, (str, bytes)) else each.text() for each in list(traffic)]
     logs = [cloud.embedded.processes.log_file(name).read_text() for name in ("broker", "guacd")]
     assert not any(password in text for text in (*seen, *logs))
 
@@ -88,13 +87,15 @@ def test_the_local_clipboard_reaches_the_desktop_only_on_paste(cloud, visit):
     desktop = open_desktop(cloud, page, "cad-lab")
     page.evaluate("dispatchEvent(new Event('focus'))")
     type_and_see_it_arrive(cloud, page, desktop, "focused")
-    assert "9.clipboard" not in "".join(sent)
+    # RFB's message of the extended clipboard, whose length is negative, and of the key V.
+    clipboard, key_v = b"\6\0\0\0\xff\xff\xff", b"\4\1\0\0\0\0\0v"
+    # One tells the desktop what the viewer can do.
+    assert b"".join(sent).count(clipboard) == 1
 
     sent.clear()
     page.keyboard.press("Control+v")
-    key_v = "3.key,3.118,1.1;"
-    cloud.until(lambda: page.evaluate("0") or key_v in "".join(sent))
-    assert base64.b64encode(b"a secret").decode() in "".join(sent).partition(key_v)[0]
+    cloud.until(lambda: page.evaluate("0") or key_v in b"".join(sent))
+    assert clipboard in b"".join(sent).partition(key_v)[0]
 
 
 def test_rdp_and_coming_back_to_a_shelved_desktop(cloud, visit):
@@ -248,7 +249,7 @@ def test_own_servers_open_but_not_from_a_twin_of_the_network(cloud, visit):
         assert elsewhere.submit(asyncio.run, viewer.first_picture(cloud.url, ticket)).result()
 
 
-def test_the_security_group_admits_the_display_ports_from_guacd_alone(cloud):
+def test_the_security_group_admits_the_display_ports_from_the_gateway_alone(cloud):
     server = cloud.until(
         lambda: [
             s for s in cloud.servers() if s.name.startswith("cad-lab") and s.status == "ACTIVE"
@@ -263,4 +264,4 @@ def test_the_security_group_admits_the_display_ports_from_guacd_alone(cloud):
         (r["remote_ip_prefix"], r["port_range_min"], r["port_range_max"])
         for r in rules["security_group_rules"]
     }
-    assert found == {("127.0.0.1/32", 5901, 5901), ("127.0.0.1/32", 3389, 3389)}
+    assert found == {("127.0.0.1/32", port, port) for port in (3389, 5901, 5980)}

@@ -13,7 +13,6 @@ from nova_gpu.broker.openstack.sessions import Sessions
 from nova_gpu.clients.paging import by_link
 from nova_gpu.demo.loopback import free_port
 from nova_gpu.errors import CloudError, UsageError
-from nova_gpu.model.protocols import Protocol
 
 
 @pytest.fixture
@@ -62,7 +61,7 @@ def test_a_display_group_is_mended_on_every_page_of_its_rules(sessions, site):
     assert neutron.display_group(project, network) == group
     rules = sdk.security_group_rules(security_group_id=group)
     assert sorted((rule.ether_type, rule.port_range_min) for rule in rules) == sorted(
-        (kind, each.port) for kind in ("IPv4", "IPv6") for each in Protocol
+        (kind, port) for kind in ("IPv4", "IPv6") for port in (3389, 5901)
     )
 
 

@@ -14,7 +14,8 @@ from tests.fakes.domains import domain, uri
 A100 = "gpu.a100-pcie-80gb"
 
 
-def test_cloud_is_clean_until_a_guest_and_its_allocation_part(rig, tmp_path):
+def test_cloud_is_clean_until_a_guest_and_its_allocation_part(rig, manual, tmp_path, monkeypatch):
+    monkeypatch.setenv(URL_VARIABLE, manual.url)
     doctor, site = Clinic(tmp_path), rig.embedded.site
     server = rig.boot(A100)
     rig.boot("vgpu.t4-4q")
@@ -75,6 +76,12 @@ def broker_is_down(monkeypatch):
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv(URL_VARIABLE, f"http://127.0.0.1:{closed.getsockname()[1]}")
         yield
+
+
+def test_a_broker_that_is_down_is_named(rig, broker_is_down, tmp_path):
+    assert Clinic(tmp_path)(rig.embedded.site.etc / "nova", cloud=rig.admin) == [
+        "warning broker-unreadable"
+    ]
 
 
 def test_advice_serves_a_server_that_found_no_host(rig, broker_is_down):

@@ -1,0 +1,280 @@
+"""Text, sound, files and typing in Chromium and Firefox, through the gateway to real displays."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from playwright.sync_api import expect
+
+from nova_gpu.demo.displays.session import Session
+from tests import portal_rig
+from tests.broker import gateway_rig, rdp_rig
+from tests.browser.conftest import PATIENCE_MS
+from tests.support import missing, until
+
+TEXT = "Zażółć gęślą jaźń € “Привет” 你好 🚀\nand a second line"
+FILE_BYTES = 100_000_000
+POOLS = ("h264", "vnc", "rdp")
+# A pointer that is a finger, and no way off this machine.
+FIREFOX_PREFERENCES = {
+    "ui.primaryPointerCapabilities": 1,
+    "ui.allPointerCapabilities": 1,
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+}
+# It keeps what the page plays, and measures the loudest tenth of a second at one pitch.
+LISTENER = """() => {
+  const played = [];
+  const { start } = AudioBufferSourceNode.prototype;
+  AudioBufferSourceNode.prototype.start = function (...given) {
+    played.rate = this.buffer.sampleRate;
+    for (const sample of this.buffer.getChannelData(0)) played.push(sample);
+    return start.apply(this, given);
+  };
+  window.loudness = (hz) => {
+    let most = 0;
+    for (let length = played.rate / 10, at = 0; at + length <= played.length; at += length) {
+      const sum = (wave) => played.slice(at, at + length)
+        .reduce((total, sample, n) => total + sample * wave(2 * Math.PI * hz * n / played.rate), 0);
+      most = Math.max(most, 2 * 32768 * Math.hypot(sum(Math.sin), sum(Math.cos)) / length);
+    }
+    return most;
+  };
+}"""
+# A field of the page's own stands in for another program on the user's machine.
+OTHER_PROGRAM = """(text) => {
+  const field = window.other ??= document.body.appendChild(document.createElement("textarea"));
+  field.style.position = "fixed";
+  field.value = text;
+  field.focus();
+  field.select();
+}"""
+DROP = """(chooser) => {
+  const dataTransfer = new DataTransfer();
+  dataTransfer.items.add(chooser.files[0]);
+  const drop = new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true });
+  window.progress = [];
+  const note = () => progress.push(document.querySelector("progress")?.position);
+  new MutationObserver(note)
+    .observe(document.querySelector(".transfers"), { subtree: true, attributes: true });
+  document.querySelector(".screen").dispatchEvent(drop);
+}"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    (folder / "drives").mkdir()
+    with contextlib.ExitStack() as stack:
+        desks = {
+            name: stack.enter_context(portal_rig.desktop(name, folder / name)) for name in POOLS
+        }
+        pools = {name: (desk, {}) for name, desk in desks.items()}
+        pools["closed"] = desks["h264"], {"clipboard": "off"}
+        guacd_port = stack.enter_context(gateway_rig.guacd(folder))
+        network = {"guacd_port": guacd_port, "drive_folder": folder / "drives"}
+        running = portal_rig.running(folder, pools, **network, **gateway_rig.RELAYED)
+        started = stack.enter_context(running)
+        started.desks = desks
+        yield started
+
+
+@pytest.fixture(scope="module")
+def firefox(driver, tmp_path_factory):
+    program = shutil.which("firefox-esr") or shutil.which("firefox") or missing("firefox")
+    # Without a sound server it plays nothing.
+    speaker = Session(tmp_path_factory.mktemp("firefox"))
+    speaker.start_sound("speaker")
+    options = {"executable_path": program, "firefox_user_prefs": FIREFOX_PREFERENCES}
+    with driver.firefox.launch(channel="moz-firefox", env=speaker.environment, **options) as own:
+        yield own
+    speaker.stop()
+
+
+@pytest.fixture(params=["chromium", "firefox"])
+def show(request, site):
+    """Open a pool's desktop, and give its terminal the keys."""
+    is_chromium = request.param == "chromium"
+    browser = request.getfixturevalue("browser" if is_chromium else "firefox")
+    contexts, faults = [], []
+
+    def open_desktop(pool, script=None, tablet=False):
+        touch = {"has_touch": True, "is_mobile": True} if tablet and is_chromium else {}
+        size = {"width": 1280, "height": 800}
+        contexts.append(browser.new_context(ignore_https_errors=True, viewport=size, **touch))
+        if is_chromium:
+            contexts[-1].grant_permissions(["clipboard-read", "clipboard-write"])
+        page = contexts[-1].new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda line: "Content Security" in line.text and faults.append(line))
+        if script:
+            page.add_init_script(script)
+        site.open(page, pool)
+        expect(page.locator(".live")).to_be_visible()
+        expect(page.get_by_role("note")).to_contain_text("fps")
+        (page.touchscreen.tap if touch else page.mouse.click)(300, 600)
+        return page
+
+    open_desktop.is_chromium = is_chromium
+    yield open_desktop
+    for context in contexts:
+        context.close()
+    assert faults == []
+
+
+def run(desk, *command, **options):
+    return subprocess.run(command, env=desk.environment, cwd=desk.home, timeout=120, **options)
+
+
+def checksum(path):
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def type_and_see_it_arrive(page, desk):
+    name = os.urandom(4).hex()
+    page.keyboard.press("Control+u")
+    page.keyboard.type(f"touch {name}\n", delay=10)
+    until((desk.home / name).exists)
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_any_text_survives_the_clipboard_both_ways(show, site, pool):
+    page, desk = show(pool), site.desks[pool]
+    going, coming = (f"{os.urandom(4).hex()} {TEXT}" for _ in range(2))
+    xclip = "xclip", "-selection", "clipboard"
+
+    page.evaluate(OTHER_PROGRAM, going)
+    page.keyboard.press("Control+c")
+    page.mouse.click(300, 600)
+    page.keyboard.press("Control+v")
+
+    def pasted():
+        return run(desk, *xclip, "-o", capture_output=True).stdout.decode()
+
+    until(lambda: pasted() == going, pasted)
+    page.keyboard.press("x")
+    run(desk, *xclip, input=coming.encode(), stderr=subprocess.DEVNULL)
+
+    def pasted_here():
+        page.evaluate(OTHER_PROGRAM, "")
+        page.keyboard.press("Control+v")
+        return page.evaluate("other.value")
+
+    until(lambda: pasted_here() == coming, pasted_here)
+    page.get_by_role("button", name="Clipboard").click()
+    expect(page.get_by_label("Clipboard text")).to_have_value(coming)
+
+
+def test_text_that_is_too_long_is_refused_aloud(show):
+    page = show("vnc")
+    page.get_by_role("button", name="Clipboard").click()
+    page.get_by_label("Clipboard text").evaluate("(area) => area.value = 'long '.repeat(60000)")
+    page.get_by_role("button", name="Send to the desktop").click()
+    expect(page.get_by_text("This text was not sent")).to_be_visible()
+
+
+@pytest.mark.parametrize("pool", ["h264", "rdp"])
+def test_a_played_tone_is_in_the_decoded_sound(show, site, pool):
+    page = show(pool)
+    page.evaluate(LISTENER)
+
+    def is_heard():
+        run(site.desks[pool], *rdp_rig.PLAY.split(), input=rdp_rig.tone(), check=True)
+        return page.evaluate(f"loudness({rdp_rig.TONE_HZ})") > 0.8 * rdp_rig.LOUDNESS
+
+    until(is_heard)
+    assert page.evaluate(f"loudness({1.5 * rdp_rig.TONE_HZ})") < 0.2 * rdp_rig.LOUDNESS
+
+
+@pytest.mark.parametrize(("pool", "folder"), [("h264", "Desktop"), ("rdp", "Transfer")])
+def test_100_mb_go_both_ways(show, site, pool, folder, tmp_path):
+    page, desk = show(pool), site.desks[pool]
+    original = tmp_path / f"Łódź {os.urandom(4).hex()}.bin"
+    original.write_bytes(os.urandom(FILE_BYTES))
+    there = desk.home / folder / original.name
+
+    page.evaluate("document.body.appendChild(document.createElement('input')).type = 'file'")
+    chooser = page.locator("body > input")
+    chooser.set_input_files(original)
+    chooser.evaluate(DROP)
+    expect(page.get_by_role("log")).to_contain_text(f"Sent to {folder}/", timeout=300_000)
+    assert any(0 < (each or 0) < 1 for each in page.evaluate("progress"))
+    assert checksum(there) == checksum(original)
+
+    page.get_by_role("button", name="Files").click()
+    if pool == "h264":
+        page.get_by_role("button", name="Desktop/").click()
+    with page.expect_download(timeout=300_000) as download:
+        page.get_by_role("button", name=original.name).click()
+    assert download.value.suggested_filename == original.name
+    assert checksum(download.value.path()) == checksum(original)
+    for path in (there, original):
+        path.unlink()
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_a_tablet_types(show, site, pool):
+    """Its keyboard edits the focused field, and sends no key."""
+    page, desk = show(pool, tablet=True), site.desks[pool]
+    page.keyboard.press("Control+c")
+    field = page.get_by_role("textbox")
+    expect(field).to_have_attribute("inputmode", "none")
+    page.get_by_role("button", name="Keyboard").click()
+    expect(field).to_have_attribute("inputmode", "text")
+    expect(field).to_be_focused()
+    # The stand-in's xrdp is a client of VNC, and passes on only the keys of its keymap.
+    name = os.urandom(4).hex() + ("" if pool == "rdp" else "łЖ你")
+    edits = [("insertText", f"touch {name}x"), ("delete", ""), ("insertLineBreak", "")]
+    for command, text in edits:
+        page.evaluate("([name, text]) => document.execCommand(name, false, text)", [command, text])
+    until((desk.home / name).exists, lambda: os.listdir(desk.home))
+
+
+@pytest.mark.parametrize("show", ["chromium"], indirect=True)
+@pytest.mark.parametrize("pool", ["h264", "vnc"])
+def test_an_input_method_sends_only_the_chosen_text(show, site, pool):
+    page = show(pool)
+    devtools = page.context.new_cdp_session(page)
+    page.keyboard.press("Control+c")
+    page.keyboard.type("touch ime", delay=10)
+    for text in ("n", "ni", "nihao"):
+        place = {"selectionStart": len(text), "selectionEnd": len(text)}
+        devtools.send("Input.imeSetComposition", {"text": text, **place})
+    devtools.send("Input.insertText", {"text": "你好"})
+    page.keyboard.press("Enter")
+    home = site.desks[pool].home
+    assert until(lambda: [path.name for path in home.glob("ime*")]) == ["ime你好"]
+
+
+def test_the_viewer_says_what_it_is_getting(show, site):
+    page = show("h264")
+    facts = r"^[1-9]\d* fps · [\d.]+ [kM]bit/s · \d+ ms · H.264 by x264$"
+    expect(page.get_by_role("note")).to_have_text(re.compile(facts))
+    type_and_see_it_arrive(page, site.desks["h264"])
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["delete window.VideoDecoder", "VideoDecoder.prototype.decode = function () { this.fail() }"],
+    ids=["absent", "broken"],
+)
+def test_a_browser_that_cannot_decode_gets_the_same_desktop_by_vnc(show, site, script):
+    failing = """window.VideoDecoder = class extends VideoDecoder {
+      constructor(callbacks) { super(callbacks); this.fail = () => setTimeout(callbacks.error); }
+    };"""
+    page = show("h264", failing + script)
+    expect(page.get_by_role("note")).to_contain_text("VNC")
+    type_and_see_it_arrive(page, site.desks["h264"])
+
+
+@pytest.mark.parametrize("show", ["chromium"], indirect=True)
+def test_a_pool_that_allows_neither_offers_neither(show):
+    page = show("closed")
+    expect(page.get_by_role("button", name="Reconnect")).to_be_visible()
+    expect(page.get_by_role("button", name=re.compile("Clipboard|Files"))).to_have_count(0)
