@@ -81,6 +81,7 @@ def test_rdp_opens_last_after_the_drivers_restart(run, software, tmp_path):
         ["join", "S-1-5-32-545", "desktop"],
     ]
     assert ["join", "S-1-5-32-555", "desktop"] in calls
+    assert ["service", "Audiosrv", "Automatic", "Running"] in calls
     assert ["set", "DisableLockWorkstation", "1"] in calls
     assert calls[-3:] == [["firewall"], OPENED, ["exit", "0"]]
     assert [path.read_text() for path in (tmp_path / TOKENS).iterdir()] == ["token"]

@@ -10,6 +10,7 @@ function Read-Secret($Secret) { [Net.NetworkCredential]::new('', $Secret).Passwo
 function Set-ItemProperty($Path, $Name, $Value) { Add-Call set $Name $Value }
 function Enable-NetFirewallRule($Group) { Add-Call firewall }
 function Restart-Service($Name) { Add-Call restart $Name }
+function Set-Service($Name, $StartupType, $Status) { Add-Call service $Name $StartupType $Status }
 function Start-Sleep {}
 
 function Get-CimInstance($ClassName) {

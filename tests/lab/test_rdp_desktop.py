@@ -9,7 +9,7 @@ from nova_gpu.display import guacd, guest
 from nova_gpu.display.metadata import Display
 from nova_gpu.display.target import DisplayTarget, Screen
 from nova_gpu.model.protocols import Protocol
-from tests.broker import gateway_rig
+from tests.broker import gateway_rig, rdp_rig
 from tests.lab import desktop
 
 DISPLAY = Display(Protocol.RDP)
@@ -55,6 +55,30 @@ def test_the_password_starts_a_session_in_the_mounted_home(desk, tmp_path):
 def test_the_gateway_gets_a_frame(desk):
     frame = gateway_rig.frame_through_gateway(Protocol.RDP, {Protocol.RDP: desk.port}, PASSWORD)
     assert frame.startswith(desktop.IMAGE_SIGNATURES)
+
+
+def test_sound_and_a_drive_reach_the_client(desk, tmp_path):
+    drive = "/home/desktop/thinclient_drives/*"
+    wave = f"round({rdp_rig.LOUDNESS} * math.sin(math.tau * {rdp_rig.TONE_HZ / rdp_rig.RATE} * n))"
+    samples = f'array.array("h", ({wave} for n in range({10 * rdp_rig.RATE})))'
+    desk.run(f"python3 -c 'import array, math; {samples}.tofile(open(\"/tmp/tone\", \"wb\"))'")
+
+    def is_heard(client):
+        desk.run(desk.in_session(f"{rdp_rig.PLAY} /tmp/tone"))
+        return rdp_rig.has_tone(client.sound())
+
+    async def use(guacd_port):
+        place = "127.0.0.1", PASSWORD, tmp_path / "drive", desk.port
+        async with rdp_rig.through_guacd(guacd_port, *place) as client:
+            assert await client.put("/sent", b"there and back")
+            copy = f"runuser -u desktop -- sh -c 'cd {drive} && cp sent back'"
+            await asyncio.to_thread(desk.wait_for, copy)
+            await rdp_rig.until(lambda: is_heard(client), 300)
+            return await client.get("/back")
+
+    desk.wait_for_session()
+    with gateway_rig.guacd(tmp_path) as guacd_port:
+        assert asyncio.run(use(guacd_port)) == b"there and back"
 
 
 def test_xrdp_has_a_key_of_its_own_that_it_can_read(desk):

@@ -78,6 +78,8 @@ Write-Note "display adapters: $((Get-CimInstance Win32_VideoController).Name -jo
 Set-Account
 # Without this, an RDP session on Windows Server draws in software.
 Set-Setting 'HKLM:\SOFTWARE\Policies\Microsoft\Windows NT\Terminal Services' bEnumerateHWBeforeSW 1
+# Windows Server has its sound turned off.
+Set-Service Audiosrv -StartupType Automatic -Status Running -ErrorAction Continue
 # A locked screen would ask for a password that the user has never seen.
 $policies = 'HKLM:\SOFTWARE\Microsoft\Windows\CurrentVersion\Policies\System'
 Set-Setting $policies DisableLockWorkstation 1
