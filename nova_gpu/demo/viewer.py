@@ -109,7 +109,7 @@ class VncViewer(Viewer):
         await self.socket.send_bytes(struct.pack(">B?4x4s", 3, is_later, self._size))
         before, update = self._messages.frames, b""
         while self._messages.frames == before:
-            update += self._messages.feed(await self._bytes())
+            update += self._messages.feed(b"" if self._messages.is_behind else await self._bytes())
         return update
 
     async def key(self, keysym: int, pressed: bool) -> None:

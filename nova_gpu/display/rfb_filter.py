@@ -15,6 +15,8 @@ from nova_gpu.display.rfb import PIXEL_FORMAT
 from nova_gpu.model.transfer_rules import lets_in, lets_out
 
 MAX_CLIPBOARD_BYTES = 16 << 20
+# About a millisecond's work.
+_STEPS_PER_FEED = 1500
 
 _RAW, _COPY_RECT, _TIGHT = 0, 1, 7
 _DESKTOP_SIZE, _LAST_RECT, _CURSOR, _SCREENS = -223, -224, -239, -308
@@ -47,12 +49,16 @@ _PEEK_AT, _PASS, _DROP, _ADD = _Do
 _Parser = Generator[Tuple[_Do, Any], bytes, None]
 
 
-class _Filter:
-    """It holds back no more than a header, however large a message is."""
+class Filter:
+    """It holds back no more than a header, however large a message is.
+
+    Only while it `is_behind` does it hold more. It must then be fed nothing until it has caught up.
+    """
 
     def __init__(self, may_give: bool, may_ask: bool) -> None:
         self._may_give, self._may_ask = may_give, may_ask
         self._held = b""
+        self.is_behind = False
         self._parser = self._messages()
         self._step = next(self._parser)
 
@@ -61,7 +67,8 @@ class _Filter:
         data, (action, amount) = self._held + data, self._step
         kept: list[bytes] = []
         start = position = 0
-        while True:
+        self.is_behind = False
+        for _ in range(_STEPS_PER_FEED):
             seen, end = b"", position
             if action is _ADD:
                 kept += data[start:position], amount
@@ -80,6 +87,8 @@ class _Filter:
                 if amount:
                     break
             action, amount = self._parser.send(seen)
+        else:
+            self.is_behind = True
         self._step, self._held = (action, amount), data[position:]
         return b"".join([*kept, data[start:position]])
 
@@ -107,7 +116,7 @@ class _Filter:
         yield _PASS, 9 + (yield _PEEK_AT, 9)[8]
 
 
-class ToGuest(_Filter):
+class ToGuest(Filter):
     """What a viewer sends, after its handshake."""
 
     def __init__(self, clipboard: str) -> None:
@@ -143,7 +152,7 @@ class ToGuest(_Filter):
         yield _ADD, struct.pack(f">BxH{len(known)}i", 2, len(known), *known)
 
 
-class ToViewer(_Filter):
+class ToViewer(Filter):
     """What a guest sends, after its handshake. `frames` counts the updates that drew something."""
 
     def __init__(self, clipboard: str) -> None:

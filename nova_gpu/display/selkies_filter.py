@@ -19,7 +19,11 @@ _INPUT = re.compile(
 )
 _CLIPBOARD_IN = re.compile(r"cws,\d{1,9},\d{1,8}|cwd,\d{1,9},[\w+/=]*|cwe,\d{1,9}", re.ASCII)
 _PICTURE = ("cursor,", "PIPELINE_RESETTING ")
-_CLIPBOARD_OUT = ("clipboard,", "clipboard_start,", "clipboard_data,", "clipboard_finish")
+_CLIPBOARD_OUT = (
+    *("clipboard,", "clipboard_start,", "clipboard_data,", "clipboard_finish"),
+    # Text that is also offered as HTML.
+    "clipboard_binary,application/x-selkies-clipboard-flavours,",
+)
 # By a part of the name that Selkies gives. They are the labels of a metric, so they are few.
 _ENCODERS = {"nvenc": "nvenc", "vaapi": "va-api", "va-api": "va-api", "x264": "x264"}
 _MAX_INFO_LENGTH = 8192

@@ -50,8 +50,8 @@ def check(broker: BrokerFacts) -> Iterator[Finding]:
                 Code.PATH_NOT_RELAYED,
                 f"only guacd reaches the network {network['name']}, so its VNC and H.264 desktops"
                 + (f", such as those of {some(relayed)}," if relayed else "")
-                + " are encoded anew: they are slow, have no sound or files, and their clipboard "
-                "is Latin-1",
+                + " are encoded anew: they are slow, their clipboard is Latin-1, and even H.264 "
+                "ones have no sound or files",
                 f"give each broker a route to that network, set broker_cidrs in {section} to the "
                 "addresses that they come from, and restart them",
             )

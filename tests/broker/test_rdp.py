@@ -183,7 +183,8 @@ def test_the_clipboard_carries_any_alphabet_both_ways(desk, connect):
     text = "Łódź € Привет 你好"
 
     def pasted():
-        command = ["xclip", "-o", "-selection", "clipboard"]
+        # xrdp forgets a request that comes while it is opening its channels.
+        command = ["timeout", "2", "xclip", "-o", "-selection", "clipboard"]
         return subprocess.run(command, env=desk.desktop.environment, capture_output=True).stdout
 
     async def carry():

@@ -138,3 +138,11 @@ def test_only_an_update_that_draws_is_a_frame():
     follower = ToViewer("both")
     follower.feed(b"".join(b"\0\0\0\1" + each for each in (RECTANGLES[0], RECTANGLES[-1])))
     assert follower.frames == 1
+
+
+def test_a_flood_of_tiny_messages_is_followed_a_little_at_a_time():
+    follower, bells = ToViewer("both"), b"\2" * 10_000
+    parts = [follower.feed(bells)]
+    while follower.is_behind:
+        parts.append(follower.feed(b""))
+    assert b"".join(parts) == bells and max(map(len, parts)) < 1000

@@ -10,6 +10,13 @@ from tests import desktop_cloud
 from tests.support import missing
 
 PATIENCE_MS = 60_000
+# It can resolve no name, so it reaches nothing but the addresses that the tests give it.
+CHROMIUM_OPTIONS = [
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-proxy-server",
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -42,9 +49,7 @@ def driver():
 @pytest.fixture(scope="session")
 def browser(driver):
     program = shutil.which("chromium") or missing("chromium")
-    # It can resolve no name, so it reaches nothing but the addresses that the tests give it.
-    arguments = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-    return driver.chromium.launch(executable_path=program, args=arguments)
+    return driver.chromium.launch(executable_path=program, args=CHROMIUM_OPTIONS)
 
 
 @pytest.fixture

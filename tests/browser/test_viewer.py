@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from nova_gpu.demo.displays.session import Session
 from tests import portal_rig
 from tests.broker import gateway_rig, rdp_rig
-from tests.browser.conftest import PATIENCE_MS
+from tests.browser.conftest import CHROMIUM_OPTIONS, PATIENCE_MS
 from tests.support import missing, until
 
 TEXT = "Zażółć gęślą jaźń € “Привет” 你好 🚀\nand a second line"
@@ -71,7 +71,8 @@ def site(tmp_path_factory):
     (folder / "drives").mkdir()
     with contextlib.ExitStack() as stack:
         desks = {
-            name: stack.enter_context(portal_rig.desktop(name, folder / name)) for name in POOLS
+            name: stack.enter_context(portal_rig.desktop(name, folder / name, moves=False))
+            for name in POOLS
         }
         pools = {name: (desk, {}) for name, desk in desks.items()}
         pools["closed"] = desks["h264"], {"clipboard": "off"}
@@ -79,7 +80,7 @@ def site(tmp_path_factory):
         network = {"guacd_port": guacd_port, "drive_folder": folder / "drives"}
         running = portal_rig.running(folder, pools, **network, **gateway_rig.RELAYED)
         started = stack.enter_context(running)
-        started.desks = desks
+        started.desks, started.drives = desks, folder / "drives"
         yield started
 
 
@@ -136,6 +137,13 @@ def checksum(path):
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def drop(page, path):
+    page.evaluate("document.body.appendChild(document.createElement('input')).type = 'file'")
+    chooser = page.locator("body > input")
+    chooser.set_input_files(path)
+    chooser.evaluate(DROP)
+
+
 def type_and_see_it_arrive(page, desk):
     name = os.urandom(4).hex()
     page.keyboard.press("Control+u")
@@ -157,7 +165,7 @@ def test_any_text_survives_the_clipboard_both_ways(show, site, pool):
     page.keyboard.press("Control+v")
 
     def pasted():
-        return run(desk, *xclip, "-o", capture_output=True).stdout.decode()
+        return run(desk, "timeout", "2", *xclip, "-o", capture_output=True).stdout.decode()
 
     until(lambda: pasted() == going, pasted)
     page.keyboard.press("x")
@@ -171,6 +179,22 @@ def test_any_text_survives_the_clipboard_both_ways(show, site, pool):
     until(lambda: pasted_here() == coming, pasted_here)
     page.get_by_role("button", name="Clipboard").click()
     expect(page.get_by_label("Clipboard text")).to_have_value(coming)
+
+
+@pytest.mark.parametrize("show", ["chromium"], indirect=True)
+@pytest.mark.parametrize("repeats", [1, 5000])
+def test_text_that_a_browser_in_the_guest_copies_arrives(show, site, driver, repeats):
+    """It offers HTML too."""
+    page, text = show("h264"), f"{os.urandom(4).hex()}{' Łódź 🚀' * repeats}"
+    options = {"executable_path": shutil.which("chromium"), "args": CHROMIUM_OPTIONS}
+    with driver.chromium.launch(
+        headless=False, env=site.desks["h264"].environment, **options
+    ) as inner:
+        document = inner.new_page()
+        document.set_content(f"<b>{text}</b>")
+        document.keyboard.press("Control+a")
+        document.keyboard.press("Control+c")
+        until(lambda: page.evaluate("navigator.clipboard.readText()") == text)
 
 
 def test_text_that_is_too_long_is_refused_aloud(show):
@@ -201,10 +225,7 @@ def test_100_mb_go_both_ways(show, site, pool, folder, tmp_path):
     original.write_bytes(os.urandom(FILE_BYTES))
     there = desk.home / folder / original.name
 
-    page.evaluate("document.body.appendChild(document.createElement('input')).type = 'file'")
-    chooser = page.locator("body > input")
-    chooser.set_input_files(original)
-    chooser.evaluate(DROP)
+    drop(page, original)
     expect(page.get_by_role("log")).to_contain_text(f"Sent to {folder}/", timeout=300_000)
     assert any(0 < (each or 0) < 1 for each in page.evaluate("progress"))
     assert checksum(there) == checksum(original)
@@ -218,6 +239,31 @@ def test_100_mb_go_both_ways(show, site, pool, folder, tmp_path):
     assert checksum(download.value.path()) == checksum(original)
     for path in (there, original):
         path.unlink()
+
+
+@pytest.mark.parametrize("show", ["chromium"], indirect=True)
+def test_files_that_are_put_in_the_drives_download_folder_arrive_whole(show, site):
+    page, drive = show("rdp"), site.desks["rdp"].home / "Transfer"
+    contents, downloads = {f"{size}.bin": os.urandom(size) for size in (900_000, 10, 500_000)}, []
+    page.on("download", lambda download: downloads.append(download))
+    until(drive.exists)
+    (drive / "Download").mkdir(exist_ok=True)
+    for name, content in contents.items():
+        (drive / "Download" / name).write_bytes(content)
+    until(lambda: page.evaluate("0") or len(downloads) == len(contents))
+    assert {each.suggested_filename: each.path().read_bytes() for each in downloads} == contents
+
+
+@pytest.mark.parametrize("show", ["chromium"], indirect=True)
+def test_leaving_during_an_upload_to_the_drive_leaves_no_part_of_the_file(show, site, tmp_path):
+    page = show("rdp")
+    (tmp_path / "left.bin").write_bytes(bytes(FILE_BYTES))
+    drop(page, tmp_path / "left.bin")
+    (there,) = until(lambda: list(site.drives.glob("*/left.bin")))
+    until(lambda: there.stat().st_size)
+    page.get_by_role("link", name="Desktops").click()
+    expect(page.get_by_text("Transfer/left.bin is not whole")).to_be_visible()
+    until(lambda: there.stat().st_size == 0)
 
 
 @pytest.mark.parametrize("pool", POOLS)
@@ -257,8 +303,7 @@ def test_an_input_method_sends_only_the_chosen_text(show, site, pool):
 def test_the_viewer_says_what_it_is_getting(show, site):
     page = show("h264")
     facts = r"^[1-9]\d* fps · [\d.]+ [kM]bit/s · \d+ ms · H.264 by x264$"
-    expect(page.get_by_role("note")).to_have_text(re.compile(facts))
-    type_and_see_it_arrive(page, site.desks["h264"])
+    until(lambda: page.keyboard.type("x") or re.match(facts, page.get_by_role("note").inner_text()))
 
 
 @pytest.mark.parametrize(

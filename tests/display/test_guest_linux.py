@@ -388,6 +388,15 @@ def test_an_image_that_lacks_only_fonts_needs_no_mirror(server):
     assert "going on without fonts" in done.stdout and "no display" not in done.stdout
 
 
+def test_an_image_that_has_xrdp_and_no_sound_needs_no_mirror(server):
+    for name in ("startxfce4", "glxinfo", "dbus-run-session", "xrdp", "openssl", "fc-list"):
+        server.command(name)
+    server.command("apt-get", "exit 100")
+    done = set_up(server, protocol=Protocol.RDP)
+    assert done.returncode == 0 and "going on without sound and a drive" in done.stdout
+    assert done.calls.count("apt-get") == 3
+
+
 @pytest.mark.parametrize(("charmap", "expected"), [("UTF-8", "pl pl"), ("ASCII", "C.UTF-8 ")])
 def test_the_session_has_a_utf8_locale(server, charmap, expected):
     set_up(server)

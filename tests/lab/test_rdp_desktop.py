@@ -61,7 +61,7 @@ def test_sound_and_a_drive_reach_the_client(desk, tmp_path):
     drive = "/home/desktop/thinclient_drives/*"
     wave = f"round({rdp_rig.LOUDNESS} * math.sin(math.tau * {rdp_rig.TONE_HZ / rdp_rig.RATE} * n))"
     samples = f'array.array("h", ({wave} for n in range({10 * rdp_rig.RATE})))'
-    desk.run(f"python3 -c 'import array, math; {samples}.tofile(open(\"/tmp/tone\", \"wb\"))'")
+    desk.run(f'python3 -c \'import array, math; {samples}.tofile(open("/tmp/tone", "wb"))\'')
 
     def is_heard(client):
         desk.run(desk.in_session(f"{rdp_rig.PLAY} /tmp/tone"))

@@ -74,6 +74,8 @@ async def type_into_terminal(desk, client, text):
     reader = "touch /tmp/reading; read -r _; grep -m 1 . >/tmp/typed"
     terminal = f"xfce4-terminal --disable-server --maximize -x sh -c '{reader}'"
     start = f"rm -f /tmp/reading /tmp/typed; {desk.in_session(terminal)} >/dev/null 2>&1 &"
+    # An emulated guest can take so long over a key that X would repeat it.
+    await asyncio.to_thread(desk.run, desk.in_session("xset r off"))
     await asyncio.to_thread(desk.run, start)
     await asyncio.to_thread(desk.wait_for, "test -e /tmp/reading")
     # A click gives it the keys, and its first line shows that it has them.
@@ -86,7 +88,8 @@ async def type_into_terminal(desk, client, text):
         keysym = ord(letter) | (_UNICODE_KEYSYM if ord(letter) > 0xFF else 0)
         await client.key(keysym, True)
         await client.key(keysym, False)
-        await asyncio.sleep(0.2)
+        # As a person does, it types no faster than the guest answers.
+        await asyncio.to_thread(desk.run, desk.in_session("xset q"))
     await client.type("\n")
     typed = await asyncio.to_thread(desk.wait_for, "grep . /tmp/typed")
     watcher.cancel()

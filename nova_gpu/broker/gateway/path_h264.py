@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from typing import AsyncIterator, Mapping
 
@@ -17,6 +18,8 @@ async def opened(viewer: Viewer, way: Admitted, query: Mapping[str, str]) -> Asy
 
     async def to_browser() -> None:
         while True:
+            # A read that finds a message waiting gives no other connection a turn.
+            await asyncio.sleep(0)
             message = await connection.read()
             if selkies_filter.may_reach_viewer(message, clipboard):
                 await viewer.send(message, selkies_filter.is_frame(message))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from typing import AsyncIterator, Mapping
 
@@ -12,6 +13,7 @@ from nova_gpu.display import rfb, rfb_filter
 from nova_gpu.errors import DisplayError
 
 _ONLY_NO_AUTHENTICATION = b"\1\1"
+_PAUSE_S = 0.002
 _LOGGED_IN = bytes(4)
 # The viewer's version, its choice of authentication, and whether it shares the desktop.
 _VIEWERS_HANDSHAKE_BYTES = len(rfb.VERSION) + 2
@@ -31,7 +33,7 @@ async def opened(viewer: Viewer, way: Admitted, _: Mapping[str, str]) -> AsyncIt
         while True:
             before = messages.frames
             try:
-                data = messages.feed(await connection.read())
+                data = await _filtered(messages, await connection.read())
             except ValueError as error:
                 raise DisplayError("guest", f"its VNC server sent {error}") from None
             if data:
@@ -44,10 +46,19 @@ async def opened(viewer: Viewer, way: Admitted, _: Mapping[str, str]) -> AsyncIt
             if not isinstance(message, bytes):
                 return
             try:
-                await connection.write(messages.feed(message[skip:]))
+                await connection.write(await _filtered(messages, message[skip:]))
             except ValueError as error:
                 raise DisplayError("gateway", f"the viewer sent {error}") from None
             skip = max(skip - len(message), 0)
 
     with contextlib.closing(connection):
         yield to_browser, to_guest
+
+
+async def _filtered(messages: rfb_filter.Filter, data: bytes) -> bytes:
+    """A flood of tiny messages must not keep the other connections from their turns."""
+    parts = [messages.feed(data)]
+    while messages.is_behind:
+        await asyncio.sleep(_PAUSE_S)
+        parts.append(messages.feed(b""))
+    return b"".join(parts)

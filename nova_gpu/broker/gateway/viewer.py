@@ -18,6 +18,7 @@ from nova_gpu.model.protocols import GUACD, PATHS
 MAX_MESSAGE_BYTES = 64 * 1024
 REPORT_S = 2.0
 _HEARTBEAT_S = 30
+_MESSAGES_PER_TURN = 16
 _GUACAMOLE = "guacamole"
 _STATUS = {"gateway": 0x0303, "guacd": 0x0200, "network": 0x0202, "guest": 0x0207}
 
@@ -55,6 +56,7 @@ class Viewer:
         )
 
     async def messages(self) -> AsyncIterator[str | bytes]:
+        count = 0
         async for message in self.socket:
             if message.type is WSMsgType.PING:
                 await self.socket.pong(message.data)
@@ -66,6 +68,10 @@ class Viewer:
                 return
             else:
                 yield message.data
+            # A message that is already waiting would be read without giving others a turn.
+            count += 1
+            if count % _MESSAGES_PER_TURN == 0:
+                await asyncio.sleep(0)
 
     async def tell_failure(self, failure: DisplayError) -> None:
         if self.path == GUACD:

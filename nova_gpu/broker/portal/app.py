@@ -75,6 +75,7 @@ class Portal:
             "domain": portal.default_domain,
             "websso": portal.websso_label if portal.websso_protocol else None,
             "missing_client": libraries.COMMAND if libraries.missing() else None,
+            "shows_desktops": libraries.GUACAMOLE.is_installed,
             "user": None,
         }
         _, token = self._sign_in.visit(request)

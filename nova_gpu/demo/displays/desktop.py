@@ -56,12 +56,14 @@ class Desktop:
     A program that is given `environment` runs on the desktop. It is also in ENVIRONMENT_FILE there.
     """
 
-    def __init__(self, guest: Guest, home: Path, has_programs: bool = True) -> None:
+    def __init__(
+        self, guest: Guest, home: Path, has_programs: bool = True, moves: bool = True
+    ) -> None:
         self._session = Session(home)
         self.environment = self._session.environment
         vnc.start(self._session, guest.address, guest.password)
         if has_programs:
-            self._start_programs(guest)
+            self._start_programs(guest, moves and guest.protocol == Protocol.H264)
         if in_front := _IN_FRONT.get(Protocol(guest.protocol)):
             in_front.start(self._session, guest.address, guest.password)
         (home / ENVIRONMENT_FILE).write_text(json.dumps(self.environment))
@@ -69,9 +71,9 @@ class Desktop:
     def stop(self) -> None:
         self._session.stop()
 
-    def _start_programs(self, guest: Guest) -> None:
+    def _start_programs(self, guest: Guest, moves: bool) -> None:
         shell = ["sh", "-c", f'printf "{_GREETING}" "$0"; exec sh', guest.name]
-        if guest.protocol == Protocol.H264:
+        if moves:
             # The terminal starts it, so that it lies on top.
             place = f"{animation.COLUMNS}x{animation.ROWS}-24+120"
             moving = ["xterm", "-geometry", place, "-e", sys.executable, "-I", animation.__file__]

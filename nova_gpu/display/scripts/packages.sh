@@ -12,7 +12,6 @@ install_xfce() {
     fi
 }
 
-# An image that is complete but for these still gives a desktop where there is no mirror.
 install_fonts() {
     # A Polish letter, a Russian one, a Chinese character and an emoji.
     if has_glyph 142 && has_glyph 416 && has_glyph 4f60 && has_glyph 1f680; then return; fi
@@ -22,7 +21,7 @@ install_fonts() {
         # The packages' names differ between releases.
         set -- dejavu-sans-fonts 'font(:lang=zh-cn)' 'font(notocoloremoji)'
     fi
-    (install_packages fontconfig "$@") || say "going on without fonts for Chinese and emoji"
+    optionally "fonts for Chinese and emoji" install_packages fontconfig "$@"
 }
 
 has_glyph() { [ -n "$(fc-list ":charset=$1" 2>/dev/null)" ]; }

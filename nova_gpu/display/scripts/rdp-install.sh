@@ -15,6 +15,10 @@ END
 
 install_rdp() {
     install_xrdp
+    optionally "sound and a drive" install_xrdp_extras
+}
+
+install_xrdp_extras() {
     install_sound
     has python3 || install_packages python3
     # A client's drive is a FUSE mount. Only Debian's fuse3 also serves an xrdp built for FUSE 2.

@@ -52,7 +52,7 @@ apt_get() {
 refresh_packages() {
     if [ "$FAMILY" = deb ]; then
         # Automatic updates often hold this lock on a first boot, and apt does not wait for it.
-        tries=30
+        tries=${refresh_tries:-30}
         until apt_get update; do
             tries=$((tries - 1))
             [ $tries -gt 0 ] || fail "apt-get update keeps failing; check the image's mirrors"
@@ -74,6 +74,11 @@ install_packages() {
     else
         dnf -q -y --setopt=install_weak_deps=False install "$@"
     fi || fail "cannot install $*"
+}
+
+# optionally WHAT COMMAND...: an image that is complete but for this needs no mirror.
+optionally() {
+    (refresh_tries=3 && shift && "$@") || say "going on without $1"
 }
 
 # offered PREFIX: print the names of the packages that can be installed and start so.

@@ -10,11 +10,12 @@ const BLOBS_IN_MEMORY = 1024;
 const ANSWER_MS = 30000;
 const CANCELLED = 0x0100;
 
-// `onfile(name, download)` is called for a file that the user puts in the drive's folder Download.
+// `onfile(name, download, options)` is called for a file that the user puts in the drive's folder Download.
 export function openDrive(Guacamole, client, closing, onfile) {
   let filesystem;
   client.onfilesystem = (found) => (filesystem = found);
-  client.onfile = (stream, _, name) => onfile(name, (watch) => read(stream, watch));
+  // Answers that were sent ahead for an earlier stream can start this one, so it is read at once.
+  client.onfile = (stream, _, name) => onfile(name, (watch) => read(stream, watch), { isUrgent: true });
 
   // Runs `work(done, fail, alive)`. guacd is silent about what it refuses, so silence is a failure.
   function awaiting(signal, work) {
@@ -54,13 +55,16 @@ export function openDrive(Guacamole, client, closing, onfile) {
   }
 
   // guacd sends nothing of a stream before its first answer.
-  async function open(path, signal) {
+  async function download(path, watch = {}) {
     if (!filesystem) throw new Error("This connection has no drive.");
-    return awaiting(signal, (done) => filesystem.requestInputStream(`/${path}`, done));
+    const { reading } = await awaiting(watch.signal, (done) =>
+      filesystem.requestInputStream(`/${path}`, (stream) => done({ reading: read(stream, watch) })),
+    );
+    return reading;
   }
 
   async function list(folder) {
-    const types = JSON.parse(await (await read(await open(folder.replace(/\/$/, "")))).text());
+    const types = JSON.parse(await (await download(folder.replace(/\/$/, ""))).text());
     return Object.entries(types).map(([path, type]) => ({ name: path.split("/").pop(), folder: type === FOLDER_TYPE }));
   }
 
@@ -80,7 +84,13 @@ export function openDrive(Guacamole, client, closing, onfile) {
         stream.onack = (status) => (status.isError() ? fail(new Error(`The drive said: ${status.message}.`)) : --count || done());
         send();
       });
+    // guacd can delete nothing, so a part of a file is emptied, lest it be taken for the whole.
+    const empty = () => {
+      stream.sendEnd();
+      filesystem.createOutputStream("application/octet-stream", `/${name}`).sendEnd();
+    };
     await answers(1, () => {});
+    closing.addEventListener("abort", empty);
     try {
       for (let at = 0; at < file.size; at += BLOB_BYTES * BLOBS_UNDER_WAY) {
         const bytes = new Uint8Array(await file.slice(at, at + BLOB_BYTES * BLOBS_UNDER_WAY).arrayBuffer());
@@ -90,10 +100,10 @@ export function openDrive(Guacamole, client, closing, onfile) {
         onprogress(at + bytes.length, file.size);
       }
     } catch (error) {
-      // guacd can delete nothing, so a part of a file is emptied, lest it be taken for the whole.
-      stream.sendEnd();
-      filesystem.createOutputStream("application/octet-stream", `/${name}`).sendEnd();
-      throw error;
+      if (!closing.aborted) empty();
+      throw new Error(`${error.message} Transfer/${name} is not whole, so delete it.`);
+    } finally {
+      closing.removeEventListener("abort", empty);
     }
     stream.sendEnd();
     return `Transfer/${name}`;
@@ -104,6 +114,6 @@ export function openDrive(Guacamole, client, closing, onfile) {
     note: "Files pass through the desktop's drive Transfer. Keep nothing there, since it is emptied from time to time.",
     list,
     upload,
-    download: async (path, watch) => read(await open(path, watch.signal), watch),
+    download,
   };
 }

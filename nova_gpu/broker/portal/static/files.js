@@ -18,7 +18,7 @@ export function openFiles(page, current) {
     return found;
   }
 
-  function track(name, work) {
+  function track(name, work, { isUrgent } = {}) {
     const cancelling = new AbortController();
     const bar = h("progress", { value: 0, "aria-label": name });
     const status = h("span.quiet.grow", {}, "Waiting");
@@ -33,7 +33,7 @@ export function openFiles(page, current) {
       if (text !== status.textContent) status.textContent = text;
     }
 
-    queue = queue.then(async () => {
+    async function run() {
       try {
         status.textContent = await work({ signal: cancelling.signal, onprogress });
         Object.assign(bar, { max: 1, value: 1 });
@@ -41,22 +41,27 @@ export function openFiles(page, current) {
       } catch (error) {
         status.replaceWith(h("span.error.grow", {}, error.message));
         bar.remove();
+        if (!page.isConnected) toast(`${name}: ${error.message}`);
       }
       close.textContent = "Close";
-    });
+    }
+
+    if (isUrgent) run();
+    else queue = queue.then(run);
   }
 
   function send(files) {
     for (const file of files) track(file.name, async (watch) => `Sent to ${await store().upload(file, watch)}`);
   }
 
-  function save(name, download) {
-    track(name, async (watch) => {
+  function save(name, download, options) {
+    async function work(watch) {
       const href = URL.createObjectURL(new Blob([await download(watch)], { type: "application/octet-stream" }));
       h("a", { href, download: name }).click();
       setTimeout(() => URL.revokeObjectURL(href), SAVE_MS);
       return "Downloaded";
-    });
+    }
+    track(name, work, options);
   }
 
   async function show() {

@@ -14,7 +14,7 @@ export function home(session, signal) {
     const open = pools.filter((pool) => pool.entitled);
     redraw(
       page,
-      session.missing_client &&
+      !session.shows_desktops &&
         h("p.notice", {}, `Desktops cannot be shown until an operator runs: ${session.missing_client}`),
       h("h2", {}, "My desktops"),
       tiles(desktops.map(desktopTile), "You have no desktop yet. Choose one below."),

@@ -14,6 +14,9 @@ const HEARTBEAT_MS = 100;
 const FIRST_FRAME_MS = 25000;
 const CLIPBOARD_BYTES = 8 * 1024 * 1024;
 const CLIPBOARD_PART_BYTES = 45000;
+const PLAIN = "text/plain";
+// What a browser or an office program copies comes as JSON, with its text under each type.
+const FLAVOURS = "application/x-selkies-clipboard-flavours";
 // The wheel's bits are the reverse of VNC's.
 const BUTTONS = { left: 1, middle: 2, right: 4, down: 8, up: 16 };
 const BEATS_PER_ACKNOWLEDGEMENT = 10;
@@ -90,15 +93,17 @@ export function connect({ Guacamole, screen, ticket }, events) {
     const [, verb, rest] = /^(\w*).?(.*)$/s.exec(data);
     if (verb === "cursor") showCursor(JSON.parse(rest));
     else if (verb === "PIPELINE_RESETTING") lastFrame = null;
-    else if (verb === "clipboard") takeClipboard([fromBase64(rest)]);
-    else if (verb === "clipboard_start") copied = rest.startsWith("text/plain,") ? [] : null;
-    else if (verb === "clipboard_data") copied?.push(fromBase64(rest));
-    else if (verb === "clipboard_finish" && copied) takeClipboard(copied.splice(0));
+    else if (verb === "clipboard") takeClipboard(PLAIN, [rest]);
+    else if (verb === "clipboard_binary") takeClipboard(FLAVOURS, [rest.split(",")[1]]);
+    else if (verb === "clipboard_start") copied = { type: rest.split(",")[0], parts: [] };
+    else if (verb === "clipboard_data") copied?.parts.push(rest);
+    else if (verb === "clipboard_finish" && copied) takeClipboard(copied.type, copied.parts.splice(0));
   }
 
-  function takeClipboard(parts) {
+  function takeClipboard(type, parts) {
     const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
-    const text = parts.map((part) => decoder.decode(part, { stream: true })).join("");
+    const whole = parts.map((part) => decoder.decode(fromBase64(part), { stream: true })).join("");
+    const text = type === FLAVOURS ? JSON.parse(whole)[PLAIN] : type === PLAIN && whole;
     if (text) events.onclipboard(text);
   }
 

@@ -1,7 +1,7 @@
 // The desktop itself: waiting for it, choosing a path to it, its toolbar, and reconnecting.
 //
 // A path's module has isUsable() and connect(what, events). The events are onlive(), onstats(stats),
-// onclipboard(text, isCut), onfile(name, download) and onend(message, isFinal).
+// onclipboard(text, isCut), onfile(name, download, options) and onend(message, isFinal).
 
 import { enterProject, otherWays, release } from "./actions.js";
 import { act, get } from "./api.js";
