@@ -117,6 +117,9 @@ class GuacdConnection:
             raise DisplayError("guacd", "it closed the connection") from error
 
     def close(self) -> None:
+        """Without the goodbye guacd would stay connected to the guest for 15 s more."""
+        if not self._writer.is_closing():
+            self._writer.write(encode("disconnect").encode())
         self._writer.transport.abort()
 
     async def _start(self, target: DisplayTarget, screen: Screen) -> str:

@@ -308,11 +308,14 @@ def test_the_viewer_says_what_it_is_getting(show, site):
 
 @pytest.mark.parametrize(
     "script",
-    ["delete window.VideoDecoder", "VideoDecoder.prototype.decode = function () { this.fail() }"],
+    [
+        "delete window.VideoDecoder",
+        "if (window.VideoDecoder) VideoDecoder.prototype.decode = function () { this.fail() }",
+    ],
     ids=["absent", "broken"],
 )
 def test_a_browser_that_cannot_decode_gets_the_same_desktop_by_vnc(show, site, script):
-    failing = """window.VideoDecoder = class extends VideoDecoder {
+    failing = """window.VideoDecoder &&= class extends VideoDecoder {
       constructor(callbacks) { super(callbacks); this.fail = () => setTimeout(callbacks.error); }
     };"""
     page = show("h264", failing + script)
