@@ -47,9 +47,15 @@ def driver():
 
 
 @pytest.fixture(scope="session")
-def browser(driver):
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="session")
+def browser(driver, downloads):
     program = shutil.which("chromium") or missing("chromium")
-    return driver.chromium.launch(executable_path=program, args=CHROMIUM_OPTIONS)
+    options = {"args": CHROMIUM_OPTIONS, "downloads_path": downloads}
+    return driver.chromium.launch(executable_path=program, **options)
 
 
 @pytest.fixture
