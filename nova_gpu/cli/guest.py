@@ -29,7 +29,8 @@ class PrintScript(Command):
         add_software_argument(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
-        protocols = [each for each in served_by(parsed_args.windows) if each is not Protocol.H264]
+        served = served_by(parsed_args.windows)
+        protocols: list[Protocol] = [each for each in served if each is not Protocol.H264]
         if parsed_args.display:
             protocols = [Protocol(name) for name in parsed_args.display]
         script = guest.golden_script(protocols, software_of(parsed_args), parsed_args.windows)
