@@ -30,6 +30,7 @@ def load(argv: Sequence[str]) -> cfg.ConfigOpts:
         options.GROUP: options.OPTIONS,
         options.PORTAL_GROUP: options.PORTAL_OPTIONS,
         options.HARVEST_GROUP: options.HARVEST_OPTIONS,
+        options.RESERVATION_GROUP: options.RESERVATION_OPTIONS,
         options.CLOUD_GROUP: options.CLOUD_OPTIONS,
     }
     for group, known in groups.items():

@@ -186,6 +186,49 @@ HARVEST_OPTIONS = [
     ),
 ]
 
+RESERVATION_GROUP = "gpu_reservations"
+RESERVATION_OPTIONS = [
+    cfg.IntOpt("longest_hours", default=168, min=1, help="The longest that one may last."),
+    cfg.IntOpt("ahead_days", default=30, min=1, help="How far ahead one may start."),
+    cfg.IntOpt(
+        "project_gpu_hours",
+        default=672,
+        min=0,
+        help="The most that a project may have reserved and still to come. With 0, only operators "
+        "can reserve.",
+    ),
+    cfg.IntOpt(
+        "project_gpus",
+        default=16,
+        min=1,
+        help="The most GPUs in a project's reservations at one time. A reserved GPU is kept from "
+        "servers without an end from the moment that it is accepted.",
+    ),
+    cfg.FloatOpt(
+        "lead_minutes",
+        default=15,
+        min=0,
+        help="How long before the start harvest servers should have left, by the time that a park "
+        "has been taking.",
+    ),
+    cfg.FloatOpt(
+        "notice_minutes", default=60, min=0, help="The least notice before its servers are shelved."
+    ),
+    cfg.FloatOpt(
+        "turnaround_minutes",
+        default=30,
+        min=0,
+        help="The time between two reservations of a GPU, in which the first's server is shelved.",
+    ),
+    cfg.FloatOpt(
+        "lend_after_minutes",
+        default=30,
+        min=1,
+        help="Places that have been ready and unused for this long are lent to harvest servers, "
+        "until their owner recalls them.",
+    ),
+]
+
 # The broker's own user, which has the admin role, signs in as its token middleware does.
 AUTH_GROUP = "keystone_authtoken"
 CLOUD_GROUP = "gpu_cloud"
@@ -202,6 +245,7 @@ def list_opts() -> list[tuple[str, list[Any]]]:
         (NETWORK_GROUP.format(name="name"), NETWORK_OPTIONS),
         (PORTAL_GROUP, PORTAL_OPTIONS),
         (HARVEST_GROUP, HARVEST_OPTIONS),
+        (RESERVATION_GROUP, RESERVATION_OPTIONS),
         (CLOUD_GROUP, CLOUD_OPTIONS),
         (software.GROUP, software.OPTIONS),
     ]

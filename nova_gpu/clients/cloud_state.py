@@ -16,6 +16,7 @@ from nova_gpu.clients.paging import by_marker
 from nova_gpu.errors import CloudError, ExtraSpecError
 from nova_gpu.model.cloud import GpuHost
 from nova_gpu.model.flavor import Flavor, Size
+from nova_gpu.model.floors import Floor
 from nova_gpu.model.resource_names import GPU_CLASSES
 from nova_gpu.placement.holds import Hold
 from nova_gpu.placement.snapshot import Snapshot, SnapshotReader
@@ -34,6 +35,7 @@ class CloudState:
     demands: Sequence[FlavorNeeds]
     notes: Sequence[str]
     holds: Mapping[str, Hold] = field(default_factory=dict)
+    floors: Mapping[str, Sequence[Floor]] = field(default_factory=dict)
 
     @property
     def held(self) -> dict[str, Mapping[str, int]]:
@@ -103,7 +105,7 @@ def _state(
             continue
         if asks_for_gpus(demand, handles):
             demands.append(demand)
-    return CloudState(nodes, services, flavors, demands, notes, snapshot.holds)
+    return CloudState(nodes, services, flavors, demands, notes, snapshot.holds, snapshot.floors)
 
 
 def demand_of(flavor: Mapping[str, Any], from_volume: bool = False) -> FlavorNeeds:

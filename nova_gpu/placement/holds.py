@@ -45,15 +45,21 @@ def is_current(present: Hold | None, amounts: Mapping[str, int], now: float) -> 
 def publish(
     client: PlacementClient, node_uuid: str, node_name: str, amounts: Mapping[str, int], now: float
 ) -> None:
-    """With no amounts the provider is emptied. nova-compute would fail if it were deleted."""
-    name = node_name + _NAME_SUFFIX
-    found = client.providers(name=name)
-    body = {"name": name, "parent_provider_uuid": node_uuid}
-    provider = found[0] if found else client.post("/resource_providers", body)
     totals = {_HELD + resource_class: amount for resource_class, amount in amounts.items()}
     if totals:
         totals[_UNTIL] = math.ceil((now + LIFE_S) / 60)
-    for resource_class in totals:
+    write_child(client, node_uuid, node_name + _NAME_SUFFIX, totals)
+
+
+def write_child(
+    client: PlacementClient, node_uuid: str, name: str, totals: Mapping[str, int]
+) -> None:
+    """With no totals the provider is emptied. nova-compute would fail if it were deleted."""
+    found = client.providers(name=name)
+    body = {"name": name, "parent_provider_uuid": node_uuid}
+    provider = found[0] if found else client.post("/resource_providers", body)
+    known = client.inventories(provider["uuid"]) if found else {}
+    for resource_class in totals.keys() - known.keys():
         client.put(f"/resource_classes/{resource_class}")
     client.put(
         f"/resource_providers/{provider['uuid']}/inventories",

@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, Collection, Mapping
+from typing import Any, Collection, Mapping, Sequence
 
 from nova_gpu.model.card import Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Provider, State, Stock
+from nova_gpu.model.floors import Floor
 from nova_gpu.model.pci_address import routing_id
 from nova_gpu.model.resource_names import CARD_TRAIT, PREFIX, mdev_parent, named_address
 from nova_gpu.placement import numa_schema, schema
 from nova_gpu.placement.client import PlacementClient
+from nova_gpu.placement.floors import floors_in
 from nova_gpu.placement.holds import Hold, hold_in
 from nova_gpu.placement.schema import Record
 
@@ -25,12 +27,14 @@ _IS_PCI = "COMPUTE_MANAGED_PCI_DEVICE"
 class Snapshot:
     """Hosts by the UUID of their compute node, and why any host had to be left out.
 
-    `holds` has, for those hosts that have any, what is kept from harvest servers.
+    `holds` has, for those hosts that have any, what is kept from harvest servers, and `floors`
+    what is kept from others.
     """
 
     hosts: Mapping[str, GpuHost] = field(default_factory=dict)
     unreadable: Mapping[str, str] = field(default_factory=dict)
     holds: Mapping[str, Hold] = field(default_factory=dict)
+    floors: Mapping[str, Sequence[Floor]] = field(default_factory=dict)
 
 
 class SnapshotReader:
@@ -67,7 +71,8 @@ class SnapshotReader:
             except ValueError as error:
                 unreadable[name] = str(error)
         holds = {root: hold for root in hosts if (hold := hold_in(trees[root])) is not None}
-        return Snapshot(hosts, unreadable, holds)
+        floors = {root: found for root in hosts if (found := floors_in(trees[root]))}
+        return Snapshot(hosts, unreadable, holds, floors)
 
     def _trees(self, **query: str) -> dict[str, dict[str, Any]]:
         summaries = self._client.get("/allocation_candidates", **query)["provider_summaries"]

@@ -10,6 +10,7 @@ from typing import Any
 
 from nova_gpu.model.card import Hypervisor, Mode, RemoteFx
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, State, Stock
+from nova_gpu.model.floors import Floor
 from nova_gpu.model.numa import NumaNode
 from nova_gpu.placement.holds import Hold
 from nova_gpu.placement.snapshot import Snapshot, interned
@@ -17,7 +18,7 @@ from nova_gpu.placement.snapshot import Snapshot, interned
 
 def encode(snapshot: Snapshot) -> bytes:
     """Return the snapshot for a `Decoder`."""
-    lines = [(snapshot.unreadable, snapshot.holds), *snapshot.hosts.values()]
+    lines = [(snapshot.unreadable, snapshot.holds, snapshot.floors), *snapshot.hosts.values()]
     return "\n".join(map(_to_json, lines)).encode()
 
 
@@ -38,11 +39,13 @@ class Decoder:
 
     def decode(self, content: bytes) -> Snapshot:
         first, *lines = content.split(b"\n")
-        unreadable, holds = json.loads(first)
+        unreadable, holds, floors = json.loads(first)
         keyed = ((hashlib.sha256(line).digest(), line) for line in lines)
         self._hosts = {key: self._hosts.get(key) or _host(json.loads(line)) for key, line in keyed}
         hosts = {host.uuid: host for host in self._hosts.values()}
-        return Snapshot(hosts, unreadable, {uuid: Hold(**hold) for uuid, hold in holds.items()})
+        holds = {uuid: Hold(**hold) for uuid, hold in holds.items()}
+        floors = {uuid: tuple(Floor(**each) for each in own) for uuid, own in floors.items()}
+        return Snapshot(hosts, unreadable, holds, floors)
 
 
 def _host(fields: dict[str, Any]) -> GpuHost:

@@ -203,7 +203,9 @@ class DemandTracker:
             (dataclasses.replace(card, state=State.OK), own, of_host)
             for card, own, of_host in samples.values()
         )
-        return IndexedSnapshot(hosts, snapshot.unreadable, snapshot.holds, views, sound)
+        return IndexedSnapshot(
+            hosts, snapshot.unreadable, snapshot.holds, snapshot.floors, views, sound
+        )
 
     def prices(self, indexed: IndexedSnapshot) -> PackingWeights:
         with self._lock:

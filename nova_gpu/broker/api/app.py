@@ -13,7 +13,8 @@ from werkzeug.wrappers import Request, Response
 from nova_gpu.broker import options, web
 from nova_gpu.broker.api import desktops, openapi
 from nova_gpu.broker.api.call import Call
-from nova_gpu.broker.api.routes import ROUTES, Route
+from nova_gpu.broker.api.route import Route
+from nova_gpu.broker.api.routes import ROUTES
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.pools import summaries
 from nova_gpu.broker.service import Broker

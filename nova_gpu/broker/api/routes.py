@@ -2,44 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, Callable, Mapping
-
-from nova_gpu.broker.api import desktops, harvest, operations, pools, schemas
-from nova_gpu.broker.api.call import Call
-from nova_gpu.broker.api.schemas import Schema
-
-
-@dataclass(frozen=True)
-class Route:
-    """`rule` is the policy that the caller must pass, before any that the handler checks."""
-
-    method: str
-    path: str
-    handler: Callable[[Call], Any]
-    rule: str
-    status: int = 200
-    answer: Schema | None = None
-    body: Schema | None = None
-    query: Mapping[str, str] | None = None
-
-
-def _one(name: str) -> Schema:
-    return schemas.record({name: schemas.reference(name)})
-
-
-def _many(name: str) -> Schema:
-    return schemas.record({f"{name}s": schemas.array(schemas.reference(name))})
-
+from nova_gpu.broker.api import desktops, harvest, operations, pools, research_routes, schemas
+from nova_gpu.broker.api.route import Route, many, one
 
 _POOL, _DESKTOP = "/v1/pools/{pool}", "/v1/desktops/{desktop}"
 _JOBS = "/v1/harvest/jobs"
 
 ROUTES = (
-    Route("GET", "/v1/pools", pools.index, "pool:list", 200, _many("pool")),
-    Route("POST", "/v1/pools", pools.create, "pool:manage", 201, _one("pool"), schemas.NEW_POOL),
-    Route("GET", _POOL, pools.show, "pool:list", 200, _one("pool")),
-    Route("PATCH", _POOL, pools.update, "pool:manage", 200, _one("pool"), schemas.POOL_SETTINGS),
+    Route("GET", "/v1/pools", pools.index, "pool:list", 200, many("pool")),
+    Route("POST", "/v1/pools", pools.create, "pool:manage", 201, one("pool"), schemas.NEW_POOL),
+    Route("GET", _POOL, pools.show, "pool:list", 200, one("pool")),
+    Route("PATCH", _POOL, pools.update, "pool:manage", 200, one("pool"), schemas.POOL_SETTINGS),
     Route(
         "DELETE",
         _POOL,
@@ -54,7 +27,7 @@ ROUTES = (
         desktops.index,
         "desktop:use",
         200,
-        _many("desktop"),
+        many("desktop"),
         query={"all": "`true` for everyone's."},
     ),
     Route(
@@ -63,22 +36,22 @@ ROUTES = (
         desktops.request,
         "desktop:use",
         200,
-        _one("desktop"),
+        one("desktop"),
         schemas.record({"pool": schemas.NAME}),
     ),
-    Route("GET", _DESKTOP, desktops.show, "desktop:use", 200, _one("desktop")),
+    Route("GET", _DESKTOP, desktops.show, "desktop:use", 200, one("desktop")),
     Route("DELETE", _DESKTOP, desktops.release, "desktop:use", 204),
     Route("POST", f"{_DESKTOP}/destroy", desktops.destroy, "desktop:use", 204),
-    Route("POST", f"{_DESKTOP}/start", desktops.start, "desktop:use", 200, _one("desktop")),
-    Route("POST", f"{_DESKTOP}/restart", desktops.restart, "desktop:use", 200, _one("desktop")),
-    Route("POST", f"{_DESKTOP}/extend", desktops.extend, "desktop:use", 200, _one("desktop")),
+    Route("POST", f"{_DESKTOP}/start", desktops.start, "desktop:use", 200, one("desktop")),
+    Route("POST", f"{_DESKTOP}/restart", desktops.restart, "desktop:use", 200, one("desktop")),
+    Route("POST", f"{_DESKTOP}/extend", desktops.extend, "desktop:use", 200, one("desktop")),
     Route(
         "POST",
         f"{_DESKTOP}/connections",
         desktops.connect,
         "desktop:use",
         201,
-        _one("connection"),
+        one("connection"),
         schemas.NEW_CONNECTION,
     ),
     Route(
@@ -87,7 +60,7 @@ ROUTES = (
         harvest.status,
         "service:read",
         200,
-        _one("harvest"),
+        one("harvest"),
         query={"limit": "Of the actions; up to 1000."},
     ),
     Route(
@@ -96,10 +69,10 @@ ROUTES = (
         harvest.jobs,
         "harvest:read",
         200,
-        _many("job"),
+        many("job"),
         query={"all": "`true` for every project's."},
     ),
-    Route("POST", _JOBS, harvest.submit, "harvest:submit", 201, _many("job"), schemas.NEW_JOBS),
+    Route("POST", _JOBS, harvest.submit, "harvest:submit", 201, many("job"), schemas.NEW_JOBS),
     Route("DELETE", f"{_JOBS}/{{job}}", harvest.cancel, "harvest:submit", 204),
     Route(
         "GET",
@@ -107,18 +80,19 @@ ROUTES = (
         harvest.usage,
         "harvest:read",
         200,
-        _many("usage"),
+        many("usage"),
         query={"since": "The first day, in UTC.", "until": "The last day."},
     ),
-    Route("GET", "/v1/networks", operations.networks, "service:read", 200, _many("network")),
-    Route("GET", "/v1/cards", operations.cards, "service:read", 200, _many("card")),
+    *research_routes.ROUTES,
+    Route("GET", "/v1/networks", operations.networks, "service:read", 200, many("network")),
+    Route("GET", "/v1/cards", operations.cards, "service:read", 200, many("card")),
     Route(
         "GET",
         "/v1/events",
         operations.events,
         "service:read",
         200,
-        _many("event"),
+        many("event"),
         query={"pool": "Only this pool's.", "limit": "Up to 1000.", "before": "An event's ID."},
     ),
     Route("GET", "/v1/automation", operations.automation, "service:read", 200, schemas.AUTOMATION),

@@ -28,105 +28,105 @@ def reference(name: str) -> Schema:
     return {"$ref": f"#/components/schemas/{name}"}
 
 
-def _text(description: str, most: int = 255, least: int = 1) -> Schema:
+def text(description: str, most: int = 255, least: int = 1) -> Schema:
     return {"type": "string", "minLength": least, "maxLength": most, "description": description}
 
 
-def _count(description: str, least: int = 0, most: int = 100_000) -> Schema:
+def count(description: str, least: int = 0, most: int = 100_000) -> Schema:
     return {"type": "integer", "minimum": least, "maximum": most, "description": description}
 
 
 def _minutes(description: str) -> Schema:
-    return _count(description, most=10 * 366 * 24 * 60)
+    return count(description, most=10 * 366 * 24 * 60)
 
 
-def _choice(description: str, *values: str | None) -> Schema:
+def choice(description: str, *values: str | None) -> Schema:
     return {"enum": list(values), "description": description}
 
 
-def _or_null(schema: Schema) -> Schema:
+def or_null(schema: Schema) -> Schema:
     return {"anyOf": [schema, {"type": "null"}]}
 
 
-NAME = _text("A name or an ID.")
-_TEXT, _NUMBER, _FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
+NAME = text("A name or an ID.")
+TEXT, NUMBER, FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
 _HOURS = {"type": "number"}
-_TIME = {"type": "string", "format": "date-time"}
+TIME = {"type": "string", "format": "date-time"}
 
 POOL_FIELDS: Mapping[str, Schema] = {
     "name": {
-        **_text("Letters, digits, dots, dashes and underscores.", 48),
+        **text("Letters, digits, dots, dashes and underscores.", 48),
         "pattern": r"^[A-Za-z0-9][A-Za-z0-9._-]*$",
         "not": {"pattern": r"\n"},
     },
-    "description": _text("What users read about it.", 500, 0),
-    "project": _text("The project that owns its servers, in which users have no role."),
-    "flavor": _text("The desktops' flavor."),
-    "image": _text("Their image. A new one replaces spares only."),
-    "boot_volume_gb": _count("Boot from a new volume of this size; 0 for the flavor's disk."),
-    "network": _text("The UUID of one of the broker's networks. Default: its only one."),
+    "description": text("What users read about it.", 500, 0),
+    "project": text("The project that owns its servers, in which users have no role."),
+    "flavor": text("The desktops' flavor."),
+    "image": text("Their image. A new one replaces spares only."),
+    "boot_volume_gb": count("Boot from a new volume of this size; 0 for the flavor's disk."),
+    "network": text("The UUID of one of the broker's networks. Default: its only one."),
     "security_groups": array(NAME, maxItems=10, description="Beside the broker's own."),
-    "protocol": _choice("How the guest serves its desktop.", *(each.value for each in Protocol)),
-    "cloud_init": _text("More user data, such as for home mounts.", 200_000, 0),
-    "cuda": _text("A CUDA version for this pool, in place of [gpu_guest]'s.", 16, 0),
-    "cuda_libraries": {**_FLAG, "description": "Install that version's libraries too."},
-    "kind": _choice("Destroyed after use, or kept for one user.", "floating", "personal"),
+    "protocol": choice("How the guest serves its desktop.", *(each.value for each in Protocol)),
+    "cloud_init": text("More user data, such as for home mounts.", 200_000, 0),
+    "cuda": text("A CUDA version for this pool, in place of [gpu_guest]'s.", 16, 0),
+    "cuda_libraries": {**FLAG, "description": "Install that version's libraries too."},
+    "kind": choice("Destroyed after use, or kept for one user.", "floating", "personal"),
     "entitled_projects": array(NAME, maxItems=500, description="Whose members may use it."),
     "entitled_roles": array(NAME, maxItems=50, description="Who has one, in any project, may too."),
-    "maximum": _count("The most desktops that hold a GPU at once, spares included."),
-    "per_user": _count("The most desktops of one user.", least=1, most=100),
-    "spares": _count("Warm spares, where the timetable says nothing else."),
+    "maximum": count("The most desktops that hold a GPU at once, spares included."),
+    "per_user": count("The most desktops of one user.", least=1, most=100),
+    "spares": count("Warm spares, where the timetable says nothing else."),
     "timetable": array(
-        _text("One line.", 100), maxItems=1000, description="Such as `tue 09:00-11:00 seats=40`."
+        text("One line.", 100), maxItems=1000, description="Such as `tue 09:00-11:00 seats=40`."
     ),
-    "time_zone": _text("The timetable's, such as Europe/Oslo.", 64),
-    "lead_minutes": _count("How long before its time a line's desktops start to boot.", most=1440),
+    "time_zone": text("The timetable's, such as Europe/Oslo.", 64),
+    "lead_minutes": count("How long before its time a line's desktops start to boot.", most=1440),
     "idle_minutes": _minutes("Time disconnected before it is put to sleep; 0 for never."),
     "loan_minutes": _minutes("The length of a loan; 0 for no end."),
-    "warning_minutes": _count("The least notice before either.", least=1, most=44640),
+    "warning_minutes": count("The least notice before either.", least=1, most=44640),
     "extension_minutes": _minutes("What an extension adds."),
-    "extensions": _count("How often a loan can be extended."),
+    "extensions": count("How often a loan can be extended."),
     "destroy_at_end": {
-        **_FLAG,
+        **FLAG,
         "description": "Destroy a personal desktop `keep_days` after its loan ends.",
     },
-    "keep_days": _count("How long a desktop sleeps before time destroys it.", least=1, most=3660),
-    "discard_ephemeral": {**_FLAG, "description": "Let sleep wipe the flavor's ephemeral disk."},
-    "clipboard": _choice("Which way text may pass: `in` is to the desktop.", *DIRECTIONS),
-    "files": _choice("Which way files may pass.", AS_CLIPBOARD, *DIRECTIONS),
+    "keep_days": count("How long a desktop sleeps before time destroys it.", least=1, most=3660),
+    "discard_ephemeral": {**FLAG, "description": "Let sleep wipe the flavor's ephemeral disk."},
+    "clipboard": choice("Which way text may pass: `in` is to the desktop.", *DIRECTIONS),
+    "files": choice("Which way files may pass.", AS_CLIPBOARD, *DIRECTIONS),
 }
 POOL_SETTINGS = record(POOL_FIELDS, optional=tuple(POOL_FIELDS))
 NEW_POOL = {**POOL_SETTINGS, "required": ["name", "project", "flavor", "image", "maximum"]}
 
 CONNECTION_KINDS = ("gateway", "guacamole", "rdp", "console")
-NEW_CONNECTION = record({"kind": _choice("Default: gateway.", *CONNECTION_KINDS)}, ("kind",))
-AUTOMATION = record({"paused": _FLAG})
+NEW_CONNECTION = record({"kind": choice("Default: gateway.", *CONNECTION_KINDS)}, ("kind",))
+AUTOMATION = record({"paused": FLAG})
 VENDORDATA = {
     "type": "object",
     "properties": {"instance-id": {"type": "string", "pattern": "^[0-9a-f-]{36}$"}},
     "required": ["instance-id"],
 }
 
-_ONE_LINE = {"not": {"pattern": r"[\x00-\x1f\x7f]"}}
+ONE_LINE = {"not": {"pattern": r"[\x00-\x1f\x7f]"}}
 _JOB_OPTIONS = {
-    "count": _count("How many. Their names then end in -1, -2 and so on.", least=1, most=1000),
+    "count": count("How many. Their names then end in -1, -2 and so on.", least=1, most=1000),
     "boot_volume_gb": POOL_FIELDS["boot_volume_gb"],
-    "networks": array(_text("A UUID."), maxItems=10, description="Default: the only internal one."),
+    "networks": array(text("A UUID."), maxItems=10, description="Default: the only internal one."),
     "security_groups": array(NAME, maxItems=10),
-    "key_name": _text("One of your key pairs."),
-    "user_data": _text("In base64.", 65535, 0),
+    "key_name": text("One of your key pairs."),
+    "user_data": text("In base64.", 65535, 0),
 }
 NEW_JOBS = record(
     {
-        "name": {**_text("The servers' name.", 240), **_ONE_LINE},
-        "flavor": _text("One with gpu:priority=harvest."),
+        "name": {**text("The servers' name.", 240), **ONE_LINE},
+        "flavor": text("One with gpu:priority=harvest."),
         "image": NAME,
         **_JOB_OPTIONS,
     },
     optional=tuple(_JOB_OPTIONS),
 )
 
-_WAITING_FOR = _choice(
+_WAITING_FOR = choice(
     "Why no more desktops are starting.",
     "no-gpu",
     "over-quota",
@@ -138,7 +138,7 @@ _WAITING_FOR = _choice(
     None,
 )
 _RENDERER = {
-    **_or_null(_TEXT),
+    **or_null(TEXT),
     "description": 'The OpenGL renderer that the guest reports, or "software" if it is no GPU.',
 }
 _STATES = ("queued", "starting", "ready", "stopped", "broken", "shelving", "shelved", "ended")
@@ -146,9 +146,9 @@ _STATES = ("queued", "starting", "ready", "stopped", "broken", "shelving", "shel
 COMPONENTS = {
     "pool": record(
         {
-            **dict.fromkeys(("id", "name", "description", "kind", "protocol"), _TEXT),
-            **dict.fromkeys(("ready", "starting", "in_use", "queued", "maximum"), _NUMBER),
-            **dict.fromkeys(("entitled", "closing", "recovered", "discard_ephemeral"), _FLAG),
+            **dict.fromkeys(("id", "name", "description", "kind", "protocol"), TEXT),
+            **dict.fromkeys(("ready", "starting", "in_use", "queued", "maximum"), NUMBER),
+            **dict.fromkeys(("entitled", "closing", "recovered", "discard_ephemeral"), FLAG),
             "waiting_for": _WAITING_FOR,
             "settings": {**POOL_SETTINGS, "description": "Shown to operators only."},
         },
@@ -156,47 +156,47 @@ COMPONENTS = {
     ),
     "desktop": record(
         {
-            **dict.fromkeys(("id", "title", "user_id", "user_name", "project_id"), _TEXT),
-            **dict.fromkeys(("pool", "kind", "protocol", "server_id", "ended"), _or_null(_TEXT)),
+            **dict.fromkeys(("id", "title", "user_id", "user_name", "project_id"), TEXT),
+            **dict.fromkeys(("pool", "kind", "protocol", "server_id", "ended"), or_null(TEXT)),
             "renderer": _RENDERER,
-            "state": _choice("Only a ready desktop takes connections.", *_STATES),
-            "place": _or_null(_count("In the queue, from 1.")),
+            "state": choice("Only a ready desktop takes connections.", *_STATES),
+            "place": or_null(count("In the queue, from 1.")),
             "waiting_for": _WAITING_FOR,
-            "ends_at": _or_null(_TIME),
-            "delete_at": {**_or_null(_TIME), "description": "Unless it is woken before then."},
-            "keep_days": _or_null(_NUMBER),
-            "destroy_at_end": _FLAG,
-            **dict.fromkeys(("idle_minutes", "extensions_left"), _NUMBER),
-            "notice": _or_null(record({"reason": _TEXT, "action": _TEXT, "at": _TIME})),
-            "clipboard": _TEXT,
-            "files": _choice("Which way the gateway carries files.", *DIRECTIONS),
-            "paths": array(_choice("The gateway's, the best first.", *PATHS)),
-            "connections": array(_choice("The ways in.", *CONNECTION_KINDS)),
+            "ends_at": or_null(TIME),
+            "delete_at": {**or_null(TIME), "description": "Unless it is woken before then."},
+            "keep_days": or_null(NUMBER),
+            "destroy_at_end": FLAG,
+            **dict.fromkeys(("idle_minutes", "extensions_left"), NUMBER),
+            "notice": or_null(record({"reason": TEXT, "action": TEXT, "at": TIME})),
+            "clipboard": TEXT,
+            "files": choice("Which way the gateway carries files.", *DIRECTIONS),
+            "paths": array(choice("The gateway's, the best first.", *PATHS)),
+            "connections": array(choice("The ways in.", *CONNECTION_KINDS)),
         }
     ),
     "network": record(
         {
-            **dict.fromkeys(("id", "name"), _TEXT),
-            **dict.fromkeys(("broker_cidrs", "guacd_cidrs"), array(_TEXT)),
-            "drive_folder": _or_null(_TEXT),
+            **dict.fromkeys(("id", "name"), TEXT),
+            **dict.fromkeys(("broker_cidrs", "guacd_cidrs"), array(TEXT)),
+            "drive_folder": or_null(TEXT),
         }
     ),
     "connection": record(
-        {"kind": _TEXT, **dict.fromkeys(("ticket", "url", "file", "user", "password"), _TEXT)},
+        {"kind": TEXT, **dict.fromkeys(("ticket", "url", "file", "user", "password"), TEXT)},
         optional=("ticket", "url", "file", "user", "password"),
     ),
     "card": record(
         {
-            **dict.fromkeys(("host", "address", "model", "mode", "state"), _TEXT),
-            "slots": _NUMBER,
-            "used": _or_null(_NUMBER),
+            **dict.fromkeys(("host", "address", "model", "mode", "state"), TEXT),
+            "slots": NUMBER,
+            "used": or_null(NUMBER),
             "occupants": array(
                 record(
                     {
-                        "server": _TEXT,
-                        "role": _TEXT,
-                        "user_name": _or_null(_TEXT),
-                        "harvest": _FLAG,
+                        "server": TEXT,
+                        "role": TEXT,
+                        "user_name": or_null(TEXT),
+                        "harvest": FLAG,
                         "renderer": _RENDERER,
                     }
                 )
@@ -205,39 +205,39 @@ COMPONENTS = {
     ),
     "event": record(
         {
-            "id": _NUMBER,
-            "at": _TIME,
-            **dict.fromkeys(("action", "subject", "reason"), _TEXT),
-            **dict.fromkeys(("pool", "actor"), _or_null(_TEXT)),
+            "id": NUMBER,
+            "at": TIME,
+            **dict.fromkeys(("action", "subject", "reason"), TEXT),
+            **dict.fromkeys(("pool", "actor"), or_null(TEXT)),
         }
     ),
     "job": record(
         {
-            **dict.fromkeys(("id", "name", "flavor", "project_id", "reason"), _TEXT),
-            "server_id": _or_null(_TEXT),
-            "state": _choice("Nothing resumes a shelved one.", *(each.value for each in Phase)),
-            "since": {**_TIME, "description": "When it began to run, or to wait."},
-            "park_at": _or_null(_TIME),
+            **dict.fromkeys(("id", "name", "flavor", "project_id", "reason"), TEXT),
+            "server_id": or_null(TEXT),
+            "state": choice("Nothing resumes a shelved one.", *(each.value for each in Phase)),
+            "since": {**TIME, "description": "When it began to run, or to wait."},
+            "park_at": or_null(TIME),
         }
     ),
     "harvest": record(
         {
-            "mode": _choice("Only `on` acts.", "on", "dry-run", "paused"),
-            "as_of": _or_null(_TIME),
-            "rule": array(record({"kind": _TEXT, **dict.fromkeys((*TERMS, "slots"), _NUMBER)})),
-            "servers": record(dict.fromkeys((each.value for each in Phase), _NUMBER)),
-            "park_seconds": _or_null(_NUMBER),
+            "mode": choice("Only `on` acts.", "on", "dry-run", "paused"),
+            "as_of": or_null(TIME),
+            "rule": array(record({"kind": TEXT, **dict.fromkeys((*TERMS, "slots"), NUMBER)})),
+            "servers": record(dict.fromkeys((each.value for each in Phase), NUMBER)),
+            "park_seconds": or_null(NUMBER),
             "recovered_gpu_hours": _HOURS,
             "actions": array(reference("event")),
         }
     ),
     "usage": record(
         {
-            "project": _or_null(_TEXT),
-            "project_id": _TEXT,
-            "priority": _choice("What held the GPUs.", "ordinary", "desktop", "spare", "harvest"),
+            "project": or_null(TEXT),
+            "project_id": TEXT,
+            "priority": choice("What held the GPUs.", "ordinary", "desktop", "spare", "harvest"),
             **dict.fromkeys(("gpu_hours", "slot_hours"), _HOURS),
         }
     ),
-    "error": record({"error": record({"code": _TEXT, "message": _TEXT})}),
+    "error": record({"error": record({"code": TEXT, "message": TEXT})}),
 }

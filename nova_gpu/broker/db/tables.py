@@ -250,6 +250,9 @@ class Harvested(Base):
     its guest has been told. `spared_at` is when, in this run, it first counted as nearly done.
     It is `maybe_off` after a shelve that may have failed: Nova powers the guest off first, and
     shows that only minutes later.
+
+    One that is `in_line` is an ordinary server in the waiting line, and has a row only until it
+    runs. It has a `place` and a `likely_at`, and its turn came on `host`.
     """
 
     __tablename__ = "harvest_servers"
@@ -274,6 +277,10 @@ class Harvested(Base):
     boots_over_quota: Mapped[int] = mapped_column(default=0)
     failures: Mapped[int] = mapped_column(default=0)
     retry_at: Mapped[float] = mapped_column(default=0)
+    in_line: Mapped[bool] = mapped_column(default=False)
+    host: Mapped[str | None]
+    place: Mapped[int | None]
+    likely_at: Mapped[float | None]
 
     @property
     def label(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import Any, Iterator, Mapping, Sequence
+from typing import Any, Collection, Iterator, Mapping, Sequence
 
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.capacity import fitting
@@ -14,7 +14,9 @@ from nova_gpu.clients.cards import CardUse, list_cards
 from nova_gpu.clients.cloud import Cloud, explained
 from nova_gpu.errors import CloudError, ExtraSpecError
 from nova_gpu.model.cloud import CardFacts, GpuHost, Provider, State
-from nova_gpu.placement import holds
+from nova_gpu.model.floors import Floor
+from nova_gpu.placement import floors, holds
+from nova_gpu.placement.activity import Activity
 from nova_gpu.placement.snapshot import SnapshotReader
 from nova_gpu.planner import room
 from nova_gpu.planner.pool_spec import PoolSpec
@@ -82,8 +84,15 @@ class Supply:
             if card.state != State.OK
         }
 
+    def activity(self, server_ids: Collection[str], now: float) -> dict[str, Activity]:
+        """Return it for those of the servers whose use an agent has lately been able to read."""
+        return {}
+
     def hold(self, host: GpuHost, amounts: Mapping[str, int], now: float) -> None:
         holds.publish(self._cloud.placement, host.uuid, host.name, amounts, now)
+
+    def set_floors(self, host: GpuHost, wanted: Sequence[Floor]) -> None:
+        floors.publish(self._cloud.placement, host.uuid, host.name, wanted)
 
 
 def _cards_of(server: NovaServer, host: GpuHost, held: Mapping[str, Any]) -> Iterator[CardFacts]:

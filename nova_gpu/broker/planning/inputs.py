@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any, Collection, Iterable, Mapping
+from typing import Any, Collection, Iterable, Mapping, NamedTuple
 
 from nova_gpu.broker.db import figures
+from nova_gpu.broker.db.tables import Harvested
 from nova_gpu.broker.executor.steps import Tracked
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools.state import PoolState
@@ -31,6 +32,13 @@ class Pass:
     busy: Collection[str]
     halted_by: str | None
     pools: list[PoolState] = field(default_factory=list)
+
+
+class Waiting(NamedTuple):
+    """A server in the waiting line, which Nova has not yet given a host."""
+
+    row: Harvested
+    footprint: Footprint
 
 
 class Claimant:
@@ -58,6 +66,8 @@ class Claimant:
 class PlannerInputs:
     """The inventory and the claims of one plan. Unless it `is_whole`, some of them are missing.
 
+    Harvesting adds everyone's GPU `servers`, and those in the waiting `line`.
+
     Nova is read before Placement. In that order a server that changes meanwhile can keep a slot
     idle for a pass, but never has another one parked.
     """
@@ -74,7 +84,10 @@ class PlannerInputs:
         self.is_whole = is_whole
         self.published_holds = state.holds
         self.now = broker.db.clock()
+        self.published_floors = state.floors
         self.claims: list[Claim] = []
+        self.servers: Mapping[str, NovaServer] | None = None
+        self.line: list[Waiting] = []
         self.cloud = CloudInventory(state.nodes, previous)
         conf = broker.conf.gpu_harvest
         self.settings = PlanSettings(

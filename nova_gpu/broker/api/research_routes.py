@@ -1,0 +1,3 @@
+from nova_gpu.broker.api.route import Route
+
+ROUTES: tuple[Route, ...] = ()

@@ -1,0 +1,1 @@
+"""The ends that reservations and operators' rules give to users' servers."""

@@ -1,0 +1,1 @@
+"""What users are told, by mail and through the webhook."""

@@ -1,0 +1,1 @@
+"""The hours for which each server held and used its GPUs."""
