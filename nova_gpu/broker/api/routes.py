@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from nova_gpu.broker.api import desktops, harvest, operations, pools, research_routes, schemas
+from nova_gpu.broker.api import (
+    desktops,
+    harvest,
+    operations,
+    pools,
+    research_routes,
+    schemas,
+    usage,
+)
 from nova_gpu.broker.api.route import Route, many, one
 
 _POOL, _DESKTOP = "/v1/pools/{pool}", "/v1/desktops/{desktop}"
@@ -77,7 +85,7 @@ ROUTES = (
     Route(
         "GET",
         "/v1/usage",
-        harvest.usage,
+        usage.usage,
         "harvest:read",
         200,
         many("usage"),
