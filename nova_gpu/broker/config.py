@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+import ssl
 from importlib import metadata
 from pathlib import Path
-from typing import Sequence
+from typing import Any, Sequence
 
 from oslo_config import cfg
 from oslo_db import options as db_options
@@ -13,6 +14,7 @@ from oslo_log import log
 
 from nova_gpu import options as common
 from nova_gpu.broker import options
+from nova_gpu.broker.notices import letters
 from nova_gpu.errors import ConfigError
 from nova_gpu.model.urls import is_loopback
 
@@ -31,6 +33,7 @@ def load(argv: Sequence[str]) -> cfg.ConfigOpts:
         options.PORTAL_GROUP: options.PORTAL_OPTIONS,
         options.HARVEST_GROUP: options.HARVEST_OPTIONS,
         options.RESERVATION_GROUP: options.RESERVATION_OPTIONS,
+        options.MAIL_GROUP: options.MAIL_OPTIONS,
         options.CLOUD_GROUP: options.CLOUD_OPTIONS,
     }
     for group, known in groups.items():
@@ -62,4 +65,25 @@ def load(argv: Sequence[str]) -> cfg.ConfigOpts:
         )
     if conf.gpu_portal.websso_protocol and not own.public_url:
         raise ConfigError("[gpu_portal] websso_protocol needs [gpu_broker] public_url")
+    if conf.gpu_mail.host:
+        _check_mail(conf.gpu_mail)
     return conf
+
+
+def _check_mail(own: Any) -> None:
+    if letters.sender_of(own.sender or "") is None:
+        raise ConfigError("[gpu_mail] host needs a sender, such as GPU cloud <gpu@example.org>")
+    if bool(own.user) != bool(own.password):
+        raise ConfigError("[gpu_mail] takes both a user and a password, or neither")
+    if own.user and own.security == "none":
+        raise ConfigError(
+            "[gpu_mail] security = none would send the password in clear text; set it to starttls "
+            "or tls, or remove the user and the password"
+        )
+    if own.user and not (own.user + own.password).isascii():
+        raise ConfigError("[gpu_mail] user and password must be in ASCII")
+    if own.cafile:
+        try:
+            ssl.create_default_context(cafile=own.cafile)
+        except OSError as error:
+            raise ConfigError(f"[gpu_mail] cannot read cafile {own.cafile}: {error}") from error

@@ -16,16 +16,18 @@ from nova_gpu.broker.db import pruning
 from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage
 from nova_gpu.broker.executor import steps, stuck
 from nova_gpu.broker.executor.workers import Lane, Workers
+from nova_gpu.broker.notices.delivery import Delivery
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.planning.inputs import Pass
 from nova_gpu.broker.planning.planning import Planning
 from nova_gpu.broker.pools import deletion, handover, probes, recovery, tending
 from nova_gpu.broker.pools.checks import Checks
 from nova_gpu.broker.pools.matching import MatchedServers, Matcher
-from nova_gpu.broker.pools.state import PoolState, read_all
+from nova_gpu.broker.pools.state import PoolState, Stored, read_all, read_in
 from nova_gpu.broker.pools.tending import Findings, Tended
 from nova_gpu.broker.pools.tracked import TrackedDesktop
 from nova_gpu.broker.service import Broker
+from nova_gpu.errors import CloudError
 
 _OWN_SERVERS_S = 600
 _PRUNE_S = 600
@@ -49,6 +51,7 @@ class Loop:
         self._planning = Planning(broker, self._workers)
         self._plan: futures.Future[Any] | None = None
         self._checks = Checks(broker)
+        self._delivery = Delivery(broker, self._workers)
         self._told: set[tuple[str, str]] = set()
 
     def run(self, stop: threading.Event) -> None:
@@ -70,9 +73,7 @@ class Loop:
         may_plan = self._plan is None
         # What Nova shows of a server may be older than the step that is under way for it.
         busy = self._workers.busy()
-        # Nova first: a server's record is written before it is created, so it cannot be missed.
-        listed = broker.nova.ours()
-        stored = read_all(broker.db)
+        listed, stored = self._read()
         found = self._matcher.match(listed, stored.servers, busy)
         this = Findings(found, busy, stored.paused, self._checks.users_can_connect)
         halted = this.halted_by is not None
@@ -101,12 +102,27 @@ class Loop:
             start("delegations", Lane("check"), functools.partial(delegation.clear_away, broker))
             start("tokens", Lane("check"), functools.partial(delegation.forget_revoked, broker))
             pruning.run(broker.db, broker.conf.gpu_broker.event_days)
+            self._delivery.prune()
 
     def wait(self) -> None:
         self._workers.wait()
 
     def _leads(self) -> bool:
         return self._broker.db.lead(self._name, self._broker.conf.gpu_broker.leader_timeout)
+
+    def _read(self) -> tuple[list[NovaServer], Stored]:
+        """Return our servers and their records. The notices that are due leave meanwhile."""
+        db = self._broker.db
+        try:
+            # Nova first: a server's record is written before it is created, so it cannot be missed.
+            listed = self._broker.nova.ours()
+        except CloudError:
+            with db.reading() as session:
+                self._delivery.start_due(session)
+            raise
+        with db.reading() as session:
+            self._delivery.start_due(session)
+            return listed, read_in(db, session)
 
     def _act_on_plan(self, patience_s: float | None) -> None:
         if self._plan is not None and futures.wait([self._plan], patience_s).done:

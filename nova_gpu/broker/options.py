@@ -74,7 +74,8 @@ OPTIONS = [
         "warning_webhook",
         schemes=["http", "https"],
         secret=True,
-        help="Gets a JSON POST for each warning, so that users who are away can be told.",
+        help="Gets a JSON POST for each warning and notice, so that users who are away can be "
+        "told.",
     ),
     cfg.StrOpt(
         "vendordata_user_id",
@@ -229,6 +230,23 @@ RESERVATION_OPTIONS = [
     ),
 ]
 
+MAIL_GROUP = "gpu_mail"
+MAIL_OPTIONS = [
+    cfg.HostAddressOpt("host", help="The SMTP server that takes notices. Unset, none is mailed."),
+    cfg.PortOpt("port", help="Default: 587 for starttls, 465 for tls and 25 for none."),
+    cfg.StrOpt(
+        "security",
+        default="starttls",
+        choices=["starttls", "tls", "none"],
+        help="How the connection is encrypted. The server's certificate is always verified.",
+    ),
+    cfg.StrOpt("cafile", help="The authorities to trust for it, in PEM. Default: the system's."),
+    cfg.StrOpt("user", help="To sign in as, if the server asks for that. It needs TLS."),
+    cfg.StrOpt("password", secret=True, help="That user's password."),
+    cfg.StrOpt("sender", help="Required with a host. For example: GPU cloud <gpu@example.org>"),
+    cfg.FloatOpt("timeout", default=30, min=0.1, help="Seconds to wait for each of its answers."),
+]
+
 # The broker's own user, which has the admin role, signs in as its token middleware does.
 AUTH_GROUP = "keystone_authtoken"
 CLOUD_GROUP = "gpu_cloud"
@@ -246,6 +264,7 @@ def list_opts() -> list[tuple[str, list[Any]]]:
         (PORTAL_GROUP, PORTAL_OPTIONS),
         (HARVEST_GROUP, HARVEST_OPTIONS),
         (RESERVATION_GROUP, RESERVATION_OPTIONS),
+        (MAIL_GROUP, MAIL_OPTIONS),
         (CLOUD_GROUP, CLOUD_OPTIONS),
         (software.GROUP, software.OPTIONS),
     ]

@@ -6,7 +6,7 @@ import contextlib
 import math
 import random
 import re
-from typing import Any, Sequence
+from typing import Any, NamedTuple, Sequence
 
 from keystoneauth1 import exceptions
 from openstack.exceptions import ForbiddenException, NotFoundException
@@ -26,6 +26,13 @@ _REFUSED = (
 )
 # Without this, Keystone calls a token with access rules invalid. They are checked before any call.
 _KNOWS_ACCESS_RULES = {"OpenStack-Identity-Access-Rules": "1"}
+
+
+class Contact(NamedTuple):
+    """A user who has been deleted has neither."""
+
+    name: str | None
+    email: str | None
 
 
 class Keystone:
@@ -104,6 +111,16 @@ class Keystone:
     @explained()
     def user_name(self, user_id: str) -> str:
         return str(self._sdk.identity.get_user(user_id).name)
+
+    @explained()
+    def contact(self, user_id: str) -> Contact:
+        try:
+            user = self._sdk.identity.get_user(user_id)
+        except NotFoundException:
+            self._sessions.check_own()  # The 404 may be a proxy's.
+            return Contact(None, None)
+        # Keystone stores any JSON as a user's email.
+        return Contact(user.name, user.email if isinstance(user.email, str) else None)
 
     @explained()
     def project_id(self, name_or_id: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Callable, Collection, NamedTuple
 
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Pool, Stage
+from nova_gpu.broker.notices import desktops
 from nova_gpu.broker.pools import clocks, expiry, handover, observe, sizing
 from nova_gpu.broker.pools.matching import MatchedServers
 from nova_gpu.broker.pools.state import NotLocked, PoolState, lock_pool
@@ -59,6 +60,8 @@ def _tend(broker: Broker, state: PoolState, this: Findings) -> Tended:
     _observe(broker, state, this)
     state.serve_queue()
     warnings = _keep_time(broker, state, this)
+    for warning in warnings if broker.conf.gpu_mail.host else ():
+        desktops.store(state, warning)
     if this.halted_by is None:
         sizing.discard_unfit(state)
     if (state.pool.closing or state.pool.recovered) and not state.servers:
