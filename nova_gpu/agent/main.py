@@ -28,6 +28,7 @@ from nova_gpu.discovery.libvirt import is_local
 from nova_gpu.errors import ConfigError, NovaGpuError
 from nova_gpu.hardware import cgroups
 from nova_gpu.placement import client
+from nova_gpu.telemetry.activity import ActivityTracker
 
 STOP_TIMEOUT_S = 30
 
@@ -172,7 +173,8 @@ def _agent(conf: Configuration, group: str) -> Agent:
     # A single run must not take the socket and the state of an agent that is running.
     if not conf.once:
         monitor = monitoring.monitor(conf, group, source)
-        watch = HealthWatch(monitor, placement, conf.gpu_telemetry.withdraw_sick_cards)
+        tracker = ActivityTracker(monitoring.longest_gap_s(conf))
+        watch = HealthWatch(monitor, placement, conf.gpu_telemetry.withdraw_sick_cards, tracker)
     is_here = is_local(own.uri) if own.uri else own.driver in (None, "sysfs", "libvirt")
     root = source.sysfs_root or Path("/sys")
     return Agent(

@@ -28,6 +28,11 @@ LOG = logging.getLogger(__name__)
 Loop = Callable[[float, threading.Event], None]
 
 
+def longest_gap_s(conf: cfg.ConfigOpts) -> float:
+    """Return how far apart two readings may be and still count as unbroken."""
+    return float(3 * (conf.gpu_agent.poll_interval + conf.gpu_telemetry.timeout))
+
+
 def monitor(conf: cfg.ConfigOpts, group: str, place: discovery.Source) -> Monitor:
     own, shared = conf[group], conf.gpu_telemetry
     wanted = {Block.BASIC: True, Block.GRAPHICS: shared.graphics, Block.ECC: shared.ecc}
@@ -41,7 +46,7 @@ def monitor(conf: cfg.ConfigOpts, group: str, place: discovery.Source) -> Monito
         shared.overheating_time,
         shared.recovery_time,
         shared.temperature_limit,
-        longest_gap_s=3 * (conf.gpu_agent.poll_interval + shared.timeout),
+        longest_gap_s=longest_gap_s(conf),
     )
     # Two agents on one machine share the folder, and may both use [gpu_agent].
     which = zlib.crc32(f"{group} {own.uri} {own.node_name}".encode())

@@ -9,10 +9,12 @@ import threading
 import time
 from typing import Any, Mapping, Sequence
 
+from nova_gpu.agent.activity import ActivityWriter
 from nova_gpu.errors import NovaGpuError
 from nova_gpu.model.card import Host
 from nova_gpu.placement.client import PlacementClient
 from nova_gpu.placement.standing import NodeStanding
+from nova_gpu.telemetry.activity import ActivityTracker
 from nova_gpu.telemetry.monitor import Monitor, member
 
 LOG = logging.getLogger(__name__)
@@ -22,14 +24,20 @@ FIRST_DISCOVERY_S = 10.0
 
 
 class HealthWatch:
-    """The loops that measure cards and publish their health. Neither waits for discovery."""
+    """The loops that measure cards and publish their state. Neither waits for discovery."""
 
     def __init__(
-        self, monitor: Monitor, client: PlacementClient | None, withdraw: bool = True
+        self,
+        monitor: Monitor,
+        client: PlacementClient | None,
+        withdraw: bool = True,
+        tracker: ActivityTracker | None = None,
     ) -> None:
         self.monitor = monitor
         self._client = client
         self._withdraw = withdraw
+        self._tracker = tracker or ActivityTracker()
+        self._writers: dict[str, ActivityWriter] = {}
         self._discovered = threading.Event()
         self._nodes: dict[str, tuple[Host, NodeStanding]] = {}
 
@@ -42,6 +50,7 @@ class HealthWatch:
         _, node = self._nodes.get(member(host), (None, None))
         if self._client and (node is None or node.uuid != root["uuid"]):
             node, changed = NodeStanding(self._client, root), True
+            self._writers[member(host)] = ActivityWriter(self._client, node.name)
         if node:
             self._nodes[member(host)] = (host, node)
         if changed:
@@ -57,10 +66,14 @@ class HealthWatch:
             while not stop.is_set():
                 began = time.monotonic()
                 try:
-                    self.monitor.poll()
+                    self.poll()
                 except Exception:
                     LOG.exception("A reading of the cards failed")
                 stop.wait(max(interval_s - (time.monotonic() - began), interval_s / 10))
+
+    def poll(self) -> None:
+        self.monitor.poll()
+        self._tracker.observe(self.monitor.report())
 
     def tell_placement(self, interval_s: float, stop: threading.Event) -> None:
         """Publish each fault at once, until stopped. Trouble is logged once while it lasts."""
@@ -81,7 +94,7 @@ class HealthWatch:
     def sync(self) -> None:
         """Write every member's faults, and only then read their servers, which is slow."""
         nodes, failures = list(self._nodes.items()), []
-        for step in (self._write_faults, self._read_servers):
+        for step in (self._write_faults, self._read_servers, self._write_activity):
             for name, (host, node) in nodes:
                 try:
                     step(name, host, node)
@@ -100,3 +113,6 @@ class HealthWatch:
     def _read_servers(self, name: str, host: Host, node: NodeStanding) -> None:
         node.read_servers(host.cards)
         self.monitor.placed(name, node.name, node.cards, node.projects)
+
+    def _write_activity(self, name: str, host: Host, node: NodeStanding) -> None:
+        self._writers[name].write(self._tracker.of_host(node.name))

@@ -51,6 +51,7 @@ def or_null(schema: Schema) -> Schema:
 NAME = text("A name or an ID.")
 TEXT, NUMBER, FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
 _HOURS = {"type": "number"}
+_USAGE_SUBJECTS = ("project", "project_id", "user", "user_id", "server", "server_id", "model")
 TIME = {"type": "string", "format": "date-time"}
 
 POOL_FIELDS: Mapping[str, Schema] = {
@@ -142,6 +143,8 @@ _RENDERER = {
     "description": 'The OpenGL renderer that the guest reports, or "software" if it is no GPU.',
 }
 _STATES = ("queued", "starting", "ready", "stopped", "broken", "shelving", "shelved", "ended")
+
+USAGES = record({"usages": array({"anyOf": [reference("usage"), reference("usage_by")]})})
 
 COMPONENTS = {
     "pool": record(
@@ -239,5 +242,21 @@ COMPONENTS = {
             **dict.fromkeys(("gpu_hours", "slot_hours"), _HOURS),
         }
     ),
-    "error": record({"error": record({"code": TEXT, "message": TEXT})}),
+    "usage_by": record(
+        {
+            **dict.fromkeys(_USAGE_SUBJECTS, or_null(TEXT)),
+            "held_hours": {**_HOURS, "description": "GPU-hours for which servers held GPUs."},
+            "measured_hours": {**_HOURS, "description": "Those in which their use could be read."},
+            "busy_hours": {**or_null(_HOURS), "description": "The busy part of those measured."},
+        },
+        optional=_USAGE_SUBJECTS,
+    ),
+    "error": record(
+        {
+            "error": record(
+                {"code": TEXT, "message": TEXT, "earliest_start": or_null(TIME)},
+                ("earliest_start",),
+            )
+        }
+    ),
 }

@@ -7,10 +7,12 @@ from sqlalchemy.orm import Session
 
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Event, Lease, SignOut, Ticket, Usage
+from nova_gpu.broker.usage import ageing
 
 _ENDED_KEPT_S = 7 * 86400
 _EVENTS_BEFORE_TRUST = 1000
 _USAGE_DAYS_KEPT = 3 * 366
+_SERVER_DAYS_KEPT = 92
 
 
 def run(db: Database, event_days: int) -> None:
@@ -27,14 +29,18 @@ def run(db: Database, event_days: int) -> None:
         for lease_id in session.scalars(select(Lease.id).where(forgotten)).all():
             session.execute(delete(Lease).where(Lease.id == lease_id))
         _add_up_old_usage(session)
+        ageing.add_up(session, _oldest_of(session, _SERVER_DAYS_KEPT), usage_by_day_from(session))
 
 
 def usage_by_day_from(session: Session) -> str:
     """Return the first day of usage that is kept by day. Only whole years are kept before it."""
+    return f"{_oldest_of(session, _USAGE_DAYS_KEPT)[:4]}-01-01"
+
+
+def _oldest_of(session: Session, latest_days: int) -> str:
     # Recorded days are counted, so that a clock that jumps ahead merges nothing.
     days = select(Usage.day).distinct().order_by(Usage.day.desc())
-    oldest_kept = session.scalar(days.offset(_USAGE_DAYS_KEPT - 1).limit(1)) or "0001"
-    return f"{oldest_kept[:4]}-01-01"
+    return session.scalar(days.offset(latest_days - 1).limit(1)) or "0001-01-01"
 
 
 def _add_up_old_usage(session: Session) -> None:

@@ -15,11 +15,13 @@ from nova_gpu.clients.cloud import Cloud, explained
 from nova_gpu.errors import CloudError, ExtraSpecError
 from nova_gpu.model.cloud import CardFacts, GpuHost, Provider, State
 from nova_gpu.model.floors import Floor
-from nova_gpu.placement import floors, holds
-from nova_gpu.placement.activity import Activity
+from nova_gpu.placement import activity, floors, holds
+from nova_gpu.placement.activity import Activity, HostActivity
 from nova_gpu.placement.snapshot import SnapshotReader
 from nova_gpu.planner import room
 from nova_gpu.planner.pool_spec import PoolSpec
+
+_ACTIVITY_KEPT_S = 60
 
 
 class Supply:
@@ -28,6 +30,7 @@ class Supply:
         self._reader = cloud_state.Reader(cloud)
         self._consumers: dict[tuple[str, int, int], list[str]] = {}
         self._leaked: set[str] = set()
+        self._activity: tuple[float, Sequence[HostActivity]] = (float("-inf"), ())
 
     def survey(self) -> cloud_state.CloudState:
         with explained():
@@ -86,7 +89,11 @@ class Supply:
 
     def activity(self, server_ids: Collection[str], now: float) -> dict[str, Activity]:
         """Return it for those of the servers whose use an agent has lately been able to read."""
-        return {}
+        read_at, hosts = self._activity
+        if not 0 <= now - read_at < _ACTIVITY_KEPT_S:
+            hosts = activity.read(self._cloud.placement)
+            self._activity = now, hosts
+        return activity.of_servers(hosts, server_ids, now)
 
     def hold(self, host: GpuHost, amounts: Mapping[str, int], now: float) -> None:
         holds.publish(self._cloud.placement, host.uuid, host.name, amounts, now)
