@@ -41,6 +41,10 @@ class CloudError(NovaGpuError):
     code = "cloud-error"
 
 
+class NeedsAdmin(CloudError):
+    """Placement has refused a user who is no administrator."""
+
+
 class GenerationConflict(CloudError):
     code = "generation-conflict"
 
@@ -80,7 +84,8 @@ class DisplayError(NovaGpuError):
 class ApiError(NovaGpuError):
     """The broker's answer to a request that it will not carry out."""
 
-    def __init__(self, status: int, code: str, message: str) -> None:
+    def __init__(self, status: int, code: str, message: str, **facts: object) -> None:
         super().__init__(message)
+        self.facts = facts
         self.status = status
         self.code = code

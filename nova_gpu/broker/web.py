@@ -63,15 +63,15 @@ def answer(body: Any, status: int = 200) -> Response:
     return Response(encoded, status, content_type="application/json")
 
 
-def refusal(status: int, code: str, message: str) -> Response:
-    return answer({"error": {"code": code, "message": message}}, status)
+def refusal(status: int, code: str, message: str, **facts: object) -> Response:
+    return answer({"error": {"code": code, "message": message, **facts}}, status)
 
 
 def guarded(handle: Callable[[], Response]) -> Response:
     try:
         return handle()
     except ApiError as error:
-        return refusal(error.status, error.code, str(error))
+        return refusal(error.status, error.code, str(error), **error.facts)
     except (UsageError, UserDataError) as error:
         return refusal(400, error.code, str(error))
     except DisplayError as error:

@@ -14,6 +14,7 @@ _REMEDIES = {
     fitting.NO_CPU_CONTROLLER: "run `nova-gpu flavor sync`, which takes CPU shares off its own "
     "flavors, or else unset the flavor's quota:cpu_ specs",
     fitting.HELD: "wait, or submit it with `nova-gpu harvest submit`, which boots it in its turn",
+    fitting.RESERVED: "wait in line with `nova-gpu queue submit`, or make a reservation",
     fitting.NUMA: "spread the flavor over more nodes with hw:numa_nodes, make it smaller, or set "
     "hw:pci_numa_affinity_policy=preferred if its GPUs may be on other nodes",
     fitting.REFUSED: "correct the flavor's extra specs",

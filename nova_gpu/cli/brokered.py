@@ -7,12 +7,20 @@ from typing import Any, Iterable, Mapping, Sequence
 
 from nova_gpu.cli.base import CloudCommand, Lines
 from nova_gpu.clients.broker import BrokerClient
+from nova_gpu.errors import CloudError, NeedsAdmin
 
 
 class BrokerCommand(CloudCommand):
     @functools.cached_property
     def broker(self) -> BrokerClient:
         return BrokerClient(self.connect())
+
+    def ask_as_member(self, refusal: NeedsAdmin, *path: str, **query: str) -> Any:
+        """Return the broker's answer to what Placement refused. Without one, the refusal stands."""
+        try:
+            return self.broker.call("GET", *path, **query)
+        except CloudError as error:
+            raise CloudError(f"{refusal}, or a broker: {error}") from error
 
 
 def one(facts: Mapping[str, Any]) -> tuple[list[str], list[Any]]:

@@ -9,18 +9,22 @@ from cliff.lister import Lister
 
 from nova_gpu.capacity import outlook
 from nova_gpu.capacity.remedies import remedy
-from nova_gpu.cli.base import CloudCommand, Lines
+from nova_gpu.cli.base import Lines
+from nova_gpu.cli.brokered import BrokerCommand, many
+from nova_gpu.errors import NeedsAdmin
 from nova_gpu.planner import room
 
 _COLUMNS = ("flavor", "can_start", "hosts", "stranded_gpus", "causes", "resources")
+_MEMBERS_COLUMNS = ("flavor", "can_start", "waiting", "next_at")
 _STRANDED_COLUMNS = ("host", "cards", "stranded_gpus", "cause", "remedy")
 
 
-class ShowCapacity(CloudCommand, Lister):
-    """Show how many servers of each GPU flavor can start now. This needs the admin role.
+class ShowCapacity(BrokerCommand, Lister):
+    """Show how many servers of each GPU flavor can start now.
 
     Each count stands alone, since flavors share cards. A flavor's stranded GPUs are the free ones
-    of its kind that it could not use.
+    of its kind that it could not use. A member is answered by the broker, with a guess at when the
+    next can start, and sees nothing of hosts.
     """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -35,11 +39,16 @@ class ShowCapacity(CloudCommand, Lister):
         from nova_gpu.operations import numa_load
 
         cloud = self.connect()
-        found = cloud_state.read(cloud)
+        try:
+            found = cloud_state.read(cloud)
+        except NeedsAdmin as refusal:
+            if parsed_args.stranded:
+                raise
+            return many(_MEMBERS_COLUMNS, self.ask_as_member(refusal, "capacity")["capacities"])
         for note in found.notes:
             self.note(note)
         nodes = numa_load.with_load(cloud, found.nodes, found.demands)
-        flavors = room.flavor_capacities(found.demands, nodes, found.held)
+        flavors = room.flavor_capacities(found.demands, nodes, found.held, found.reserved)
         stranded = [each for node in nodes for each in outlook.stranded(node, flavors)]
         if parsed_args.stranded:
             return _STRANDED_COLUMNS, [

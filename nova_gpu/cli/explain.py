@@ -10,13 +10,15 @@ from cliff.show import ShowOne
 
 from nova_gpu.capacity.fitting import NO_SUCH_GPU
 from nova_gpu.capacity.remedies import remedy
-from nova_gpu.cli.base import CloudCommand, Lines
+from nova_gpu.cli.base import Lines
+from nova_gpu.cli.brokered import BrokerCommand, one
+from nova_gpu.errors import NeedsAdmin
 
 _WIDTH = 90
 
 
-class Explain(CloudCommand, ShowOne):
-    """Say why a flavor or a server finds no host, and what to do. This needs the admin role."""
+class Explain(BrokerCommand, ShowOne):
+    """Say why a flavor or a server finds no host, and what to do. Only an admin sees hosts."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("subject", metavar="FLAVOR|SERVER", help="Its name or ID.")
@@ -26,7 +28,14 @@ class Explain(CloudCommand, ShowOne):
         from nova_gpu.operations import explain
 
         cloud = self.connect()
-        found = cloud_state.read(cloud)
+        try:
+            found = cloud_state.read(cloud)
+        except NeedsAdmin as refusal:
+            told = self.ask_as_member(
+                refusal, "capacity", "explanation", subject=parsed_args.subject
+            )
+            facts = told["explanation"]
+            return one({**facts, "summary": _text(facts["summary"])})
         for note in found.notes:
             self.note(note)
         answer = explain.explain(cloud, found, parsed_args.subject)

@@ -22,9 +22,11 @@ _COLUMNS = ("id", "name", "state", "since", "flavor", "server_id", "park_at", "r
 class SubmitJobs(BrokerCommand, Lister):
     """Queue batch servers, which boot in your project as slots come free."""
 
+    flavor_help = "Name or ID of a harvest flavor."
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("name", help="The server's name.")
-        parser.add_argument("--flavor", required=True, help="Name or ID of a harvest flavor.")
+        parser.add_argument("--flavor", required=True, help=self.flavor_help)
         parser.add_argument("--image", required=True, help="Name or ID.")
         add_number(
             parser,
@@ -53,7 +55,10 @@ class SubmitJobs(BrokerCommand, Lister):
             networks=[find_network(self.connect(), name) for name in parsed_args.network],
         )
         given = {name: value for name, value in body.items() if value is not None}
-        return many(_COLUMNS[:3], self.broker.call("POST", "harvest", "jobs", body=given)["jobs"])
+        return many(_COLUMNS[:3], self.submit(given))
+
+    def submit(self, body: dict[str, Any]) -> Any:
+        return self.broker.call("POST", "harvest", "jobs", body=body)["jobs"]
 
 
 class ListJobs(BrokerCommand, Lister):

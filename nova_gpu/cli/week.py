@@ -10,8 +10,11 @@ from cliff.lister import Lister
 
 from nova_gpu.cli.base import Command, whole_number
 from nova_gpu.cli.simulate import seed_list
-from nova_gpu.simulator import week
+from nova_gpu.errors import UsageError
+from nova_gpu.simulator import research, week
+from nova_gpu.simulator.batch import Batch
 
+_SCENARIOS: dict[str, Any] = {"desktops": week, "research": research}
 _ASSUMPTIONS = (
     ("disk_gb", 0, "The largest disk that a park uploads, or 0 for jobs on volumes."),
     ("park_s_per_gb", 0, "The seconds that each GB of a job's disk adds to a park."),
@@ -21,11 +24,20 @@ _ASSUMPTIONS = (
 
 
 class SimulateWeek(Command, Lister):
-    """Run the broker's planner over a synthetic week of logins, classes and batch work."""
+    """Run the broker's planner over a synthetic week, with batch work beside it."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
-            "--policy", choices=week.POLICIES, action="append", help="Repeatable. Default: all."
+            "--scenario",
+            choices=_SCENARIOS,
+            default="desktops",
+            help="Logins and classes, or reservations and a waiting line. Default: %(default)s.",
+        )
+        parser.add_argument(
+            "--policy",
+            choices=dict.fromkeys((*week.POLICIES, *research.POLICIES)),
+            action="append",
+            help="Repeatable. Default: all of the scenario's.",
         )
         parser.add_argument(
             "--seeds",
@@ -39,20 +51,22 @@ class SimulateWeek(Command, Lister):
                 "--" + name.replace("_", "-"),
                 metavar="N",
                 type=whole_number(least, 100_000),
-                default=getattr(week.Batch, name),
+                default=getattr(Batch, name),
                 help=f"{text} Default: %(default)s.",
             )
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        self.note("This week is synthetic: no real cloud's logins are in it.")
+        scenario = _SCENARIOS[parsed_args.scenario]
+        if not set(parsed_args.policy or ()) <= set(scenario.POLICIES):
+            raise UsageError(f"this scenario's policies are {', '.join(scenario.POLICIES)}")
+        self.note("This week is synthetic: no real cloud's users are in it.")
         rows = []
-        batch = week.Batch(**{name: getattr(parsed_args, name) for name, *_ in _ASSUMPTIONS})
-        for policy in dict.fromkeys(parsed_args.policy or week.POLICIES):
+        batch = Batch(**{name: getattr(parsed_args, name) for name, *_ in _ASSUMPTIONS})
+        for policy in dict.fromkeys(parsed_args.policy or scenario.POLICIES):
             runs = []
             for seed in parsed_args.seeds:
-                runs.append(week.run(policy, seed, batch))
-                result = "{useful_pct:.2f}% useful, {instant_login_pct:.2f}% instant logins"
-                self.note(f"{policy}, seed {seed}: {result.format(**runs[-1])}")
+                runs.append(scenario.run(policy, seed, batch))
+                self.note(f"{policy}, seed {seed}: {runs[-1]['useful_pct']:.2f}% useful")
             means = {key: round(statistics.mean(run[key] for run in runs), 2) for key in runs[0]}
             rows.append({"policy": policy, **means, "workload": "synthetic"})
         return tuple(rows[0]), [tuple(row.values()) for row in rows]

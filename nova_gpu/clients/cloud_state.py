@@ -16,7 +16,7 @@ from nova_gpu.clients.paging import by_marker
 from nova_gpu.errors import CloudError, ExtraSpecError
 from nova_gpu.model.cloud import GpuHost
 from nova_gpu.model.flavor import Flavor, Size
-from nova_gpu.model.floors import Floor
+from nova_gpu.model.floors import EVERYONE, HARVEST, Floor, binding
 from nova_gpu.model.resource_names import GPU_CLASSES
 from nova_gpu.placement.holds import Hold
 from nova_gpu.placement.snapshot import Snapshot, SnapshotReader
@@ -41,6 +41,14 @@ class CloudState:
     def held(self) -> dict[str, Mapping[str, int]]:
         """The amounts of the holds that have not lapsed, by host."""
         return {host: h.amounts for host, h in self.holds.items() if h.until >= time.time()}
+
+    def reserved(
+        self, demand: FlavorNeeds, key: int = EVERYONE, now: float | None = None
+    ) -> dict[str, Mapping[str, int]]:
+        """Return what a boot with this key must leave free, by host."""
+        key, now = HARVEST if demand.is_harvest else key, now or time.time()
+        found = {host: binding(own, key, now) for host, own in self.floors.items()}
+        return {host: floor.amounts for host, floor in found.items() if floor and floor.amounts}
 
 
 class Reader:

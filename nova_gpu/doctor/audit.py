@@ -13,7 +13,7 @@ from nova_gpu.clients.cloud import Cloud
 from nova_gpu.clients.migrations import moving_servers
 from nova_gpu.model.flavor import Flavor, Size
 from nova_gpu.model.resource_names import PREFIX
-from nova_gpu.placement import allocations
+from nova_gpu.placement import activity, allocations
 from nova_gpu.placement.allocations import Allocation
 from nova_gpu.placement.snapshot import Snapshot, SnapshotReader
 
@@ -57,6 +57,8 @@ def read(cloud: Cloud) -> Audit:
     trees: dict[str, list[dict[str, Any]]] = defaultdict(list)
     names = {}
     for provider in client.providers():
+        if activity.is_activity_provider(provider["name"]):
+            continue  # It is a root, but no node.
         trees[provider["root_provider_uuid"]].append(provider)
         names[provider["uuid"]] = provider["name"]
     unreported, tracked, held = {}, {}, {}

@@ -7,7 +7,7 @@ from typing import Any
 from keystoneauth1 import adapter, exceptions, loading
 from oslo_config import cfg
 
-from nova_gpu.errors import CloudError, ConfigError, GenerationConflict
+from nova_gpu.errors import CloudError, ConfigError, GenerationConflict, NeedsAdmin
 
 # The first with `in_tree` for allocation candidates; Stein and later.
 MICROVERSION = "1.31"
@@ -70,7 +70,7 @@ class PlacementClient:
 
 def _failure(call: str, status: int, body: Any) -> CloudError:
     if status == 403:
-        return CloudError(f"Placement refused {call}; this needs the admin role")
+        return NeedsAdmin(f"Placement refused {call}; this needs the admin role")
     errors = body.get("errors") if isinstance(body, dict) else None
     first = errors[0] if errors else {}
     detail = " ".join(str(first.get("detail", body)).split())

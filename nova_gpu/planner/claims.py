@@ -13,8 +13,10 @@ from nova_gpu.planner.inventory import SLACK_S, Amounts, Footprint, MeasuredDura
 class Rank(enum.IntEnum):
     """Who goes first. Harvest servers are parked for any claim that ranks before the reserve."""
 
+    RESERVATION = 5
     USER = 10  # Somebody waits for it, so even a server that has only just started is parked.
     SPARE = 20
+    WAITING = 40  # In the waiting line.
     RESERVE = 80  # Kept free when it is free.
     HARVEST = 90  # Shared evenly between owners.
 
@@ -75,6 +77,11 @@ class Claim:
     nearly_done: bool = False
     # Nova has refused its like, so it takes no running server's place for its owner's share.
     in_doubt: bool = False
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether its servers have no end, and so must keep off the room that is reserved."""
+        return self.rank not in (Rank.RESERVATION, Rank.HARVEST)
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,11 @@ class CloudInventory:
             classes[card.resource_class if card else key] += amount
         return dict(classes)
 
+    def free_by_class(self, host: str) -> dict[str, int]:
+        """Return what is free and in service."""
+        out = {key: 0 for key, card in self.cards[host].items() if not card.in_service}
+        return self.by_class(host, {**self.free[host], **out})
+
     def _key_of(self, demand: FlavorNeeds) -> str:
         # Thousands of servers share a few of these objects, and spelling one out is slow.
         if id(demand) not in self._keys:
@@ -127,9 +132,18 @@ class CloudInventory:
             # It fits nowhere as it is, so its image may be what sets its NUMA layout.
             return self.footprint(replace(demand, cells=()))
         kind = min((self.cards[u][card].kind for u in cards for card in cards[u]), default="")
+        classes = {u: self.cards[u][own[0]].resource_class for u, own in cards.items() if own}
+        choosy = (u for u in classes if together > 1 or cards[u] != self._serving(u, classes[u]))
         return Footprint(
-            kind, demand.own, slots, cards, lambda host: self.fit(host, demand).count, together
+            *(kind, demand.own, slots, cards, lambda host: self.fit(host, demand).count),
+            together=together,
+            classes=classes,
+            choosy=frozenset(choosy),
         )
+
+    def _serving(self, host: str, resource_class: str) -> list[str]:
+        cards = self.cards[host].items()
+        return [k for k, card in cards if card.in_service and card.resource_class == resource_class]
 
     def _usable_cards(self, host: str, demand: FlavorNeeds) -> list[str] | None:
         """Return the cards that it could use on the empty host, or None if it has no such GPU."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Callable, Mapping, Sequence
 
 # By the resource class of the host's own, or by the name that a footprint has for a card's slots.
@@ -19,7 +19,8 @@ class Footprint:
 
     `most` gives how many could start on a host when the cloud was read. It knows what amounts do
     not show, such as a host's limit for one server. So many of the slots must be `together` on
-    one card.
+    one card. `classes` has the resource class of its slots on each host. On the `choosy` hosts it
+    can use only some slots of that class, so a count of them does not say whether it fits.
     """
 
     kind: str
@@ -28,6 +29,23 @@ class Footprint:
     cards: Mapping[str, Sequence[str]]
     most: Callable[[str], int] = lambda _: sys.maxsize
     together: int = 1
+    classes: Mapping[str, str] = field(default_factory=dict)
+    choosy: frozenset[str] = frozenset()
+
+    @property
+    def bookable(self) -> list[str]:
+        return [host for host, cards in self.cards.items() if cards and host not in self.choosy]
+
+    def class_on(self, host: str) -> str:
+        return self.classes.get(host, self.kind)
+
+    def amounts(self, host: str, count: int = 1) -> Amounts:
+        """Return what so many take of a host, by resource class."""
+        one = {**self.own, self.class_on(host): self.slots}
+        return {name: amount * count for name, amount in one.items() if amount}
+
+    def only(self, host: str) -> Footprint:
+        return replace(self, cards={host: self.cards[host]})
 
     def room(self, host: str, free: Amounts) -> int:
         """Return how many such servers the `free` amounts of a host are enough for."""
@@ -45,6 +63,11 @@ class Footprint:
         return {**self.own, **dict.fromkeys(self.cards.get(host, ())[:1], self.slots)}
 
 
+def count_within(left: Amounts, amounts: Amounts) -> int:
+    """Return how many times the amounts fit. A host need not list what it has from elsewhere."""
+    return max(min((left[name] // n for name, n in amounts.items() if name in left), default=0), 0)
+
+
 # Of a flavor whose GPUs no agent reports. Only a boot can tell whether it fits.
 UNKNOWN = Footprint("", {}, 0, {})
 
@@ -60,11 +83,15 @@ class MeasuredDurations:
 
 @dataclass(frozen=True)
 class Inventory:
-    """The `free` amounts of each host, and the number of `slots` of each kind in service."""
+    """The `free` amounts of each host, and the number of `slots` of each kind in service.
+
+    For a host with reservations, `firm` has by class what servers without an end may still take.
+    """
 
     free: Mapping[str, Amounts]
     slots: Amounts = field(default_factory=dict)
     durations: MeasuredDurations = field(default_factory=MeasuredDurations)
+    firm: Mapping[str, Amounts] = field(default_factory=dict)
 
 
 def remeasured(known_s: float | None, took_s: float) -> float:

@@ -3,39 +3,63 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from typing import Mapping
+from typing import Mapping, Sequence
 
 from nova_gpu.planner import victims
 from nova_gpu.planner.claims import Claim
-from nova_gpu.planner.inventory import Amounts, Footprint
+from nova_gpu.planner.inventory import Amounts, Footprint, count_within
 
 
 class Ledger:
     """`soon` is what is free and not spoken for, with what is being given up."""
 
-    def __init__(self, free: Mapping[str, Amounts]) -> None:
+    def __init__(self, free: Mapping[str, Amounts], firm: Mapping[str, Amounts]) -> None:
+        self._firm = {host: dict(amounts) for host, amounts in firm.items()}
         self.holds: dict[str, Counter[str]] = {}
         self.kinds_in_doubt: set[str] = set()
         self.soon = {host: dict(amounts) for host, amounts in free.items()}
         self._now = {host: dict(amounts) for host, amounts in free.items()}
         self._taken: Counter[tuple[Footprint, str]] = Counter()
-        self._not_full: dict[Footprint, deque[str]] = {}
+        self._not_full: dict[tuple[Footprint, bool], deque[str]] = {}
 
-    def host_now(self, footprint: Footprint) -> str | None:
+    def host_now(self, footprint: Footprint, lasting: bool = False) -> str | None:
         """Return a host on which such a server could start at once."""
-        if footprint not in self._not_full:
-            self._not_full[footprint] = deque(footprint.cards)
-        hosts = self._not_full[footprint]
+        if (footprint, lasting) not in self._not_full:
+            self._not_full[footprint, lasting] = deque(footprint.cards)
+        hosts = self._not_full[footprint, lasting]
         while hosts:
             has_room = footprint.room(hosts[0], self._now[hosts[0]])
+            if lasting and not self.may_stay(footprint, hosts[0]):
+                has_room = 0
             if has_room and self._taken[footprint, hosts[0]] < footprint.most(hosts[0]):
                 return hosts[0]
             hosts.popleft()
         return None
 
-    def host_soon(self, footprint: Footprint) -> str | None:
+    def host_soon(self, footprint: Footprint, lasting: bool = False) -> str | None:
         """Return a host that will have room once the servers that are leaving have left."""
-        return next((h for h in footprint.cards if footprint.room(h, self.soon[h])), None)
+        roomy = (host for host in footprint.cards if footprint.room(host, self.soon[host]))
+        return next((host for host in roomy if not lasting or self.may_stay(footprint, host)), None)
+
+    def may_stay(self, footprint: Footprint, host: str, instead_of: Sequence[Claim] = ()) -> bool:
+        """Return whether one more server without an end would leave the reservations their room."""
+        if host not in self._firm:
+            return True
+        firm = Counter(self._firm[host])
+        for other in (each for each in instead_of if each.is_lasting):
+            firm.update({k: n for k, n in other.footprint.amounts(host).items() if k in firm})
+        return count_within(firm, footprint.amounts(host)) > 0
+
+    def allows(self, claim: Claim, chosen: Sequence[Claim]) -> bool:
+        """Return whether the claim could have the room that these would leave."""
+        return not claim.is_lasting or self.may_stay(claim.footprint, str(chosen[0].host), chosen)
+
+    def stay(self, footprint: Footprint, host: str, count: int = 1) -> None:
+        """Count so many more servers without an end."""
+        firm = self._firm.get(host, {})
+        for name, amount in footprint.amounts(host, count).items() if firm else ():
+            if name in firm:
+                firm[name] -= amount
 
     def take(
         self, footprint: Footprint, host: str, hold: bool = False, in_doubt: bool = False
@@ -58,3 +82,5 @@ class Ledger:
     def release(self, claim: Claim) -> None:
         if claim.host is not None and claim.host in self.soon:
             self.soon[claim.host] = victims.without(self.soon[claim.host], [claim])
+            if claim.is_lasting:
+                self.stay(claim.footprint, claim.host, -1)

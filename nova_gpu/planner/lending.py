@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, deque
 from typing import Callable, Iterator, Sequence
 
@@ -90,9 +91,11 @@ class Lending:
             return *_already_idle(job), *(reversed(order) if urgent else order), job.since
 
         ranked = sorted(self._candidates, key=rank)
-        chosen = victims.choose(claim.footprint, count, soon, list(filter(self._fair, ranked)))
+        allowed = functools.partial(self._ledger.allows, claim)
+        fair = list(filter(self._fair, ranked))
+        chosen = victims.choose(claim.footprint, count, soon, fair, allowed)
         if urgent and not chosen:
-            chosen = victims.choose(claim.footprint, count, soon, ranked)
+            chosen = victims.choose(claim.footprint, count, soon, ranked, allowed)
         self._park(chosen, claim.reason)
         return bool(chosen)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from typing import Iterator, Sequence
 
@@ -39,7 +40,7 @@ class _Planner:
     ) -> None:
         self.actions: list[Action] = []
         self.short: list[Claim] = []
-        self.ledger = Ledger(inventory.free)
+        self.ledger = Ledger(inventory.free, inventory.firm)
         self.lending = Lending(self.ledger, claims, settings, now)
         self._now = now
         self._soon = now + settings.reclaim_s(inventory.durations)
@@ -76,12 +77,13 @@ class _Planner:
 
     def hold(self, claim: Claim, count: int) -> int:
         """Keep room for so many, and return for how many there is none."""
-        ledger, footprint = self.ledger, claim.footprint
+        ledger, footprint, lasting = self.ledger, claim.footprint, claim.is_lasting
         for done in range(count):
-            host = ledger.host_now(footprint) or ledger.host_soon(footprint)
+            host = ledger.host_now(footprint, lasting) or ledger.host_soon(footprint, lasting)
             if host is None:
                 return count - done
             ledger.take(footprint, host, hold=True)
+            ledger.stay(footprint, host, int(lasting))
         return 0
 
     def _start(self, claim: Claim) -> int:
@@ -95,10 +97,11 @@ class _Planner:
 
     def _take_free(self, claim: Claim) -> Iterator[str | None]:
         for _ in range(claim.count):
-            host = self.ledger.host_now(claim.footprint)
+            host = self.ledger.host_now(claim.footprint, claim.is_lasting)
             if host is None:
                 return
             self.ledger.take(claim.footprint, host, True, in_doubt=claim.state is State.COMING)
+            self.ledger.stay(claim.footprint, host, int(claim.is_lasting))
             yield host
 
     def _make_room(self, claim: Claim, count: int) -> bool:
@@ -108,8 +111,9 @@ class _Planner:
             for other in reversed(self._deletable)
             if other.owner == claim.owner and (claim.rank, claim.since) < (other.rank, other.since)
         ]
-        is_due = claim.start <= self._now
-        chosen = victims.choose(claim.footprint, count, self.ledger.soon, behind) if is_due else ()
+        behind = behind if claim.start <= self._now else []
+        allowed = functools.partial(self.ledger.allows, claim)
+        chosen = victims.choose(claim.footprint, count, self.ledger.soon, behind, allowed)
         for other in chosen:
             self._deletable.remove(other)
             self._delete(other, claim)

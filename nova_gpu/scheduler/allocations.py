@@ -38,6 +38,7 @@ class RequestAllocations:
         self.taken: dict[str, int] = {}
         self.read_at = time.time() - reading.age_s
         self.holds = reading.snapshot.holds
+        self.floors = reading.snapshot.floors
         self.video_memory = video_memory
         self.promises: list[Promise] = []
         # Shadow mode never waits, and so goes by the last reading.
@@ -69,6 +70,7 @@ class RequestAllocations:
             host.uuid: 1,
             pooled_key(host, "cpus"): self._request.cpus,
             pooled_key(host, "ram"): self._request.ram_mb,
+            pooled_key(host, "disk"): self._request.disk_gb,
             **slots,
         }
         for key, amount in amounts.items():

@@ -19,6 +19,7 @@ from nova_gpu.scheduler import settings
 from nova_gpu.scheduler.allocations import RequestAllocations
 from nova_gpu.scheduler.cache import CachedSnapshot, SnapshotCache
 from nova_gpu.scheduler.choice import NEUTRAL, Choice, origins
+from nova_gpu.scheduler.floors import is_reserved
 from nova_gpu.scheduler.indexed import DemandTracker
 from nova_gpu.scheduler.non_gpu import NonGpuRanker
 from nova_gpu.scheduler.plan import HostPlan
@@ -75,7 +76,7 @@ class GpuFilter(filters.BaseHostFilter):
             request = self._read(spec)
             states = self._eligible(states, request)
             if not request.wants_device:
-                return states
+                return self._unreserved(states, request, self._cache.get(0))
             reading = self._reading_for_harvest() if request.is_harvest else self._cache.get(0)
             allocations = self._allocations(request, reading)
         except Exception:
@@ -128,8 +129,8 @@ class GpuFilter(filters.BaseHostFilter):
         """Rank the GPU hosts for a server without a GPU. Trouble is left for others to report."""
         conf = settings.current()
         reading = self._cache.get(0 if conf.shadow else conf.snapshot_wait)
-        views = reading.snapshot.views
-        if not views or reading.age_s > conf.snapshot_max_age:
+        views, states = reading.snapshot.views, self._unreserved(states, request, reading)
+        if not (views and states) or reading.age_s > conf.snapshot_max_age:
             return states
         ranker = NonGpuRanker(request, self._allocations(request, reading), views)
         oldest_beat = time.time() - conf.agent_timeout
@@ -150,6 +151,21 @@ class GpuFilter(filters.BaseHostFilter):
             )
         return passed
 
+    def _unreserved(
+        self, states: list[Any], request: GpuRequest, reading: CachedSnapshot
+    ) -> list[Any]:
+        """Drop the hosts whose CPUs, RAM or disk are reserved, from a request without a GPU."""
+        snapshot = reading.snapshot
+        if not snapshot.floors:
+            return states
+        allocations = self._allocations(request, reading)
+        kept = {
+            uuid
+            for uuid in snapshot.floors
+            if is_reserved(snapshot.hosts[uuid], request, (), allocations)
+        }
+        return [state for state in states if state.uuid not in kept]
+
     def _plans(self, states: Sequence[Any], spec: Any, request: GpuRequest) -> list[HostPlan]:
         """Return each host's plan. It is kept on the host's state, which lasts for one request."""
         new = [state for state in states if not hasattr(state, "nova_gpu_plan")]
@@ -158,6 +174,9 @@ class GpuFilter(filters.BaseHostFilter):
             types = map(_hypervisor, {state.hypervisor_type for state in new})
             fresh = _servers_in(spec) > 1 or Hypervisor.XENSERVER in types
             reading = self._reading_for_harvest() if request.is_harvest else self._reading(fresh)
+            # Near a floor, what other workers have claimed since the last reading matters.
+            if not reading.is_fresh and any(s.uuid in reading.snapshot.floors for s in new):
+                reading = self._reading(fresh=True)
             indexed, allocations = reading.snapshot, self._allocations(request, reading)
             oldest_beat = time.time() - settings.current().agent_timeout
             for state in new:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from typing import Mapping
 
 from nova_gpu.capacity import fitting
 from nova_gpu.model.cloud import GpuHost, State
@@ -20,6 +21,17 @@ def is_held(
     # The broker may have renewed it since the snapshot, so it lapses only in a later one.
     if hold is None or hold.until < allocations.read_at:
         return False
+    return leaves_less(hold.amounts, host, request, pools, allocations)
+
+
+def leaves_less(
+    amounts: Mapping[str, int],
+    host: GpuHost,
+    request: GpuRequest,
+    pools: Pools,
+    allocations: RequestAllocations,
+) -> bool:
+    """Return whether the request would leave less than these amounts, of a class that it takes."""
     left = _free_slots(host, pools, allocations)
     offers = [(card, offer) for card in host.cards.values() for offer in card.offers]
     taken: Counter[str] = Counter()
@@ -31,12 +43,11 @@ def is_held(
         ("VCPU", cpus, request.cpus),
         ("PCPU", cpus, request.cpus),
         ("MEMORY_MB", ram_mb, request.ram_mb),
+        ("DISK_GB", allocations.total(pooled_key(host, "disk")), request.disk_gb),
     ):
         if name in host.stock:
             left[name], taken[name] = host.stock[name].free - claimed, wanted
-    return any(
-        left[name] - taken[name] < held for name, held in hold.amounts.items() if taken[name]
-    )
+    return any(left[name] - taken[name] < held for name, held in amounts.items() if taken[name])
 
 
 def _free_slots(host: GpuHost, pools: Pools, allocations: RequestAllocations) -> Counter[str]:

@@ -16,6 +16,7 @@ from nova_gpu.scheduler import hostlevel
 from nova_gpu.scheduler.allocations import RequestAllocations, pooled_key
 from nova_gpu.scheduler.candidates import Candidate, CardPicker, Option, Pools
 from nova_gpu.scheduler.choice import Choice, Rank
+from nova_gpu.scheduler.floors import is_reserved
 from nova_gpu.scheduler.held import is_held
 from nova_gpu.scheduler.indexed import HostView, Outlook
 from nova_gpu.scheduler.moves import Move
@@ -84,6 +85,8 @@ class HostPlan:
             self._host, self._request, pools, self._allocations
         ):
             self._verdict = Verdict(refusals=dict.fromkeys(self._host.cards, "held-for-desktops"))
+        elif is_reserved(self._host, self._request, pools, self._allocations):
+            self._verdict = Verdict(refusals=dict.fromkeys(self._host.cards, "reserved"))
         if self._verdict.refusals:
             return None
         if self._picker is None:

@@ -13,6 +13,7 @@ from nova_gpu.model.request import (
     Constraints,
     Policy,
     RemoteFxRequest,
+    discards_ephemeral,
     is_harvest,
     parse_remotefx,
     valid_constraints,
@@ -24,7 +25,7 @@ class GpuRequest:
     """The size, devices and `gpu:` specs of one request.
 
     `resources` and `pci` may turn out to be other devices; only a host's cards can tell. A request
-    `is_choosy` if its `gpu:` specs can rule a card out.
+    `is_choosy` if its `gpu:` specs can rule a card out. `owner` is its project and flavor.
     """
 
     cpus: int
@@ -41,6 +42,9 @@ class GpuRequest:
     wants: Sequence[Want] = ()
     traits: Traits = field(default_factory=Traits)
     is_harvest: bool = False
+    can_be_parked: bool = False
+    disk_gb: int = 0
+    owner: tuple[str, str] = ("", "")
 
     @property
     def has_topology(self) -> bool:
@@ -82,6 +86,9 @@ def read_request(spec: Any, default_policy: Policy, warn: Callable[[str], None])
         topology=spec.numa_topology if "numa_topology" in spec else None,
         is_one_vgpu=sum(want.slots for want in wants) == 1 and not pci,
         is_harvest=is_harvest(spec.flavor.extra_specs),
+        can_be_parked=_can_be_parked(spec.flavor),
+        disk_gb=_disk_gb(spec),
+        owner=(_given(spec, "project_id", ""), _given(spec.flavor, "flavorid", "")),
         wants=wants,
         traits=traits_of(spec.flavor.extra_specs),
         policy=constraints.policy or default_policy,
@@ -92,3 +99,21 @@ def read_request(spec: Any, default_policy: Policy, warn: Callable[[str], None])
         # Those without an alias are Neutron's ports.
         pci=[request for request in pci if "alias_name" in request and request.alias_name],
     )
+
+
+def _given(record: Any, name: str, default: Any) -> Any:
+    """Nova's objects raise an error for a field that is not set."""
+    return (getattr(record, name) if name in record else None) or default
+
+
+def _can_be_parked(flavor: Any) -> bool:
+    specs = flavor.extra_specs
+    keeps_a_disk = _given(flavor, "ephemeral_gb", 0) and not discards_ephemeral(specs)
+    return is_harvest(specs) and not keeps_a_disk and "hw:tpm_version" not in specs
+
+
+def _disk_gb(spec: Any) -> int:
+    root_gb, other_gb, swap_mb = (
+        _given(spec.flavor, name, 0) for name in ("root_gb", "ephemeral_gb", "swap")
+    )
+    return int((0 if _given(spec, "is_bfv", False) else root_gb) + other_gb - swap_mb // -1024)

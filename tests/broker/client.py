@@ -36,9 +36,11 @@ def client_of(world):
         )
         assert status in (None, answer.status_code), answer.text
         assert answer.status_code != 500, answer.text
-        template = re.sub(r"^/(pool|desktop)s/[^/]+", r"/\1s/{\1}", path.partition("?")[0])
-        template = re.sub("/jobs/.+", "/jobs/{job}", template)
-        described = DOCUMENT["paths"][f"/v1{template}"][method.lower()]["responses"]
+        asked = f"/v1{path.partition('?')[0]}"
+        (template,) = (
+            t for t in DOCUMENT["paths"] if re.fullmatch(re.sub("{.*?}", "[^/]+", t), asked)
+        )
+        described = DOCUMENT["paths"][template][method.lower()]["responses"]
         content = described.get(str(answer.status_code), described["default"]).get("content")
         if content:
             schema = {**content["application/json"]["schema"], **DOCUMENT}

@@ -52,7 +52,7 @@ class Nova:
         self.flavors, self.is_surveyed = {"vgpu"}, True
         self.down = self.reclaims = False
         self.hidden, self.stuck = set(), set()
-        self.sick, self.refusals = {}, {}
+        self.sick, self.refusals, self.activities = {}, {}, {}
         self.deleted = []
         self.calls = []
         self.given = {}
@@ -217,6 +217,9 @@ class Nova:
         return cloud_state.CloudState(
             [Node(host)], {}, list(map(self.flavor, list(self.flavors))), [], [], holds
         )
+
+    def activity(self, server_ids, now):
+        return {key: self.activities[key] for key in server_ids if key in self.activities}
 
     def most_desktops(self, spec):
         return None

@@ -83,7 +83,7 @@ class Scheduler:
     def __init__(self, *hosts):
         self.hosts = hosts
         self.failure = None
-        self.holds = {}
+        self.holds, self.floors = {}, {}
         self.unreadable = {}
         self.readings = 0
         self.on_reading = lambda: None
@@ -92,7 +92,9 @@ class Scheduler:
     def _read(self):
         if self.failure:
             raise self.failure
-        snapshot = Snapshot({host.uuid: host for host in self.hosts}, self.unreadable, self.holds)
+        snapshot = Snapshot(
+            {host.uuid: host for host in self.hosts}, self.unreadable, self.holds, self.floors
+        )
         self.readings += 1
         self.on_reading()
         return snapshot

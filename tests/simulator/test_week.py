@@ -4,6 +4,7 @@ import pytest
 
 from nova_gpu.cli.main import main
 from nova_gpu.simulator import week
+from nova_gpu.simulator.batch import Batch
 
 
 def test_the_logins_are_those_described():
@@ -29,7 +30,7 @@ def test_with_quick_parks_that_lose_nothing_the_policy_meets_its_goals(capsys):
 def test_uploads_and_lost_work_are_not_counted_as_useful(monkeypatch):
     monkeypatch.setattr(week, "_WEEK_S", 11 * 3600)
     ideal, lossy, slow = (
-        week.run("default", 1, week.Batch(disk_gb, checkpoint_minutes=minutes))
+        week.run("default", 1, Batch(disk_gb, checkpoint_minutes=minutes))
         for disk_gb, minutes in ((0, 0), (0, 30), (100, 0))
     )
     assert 0 < lossy["lost_work_pct"] < 100 * lossy["parks"] * 1800 / (200 * 11 * 3600)

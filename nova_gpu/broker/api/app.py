@@ -17,6 +17,7 @@ from nova_gpu.broker.api.route import Route
 from nova_gpu.broker.api.routes import ROUTES
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.pools import summaries
+from nova_gpu.broker.reservations.survey import Surveyor
 from nova_gpu.broker.service import Broker
 from nova_gpu.clients.broker import SERVICE_TYPE
 from nova_gpu.errors import ApiError
@@ -38,6 +39,7 @@ class Api:
             for index, r in enumerate(ROUTES)
         )
         self._rules = broker.rules
+        self._surveyor = Surveyor(broker)
         self._summaries = summaries.Shared(broker.db)
 
     def __call__(self, environ: Any, start_response: Any) -> Any:
@@ -54,7 +56,7 @@ class Api:
         route: Route = ROUTES[index]
         caller = self._caller(request, route)
         may = functools.lru_cache(functools.partial(self._rules.allow, caller))
-        call = Call(self._broker, caller, may, self._summaries, path, request.args)
+        call = Call(self._broker, caller, may, self._summaries, self._surveyor, path, request.args)
         call.require(route.rule)
         if route.body is not None:
             call = dataclasses.replace(call, body=web.read_json(request, route.body))

@@ -9,6 +9,7 @@ from oslo_utils import strutils
 
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.pools.summaries import Shared
+from nova_gpu.broker.reservations.survey import Surveyor
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import ApiError, UsageError
 
@@ -21,6 +22,7 @@ class Call:
     caller: Caller
     may: Callable[[str], bool]
     pool_summaries: Shared
+    surveyor: Surveyor
     path: Mapping[str, str]
     query: Mapping[str, str]
     body: Any = None

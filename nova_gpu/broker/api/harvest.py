@@ -40,7 +40,7 @@ def status(call: Call) -> Any:
 def jobs(call: Call) -> Any:
     """List your project's harvest servers. This renews your sign-in for those that are queued."""
     delegation.renew(call.broker, call.caller)
-    query = select(Harvested).order_by(Harvested.since)
+    query = select(Harvested).where(~Harvested.in_line).order_by(Harvested.since)
     if call.flag("all"):
         call.require("harvest:manage")
     else:

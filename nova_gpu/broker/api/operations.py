@@ -22,7 +22,7 @@ def cards(call: Call) -> Any:
         rows = session.execute(ours).all()
         users = {row.nova_id: row.user_name for row in rows}
         renderers = {row.nova_id: row.renderer for row in rows}
-        lent = set(session.scalars(select(Harvested.nova_id)))
+        lent = set(session.scalars(select(Harvested.nova_id).where(~Harvested.in_line)))
 
     def occupant(server_id: str, name: str) -> dict[str, Any]:
         role = "desktop" if users.get(server_id) else "spare" if server_id in users else "server"

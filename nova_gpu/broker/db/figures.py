@@ -22,6 +22,9 @@ PARK_S = "park_s"
 RECOVERED_GPU_S = "recovered_gpu_s"
 COUNTED_AT = "counted_at"
 PLANNED_AT = "planned_at"
+# A kind of slot: how often one comes free for the waiting line, and when one last did.
+SLOT_EVERY_S = "slot_every_s"
+TURN_AT = "turn_at"
 
 # The details of LOGINS are these bounds in seconds, and the sum of the waits.
 WAIT_BOUNDS = ("1", "5", "15", "30", "60", "120", "300", "600", "1800", "+Inf")

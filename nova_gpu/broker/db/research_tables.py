@@ -13,7 +13,7 @@ from nova_gpu.broker.db.tables import Base, new_id
 class Reservation(Base):
     """Whoever accepts or changes one locks the setting `reservations` first.
 
-    `places` counts, by host, those that no server has yet. `gpus` is what one server takes.
+    `places` counts, by host, where its servers are or will be. `gpus` is what one server takes.
     `bystanders` are the project's servers of this flavor that ran before it began. Its places
     have waited for their owner since `unused_since`. `told` lists the notices that were given.
     """
@@ -62,7 +62,7 @@ class LimitedServer(Base):
 
     It is due to be shelved at `ends_at`, for a `cause`. `park_at` is the time that its owner has
     been told. The broker last followed its notice at `seen_at`, and its owner last said at
-    `kept_at` that they need it.
+    `needed_at` that they need it, and at `kept_at` that started its time limit anew.
     """
 
     __tablename__ = "limited_servers"
@@ -81,6 +81,7 @@ class LimitedServer(Base):
     park_at: Mapped[float | None]
     seen_at: Mapped[float] = mapped_column(default=0)
     kept_at: Mapped[float] = mapped_column(default=0)
+    needed_at: Mapped[float] = mapped_column(default=0)
     extensions: Mapped[int] = mapped_column(default=0)
     extensions_left: Mapped[int | None]
     failures: Mapped[int] = mapped_column(default=0)

@@ -12,7 +12,7 @@ from nova_gpu.broker.db.tables import Batch, Harvested
 from nova_gpu.broker.executor import machine
 from nova_gpu.broker.executor.steps import Tracked
 from nova_gpu.broker.harvest import accounts, follow, submissions
-from nova_gpu.broker.harvest.jobs import JobClaims
+from nova_gpu.broker.harvest.jobs import JobClaims, waiting
 from nova_gpu.broker.harvest.records import HarvestRecords, opened
 from nova_gpu.broker.harvest.server_cache import ServerCache
 from nova_gpu.broker.harvest.tracked import TrackedJob, intent_of
@@ -73,7 +73,10 @@ class HarvestClaimant(Claimant):
 
     def claims(self, inputs: PlannerInputs) -> list[Claim]:
         claims = list(self._jobs.of(inputs, self._rows, self._seen, self._batches))
-        self._claimed = {claim.id for claim in claims}
+        inputs.servers = self._seen
+        inputs.line = list(waiting(inputs, self._rows, self._seen, self._batches))
+        # The waiting line's claims are made later, and its servers are booted as these are.
+        self._claimed = {claim.id for claim in claims} | {each.row.id for each in inputs.line}
         return claims
 
     def record(self, inputs: PlannerInputs, plan: Plan) -> list[Tracked]:
@@ -86,9 +89,10 @@ class HarvestClaimant(Claimant):
             # Before anything is parked, so that the slot is never free without its hold.
             self._publish(inputs, plan)
         actions = {each.claim.id: each for each in plan.actions if each.claim.id in self._claimed}
+        activities = accounts.read_activity(self.broker, self._seen)
         with opened(self.broker.db) as records:
             every_s = conf.interval * _IDLE_INTERVALS
-            accounts.update(records, inputs, self._seen, plan.holds, every_s)
+            accounts.update(records, inputs, self._seen, plan.holds, every_s, activities)
             if conf.dry_run:
                 self._foretell(records, actions)
             if conf.dry_run or inputs.this.halted_by:

@@ -10,6 +10,7 @@ from nova_gpu.broker.executor import machine, stuck
 from nova_gpu.broker.executor.machine import Cause, Failure
 from nova_gpu.broker.harvest import tracked
 from nova_gpu.broker.harvest.records import HarvestRecords
+from nova_gpu.broker.notices import outbox
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.clients.cloud import is_over_quota
 from nova_gpu.model.request import is_harvest
@@ -139,6 +140,10 @@ def _seen(records: HarvestRecords, row: Harvested, server: NovaServer, ours: boo
         code = "boot" if phase is Phase.STARTING else "unshelve"
         records.fail(row, Phase.FAILED, Reason(code, text))
         return
+    if row.in_line and not _never_ran(server):
+        if server.status != "BUILD":
+            _leave_line(records, row, server)
+        return
     if _never_ran(server) or not is_harvest(server.extra_specs):
         records.session.delete(row)
         return
@@ -154,6 +159,15 @@ def _seen(records: HarvestRecords, row: Harvested, server: NovaServer, ours: boo
         records.move(row, Phase.RUNNING, "")
         row.since, row.spared_at, row.batch_id = records.now, None, None
         row.failures, row.retry_at, row.was_stopped, row.maybe_off = 0, 0, False, False
+
+
+def _leave_line(records: HarvestRecords, row: Harvested, server: NovaServer) -> None:
+    text = (
+        f"Your server {row.name} ({server.id}) has left the waiting line, and is {server.status}."
+    )
+    title = f"Your turn has come: {row.name}"
+    outbox.tell(records.session, records.now, row, "turn", title, text, server=server.id)
+    records.session.delete(row)
 
 
 def _failed(records: HarvestRecords, row: Harvested, server: NovaServer, failure: Failure) -> bool:

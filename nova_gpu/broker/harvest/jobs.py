@@ -9,7 +9,7 @@ from nova_gpu.broker.db.tables import Batch, Harvested
 from nova_gpu.broker.executor import stuck
 from nova_gpu.broker.harvest import follow
 from nova_gpu.broker.openstack.nova import NovaServer
-from nova_gpu.broker.planning.inputs import PlannerInputs
+from nova_gpu.broker.planning.inputs import PlannerInputs, Waiting
 from nova_gpu.broker.service import Broker
 from nova_gpu.planner.claims import Claim, Rank, State, Yields
 from nova_gpu.planner.inventory import UNKNOWN
@@ -64,6 +64,7 @@ class JobClaims:
         self._reshaped = {k for k, each in self._providers.items() if before.get(k, each) != each}
         # What Nova refused of one queued job, such as for quota, it would refuse of the next.
         refused: dict[str, float] = {}
+        rows = [row for row in rows if not row.in_line]
         for row in (row for row in rows if row.phase == Phase.QUEUED and row.failures):
             refused[row.project_id] = max(refused.get(row.project_id, 0), row.retry_at)
         for row in rows:
@@ -91,12 +92,7 @@ class JobClaims:
             return None
         # Nobody is parked again and again for a server that Nova cannot place.
         unplaceable = state is State.PARKED and row.failures > 1
-        can_shelve = (
-            server.status in _CAN_SHELVE
-            and server.task is None
-            and not server.would_lose_a_disk()
-            and "hw:tpm_version" not in server.extra_specs
-        )
+        can_shelve = server.status in _CAN_SHELVE and server.task is None and server.can_be_shelved
         held = self._allocations[server.id][1] if host else {}
         if host in self._reshaped:
             self._allocations[server.id] = None, held
@@ -117,6 +113,21 @@ class JobClaims:
             nearly_done=follow.is_nearly_done(row, server, self._finish_s, now),
             in_doubt=unplaceable,
         )
+
+
+def waiting(
+    inputs: PlannerInputs,
+    rows: Sequence[Harvested],
+    seen: Mapping[str, NovaServer],
+    batches: Mapping[str, Batch],
+) -> Iterator[Waiting]:
+    """Yield those of the waiting line that could boot, or are booting, and have no host yet."""
+    for row in (row for row in rows if row.in_line and row.batch_id in batches):
+        server, batch = seen.get(row.nova_id or ""), batches[str(row.batch_id)]
+        if row.phase != Phase.FAILED and not (server and server.node):
+            yield Waiting(
+                row, inputs.footprint(batch.flavor_id, batch.volume_backed), batch.flavor_id
+            )
 
 
 def is_stopped(row: Harvested, server: NovaServer) -> bool:

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Harvested, Setting
+from nova_gpu.broker.notices import outbox
 from nova_gpu.planner.claims import Reason
 from nova_gpu.planner.jobs import Phase
 from nova_gpu.planner.pool_rules import retry_after_s
@@ -64,6 +65,10 @@ class HarvestRecords:
         row.failures += 1
         row.retry_at = self.now + retry_after_s(row.failures + _FIRST_FAILURE)
         self.act("harvest-failed", row, phase, reason)
+        row.host = None
+        if row.in_line and phase is Phase.FAILED:
+            title, text = f"{row.name} has left the waiting line", f"It failed: {reason.text}."
+            outbox.tell(self.session, self.now, row, "turn-failed", title, text, turn=row.id)
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ def rule(session: Session) -> list[dict[str, Any]]:
 
 def phases(session: Session) -> dict[str, int]:
     counted = select(Harvested.phase, func.count().label("servers")).group_by(Harvested.phase)
-    found = {row.phase: row.servers for row in session.execute(counted)}
+    found = {row.phase: row.servers for row in session.execute(counted.where(~Harvested.in_line))}
     return {phase.value: found.get(phase.value, 0) for phase in Phase}
 
 

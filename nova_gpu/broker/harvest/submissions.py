@@ -24,33 +24,28 @@ from nova_gpu.planner.jobs import JobSpec, Phase
 
 _RENEW = (
     "its user's sign-in is too old or has lost its rights; to renew it, run `nova-gpu harvest "
-    "list`, signed in as when it was submitted"
+    "list` or `queue list`, signed in as when it was submitted"
 )
 
 
 def submit(
-    broker: Broker, caller: Caller, name: str, count: int, order: JobSpec
+    broker: Broker, caller: Caller, name: str, count: int, order: JobSpec, in_line: bool = False
 ) -> list[Harvested]:
+    """Queue harvest servers, or ordinary ones `in_line`."""
     conf = broker.conf.gpu_harvest
     try:
         base64.b64decode(order.user_data, validate=True)
     except (binascii.Error, ValueError):
         raise UsageError("user_data must be in base64") from None
     expires_at = broker.db.clock() + conf.queue_days * 86400
-    granted = delegation.grant(broker, caller, "harvest:submit", expires_at)
+    granted = delegation.grant(
+        broker, caller, "queue:submit" if in_line else "harvest:submit", expires_at
+    )
     try:
         with delegation.acting(broker, granted) as cloud:
             flavor, image = broker.nova.resolve(cloud, order)
-        if not (is_harvest(flavor.extra_specs) and wants_of(flavor.extra_specs)):
-            raise UsageError(
-                f"{flavor.name} is not a GPU flavor with gpu:priority=harvest; those that "
-                "`flavor sync` makes end in .harvest"
-            )
-        if flavor.ephemeral and not discards_ephemeral(flavor.extra_specs):
-            raise UsageError(
-                f"{flavor.name} has an ephemeral disk, which parking would wipe; choose a flavor "
-                f"without one, or one with {DISCARD_EPHEMERAL_SPEC}=true"
-            )
+        if not in_line:
+            _check_harvest_flavor(flavor)
         order = dataclasses.replace(order, flavor=flavor.id, image=image)
         batch = Batch(
             id=new_id(),
@@ -66,18 +61,40 @@ def submit(
             records.session.add_all([granted, batch])
             reason = Reason("user", f"{count} of {flavor.name}")
             records.record("submit", name, reason, caller.user_name)
-            return [_queue(records, caller, batch, flavor.name, *each) for each in enumerate(names)]
+            rows = [_queue(records, caller, batch, flavor.name, *each) for each in enumerate(names)]
+            for row in rows:
+                row.in_line = in_line
+            return rows
     except Exception:
         delegation.discard(broker, granted)
         raise
 
 
-def cancel(broker: Broker, caller: Caller, job_id: str, anyones: bool) -> None:
+def _check_harvest_flavor(flavor: Any) -> None:
+    if not (is_harvest(flavor.extra_specs) and wants_of(flavor.extra_specs)):
+        raise UsageError(
+            f"{flavor.name} is not a GPU flavor with gpu:priority=harvest; those that "
+            "`flavor sync` makes end in .harvest"
+        )
+    if flavor.ephemeral and not discards_ephemeral(flavor.extra_specs):
+        raise UsageError(
+            f"{flavor.name} has an ephemeral disk, which parking would wipe; choose a flavor "
+            f"without one, or one with {DISCARD_EPHEMERAL_SPEC}=true"
+        )
+
+
+def cancel(
+    broker: Broker, caller: Caller, job_id: str, anyones: bool, in_line: bool = False
+) -> None:
     with opened(broker.db) as records:
         row = records.session.get(Harvested, job_id) or records.session.scalar(
             select(Harvested).where(Harvested.nova_id == job_id)
         )
-        if row is None or not (anyones or row.project_id == caller.project_id):
+        if (
+            row is None
+            or row.in_line != in_line
+            or not (anyones or row.project_id == caller.project_id)
+        ):
             raise ApiError(404, "no-such-job", "your project has no such job")
         if row.phase not in (Phase.QUEUED, Phase.FAILED):
             raise ApiError(409, "started", "it has a server by now; delete that through Nova")

@@ -53,6 +53,7 @@ class NovaServer:
     host_status: str = ""
     updated_at: float | None = None
     has_run: bool = False
+    launched_at: float | None = None
 
     @property
     def is_running(self) -> bool:
@@ -75,6 +76,18 @@ class NovaServer:
     def host_trouble(self) -> str | None:
         trouble = _HOST_TROUBLES.get(self.host_status)
         return trouble and f"its host is {trouble}"
+
+    @property
+    def can_be_shelved(self) -> bool:
+        """Whether that loses nothing, and Nova allows it for such a flavor."""
+        return not self.would_lose_a_disk() and "hw:tpm_version" not in self.extra_specs
+
+    def hosted_since(self, now: float) -> float | None:
+        """Return when it last got its host, if it has one. A rebuild or a move counts too."""
+        is_arriving = self.status == "SHELVED_OFFLOADED" or self.launched_at is None
+        if not self.node or (self.status == "SHELVED_OFFLOADED" and self.task is None):
+            return None
+        return now if is_arriving else self.launched_at
 
     def would_lose_a_disk(self, given_up: bool = False) -> bool:
         """Shelving keeps the root disk and volumes, but not an ephemeral disk."""
@@ -280,6 +293,13 @@ class Nova:
                 return flavor
         raise UsageError(f"there is no flavor {name_or_id!r}")
 
+    def may_use(self, flavor: Any, project_id: str) -> bool:
+        if flavor.is_public:
+            return True
+        with explained():
+            allowed = self._nova.flavor_access.list(flavor=flavor.id)
+        return any(each.tenant_id == project_id for each in allowed)
+
     def image(self, name_or_id: str, cloud: Cloud | None = None) -> tuple[str, bool]:
         """Its ID, and whether it is Windows."""
         # novaclient's look-up would point the client that all our threads share at Glance.
@@ -379,4 +399,5 @@ def _server_of(server: Any) -> NovaServer:
         host_status=facts.get("host_status", ""),
         updated_at=seconds_of(facts.get("updated") or ""),
         has_run=bool(facts.get("OS-SRV-USG:launched_at")),
+        launched_at=seconds_of(facts.get("OS-SRV-USG:launched_at") or ""),
     )

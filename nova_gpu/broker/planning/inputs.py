@@ -39,6 +39,7 @@ class Waiting(NamedTuple):
 
     row: Harvested
     footprint: Footprint
+    flavor_id: str
 
 
 class Claimant:

@@ -9,8 +9,10 @@ from typing import Any
 from nova_gpu.broker.executor.steps import Tracked
 from nova_gpu.broker.executor.workers import Lane, Workers
 from nova_gpu.broker.harvest.claimant import HarvestClaimant
+from nova_gpu.broker.limits.claimant import LimitClaimant
 from nova_gpu.broker.planning.inputs import Claimant, Pass, PlannerInputs
 from nova_gpu.broker.pools.claimant import PoolClaimant
+from nova_gpu.broker.reservations.claimant import ReservationClaimant
 from nova_gpu.broker.service import Broker
 from nova_gpu.clients.cloud_state import CloudState
 from nova_gpu.planner.claims import Plan
@@ -18,7 +20,12 @@ from nova_gpu.planner.cloud_inventory import CloudInventory
 from nova_gpu.planner.plan import plan
 
 # Each sees the claims of those before it, and records its part of the plan before they do.
-CLAIMANTS: tuple[type[Claimant], ...] = (HarvestClaimant, PoolClaimant)
+CLAIMANTS: tuple[type[Claimant], ...] = (
+    HarvestClaimant,
+    ReservationClaimant,
+    LimitClaimant,
+    PoolClaimant,
+)
 
 _NO_HOSTS = CloudState((), {}, (), (), ())
 # A look that has lain unused for this long, as while another broker led, is made again.

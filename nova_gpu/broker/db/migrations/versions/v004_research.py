@@ -47,7 +47,7 @@ def upgrade() -> None:
         sa.Index("limited_servers_project_id_idx", "project_id"),
         **dict.fromkeys(("id", "project_id", "user_id", "phase"), WORD),
         **dict.fromkeys(("name", "flavor"), NAME),
-        **dict.fromkeys(("changed_at", "seen_at", "kept_at", "retry_at"), sa.Double),
+        **dict.fromkeys(("changed_at", "seen_at", "kept_at", "needed_at", "retry_at"), sa.Double),
         **dict.fromkeys(("extensions", "failures"), sa.Integer),
     )
     table(

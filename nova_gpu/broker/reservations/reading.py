@@ -1,0 +1,128 @@
+"""The cloud and the stored reservations, in the planner's terms."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from typing import Callable, Iterable, Mapping, Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from nova_gpu.broker.db.research_tables import LimitedServer, Reservation
+from nova_gpu.broker.db.tables import Setting
+from nova_gpu.broker.openstack.nova import NovaServer
+from nova_gpu.broker.planning.inputs import PlannerInputs
+from nova_gpu.broker.pools import sizing
+from nova_gpu.broker.pools.state import PoolState
+from nova_gpu.broker.service import Broker
+from nova_gpu.model import floors
+from nova_gpu.model.cloud import State
+from nova_gpu.model.request import is_harvest
+from nova_gpu.planner.inventory import Footprint
+from nova_gpu.planner.reservations import Booking, ReservationSettings, Stock, Timetables
+
+Members = Mapping[str, Sequence[str]]
+
+
+def settings_of(broker: Broker) -> ReservationSettings:
+    own = broker.conf.gpu_reservations
+    minutes = own.lead_minutes, own.turnaround_minutes, own.lend_after_minutes
+    return ReservationSettings(*(60 * each for each in minutes))
+
+
+def locked(session: Session) -> list[Reservation]:
+    """Take the lock, and return those that still hold anything."""
+    session.get_one(Setting, "reservations", with_for_update=True)
+    return unsettled(session)
+
+
+def unsettled(session: Session) -> list[Reservation]:
+    query = select(Reservation).where(~Reservation.is_settled)
+    return list(session.scalars(query.order_by(Reservation.created_at, Reservation.id)))
+
+
+def members(session: Session) -> dict[str, list[str]]:
+    """Return the IDs of each reservation's servers."""
+    found: dict[str, list[str]] = {}
+    query = select(LimitedServer.reservation_id, LimitedServer.id).order_by(LimitedServer.id)
+    for reservation_id, server_id in session.execute(query):
+        if reservation_id is not None:
+            found.setdefault(reservation_id, []).append(server_id)
+    return found
+
+
+class Reading:
+    """It may call the cloud when it is made, and never after.
+
+    `sick` says which servers are on a card that is out of service, of those on the `ailing` hosts.
+    """
+
+    def __init__(self, broker: Broker, inputs: PlannerInputs) -> None:
+        self.inputs, self.servers, cloud = inputs, inputs.servers or {}, inputs.cloud
+        self.ailing = {
+            host
+            for host, cards in cloud.cards.items()
+            if not all(c.in_service for c in cards.values())
+        }
+        hosted = [(inputs.host_of(each), each) for each in self.servers.values()]
+        with_sick_cards = {
+            uuid
+            for uuid in self.ailing
+            if any(card.state is not State.OK for card in cloud.hosts[uuid].cards.values())
+        }
+        doubted = [server for host, server in hosted if host in with_sick_cards]
+        self.sick = broker.supply.card_troubles(doubted) if doubted else {}
+        lent: dict[str, Counter[str]] = {}
+        for host, server in hosted:
+            is_lent = is_harvest(server.extra_specs) and server.can_be_shelved
+            if host and is_lent and self._is_sound(server) and (needs := inputs.needs_of(server)):
+                footprint = cloud.footprint(needs)
+                if footprint.cards.get(host):
+                    lent.setdefault(host, Counter()).update(footprint.amounts(host))
+        self.stock = Stock({host: cloud.free_by_class(host) for host in cloud.hosts}, lent)
+
+    def booking(self, row: Reservation, server_ids: Iterable[str]) -> Booking:
+        own = (self.servers[each] for each in server_ids if each in self.servers)
+        hosts = (self.inputs.host_of(each) for each in own if self.fills_a_place(row, each))
+        return Booking(
+            row.id,
+            floors.key_of(row.project_id, row.flavor_id),
+            self.inputs.footprint(row.flavor_id),
+            row.count,
+            row.starts_at,
+            row.ends_at,
+            row.places,
+            Counter(filter(None, hosts)),
+            row.unused_since,
+        )
+
+    def bookings(self, rows: Iterable[Reservation], of: Members) -> list[Booking]:
+        return [self.booking(row, of.get(row.id, ())) for row in rows]
+
+    def fills_a_place(self, row: Reservation, server: NovaServer) -> bool:
+        """One that has been resized, or is on a sick card, leaves its place to another."""
+        is_hosted = server.hosted_since(self.inputs.now) is not None
+        is_like = server.flavor.get("original_name") == row.flavor
+        return is_hosted and is_like and self._is_sound(server)
+
+    def timetables(self, pools: Sequence[PoolState]) -> Timetables:
+        inputs = self.inputs
+
+        def more(state: PoolState, until: float) -> int:
+            wanted = sizing.timetable_of(state.spec)(inputs.now, max(until - inputs.now, 0))
+            most = max(wanted.seats, wanted.spares + state.counts().in_use)
+            return min(most, state.spec.maximum) - state.holding()
+
+        def wanted(until: float) -> list[tuple[Footprint, int]]:
+            return [
+                (inputs.footprint(state.spec.flavor, bool(state.spec.boot_volume_gb)), count)
+                for state in pools
+                if sizing.wants_spares(state) and (count := more(state, until)) > 0
+            ]
+
+        remembered: Callable[[float], list[tuple[Footprint, int]]] = functools.cache(wanted)
+        return remembered
+
+    def _is_sound(self, server: NovaServer) -> bool:
+        return server.id not in self.sick and server.status not in ("ERROR", "DELETED", "UNKNOWN")

@@ -1,0 +1,95 @@
+"""The floors by which the scheduler keeps reserved room from other boots.
+
+They need no broker: a reservation's own hold from its start to its end. Only the exceptions that
+rest on the broker's parking of harvest servers lapse without it.
+
+The floor for everyone does not count on servers that are going to leave, because it must still be
+right in the moment after they have. The planner's own boots do count on them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Collection, Iterator, Mapping, Sequence
+
+from nova_gpu.model.floors import EVERYONE, HARVEST, Floor
+from nova_gpu.planner.calendar import Calendar
+from nova_gpu.planner.inventory import Amounts, Footprint
+from nova_gpu.planner.reservations import Booking, Bookings
+
+# Each floor is read with every snapshot, so a host has few.
+_MOST_STEPS, _MOST_OWNERS = 4, 8
+_RENEWAL_S = 450
+
+
+def of_hosts(
+    bookings: Bookings,
+    with_line: Calendar,
+    planned: Mapping[str, Collection[int]],
+    arriving: Mapping[Footprint, int],
+) -> dict[str, tuple[Floor, ...]]:
+    """`planned` has, by host, the keys of the boots that the planner itself may start there.
+
+    So many harvest servers are `arriving`, on whichever hosts Nova chooses.
+    """
+    on_host: dict[str, list[Booking]] = {}
+    for booking in sorted(bookings.all, key=lambda each: each.start):
+        for host in booking.places if booking.end > bookings.now else ():
+            on_host.setdefault(host, []).append(booking)
+    found, untaken = {}, (bookings.calendar.untaken(), with_line.untaken())
+    for host in with_line.uses:
+        lent = Counter(bookings.stock.lent.get(host, {}))
+        for footprint in (each for each in arriving if each.cards.get(host)):
+            lent.update(footprint.amounts(host, arriving[footprint]))
+        here, keys = on_host.get(host, ()), planned.get(host, ())
+        found[host] = tuple(_of_host(bookings, *untaken, host, here, keys, lent))
+    return {host: floors for host, floors in found.items() if floors}
+
+
+def _of_host(
+    bookings: Bookings,
+    untaken: Calendar,
+    with_line: Calendar,
+    host: str,
+    here: Sequence[Booking],
+    planned: Collection[int],
+    lent: Amounts,
+) -> Iterator[Floor]:
+    now, calendar = bookings.now, bookings.calendar
+    in_use: Amounts = bookings.in_use.get(host, {})
+    lapse = (math.ceil(now / _RENEWAL_S) + 1) * _RENEWAL_S
+
+    def less(peak: Counter[str], *credits: Amounts) -> dict[str, int]:
+        for credit in credits:
+            peak = peak - Counter(credit)
+        return {name: n for name, n in peak.items() if n > 0 and name in calendar.room[host]}
+
+    for booking in [each for each in here if each.unused[host]][:_MOST_OWNERS]:
+        at = max(booking.start, now)
+        # The scheduler cannot tell whose boot took a slot, so owners who overlap share their room.
+        begun = [each for each in here if each.start <= at < each.end]
+        theirs = [use.amounts for use in calendar.uses[host] if use.start <= at < use.end]
+        amounts = less(calendar.peak(host, at), lent, *theirs)
+        most = sum(each.unused[host] for each in begun if each.key == booking.key)
+        most += calendar.fits(booking.footprint, host, now)
+        yield Floor(booking.key, int(booking.start), math.ceil(booking.end), amounts, most)
+
+    steps: list[Floor] = []
+    since = now
+    for end in sorted({math.ceil(each.end) for each in here}):
+        amounts = less(untaken.peak(host, since))
+        if steps and (steps[-1].amounts == amounts or len(steps) == _MOST_STEPS):
+            amounts = dict(steps.pop().amounts)
+        steps += [Floor(EVERYONE, 0, end, amounts)] if amounts else []
+        since = end + bookings.settings.turnaround_s
+    for_others = less(with_line.peak(host, now))
+    if not for_others:
+        return
+    for_planner = less(calendar.peak(host, now), in_use, lent)
+    for key in sorted(planned) if for_planner != for_others else ():
+        yield Floor(key, 0, lapse, for_planner)
+    yield Floor(HARVEST, 0, lapse)
+    if not steps or steps[0].amounts != for_others:
+        yield Floor(EVERYONE, 0, lapse, for_others)
+    yield from steps
