@@ -7,6 +7,7 @@ from nova_gpu.broker.portal import libraries
 from nova_gpu.demo import displays
 from nova_gpu.model.protocols import Protocol
 from tests import desktop_cloud
+from tests.fakes import mail
 from tests.support import missing
 
 PATIENCE_MS = 60_000
@@ -26,16 +27,31 @@ def installed():
         missing(", ".join(absent))
 
 
-@pytest.fixture(scope="module")
-def cloud(tmp_path_factory):
+def pytest_collection_modifyitems(items):
+    """The cloud lasts to the end, so the tests that do without it come first."""
+    items.sort(key=lambda item: "cloud" in item.fixturenames)
+
+
+@pytest.fixture(scope="session")
+def inbox():
+    with mail.running() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def cloud(tmp_path_factory, inbox):
     dropins = {
         "nova": "[vnc]\nenabled = true\nnovncproxy_base_url = http://127.0.0.1:6080/vnc_auto.html\n",
         "nova-gpu": "[gpu_broker]\nrecheck_interval = 1\nabandoned_per_user = 50\n"
-        "[gpu_portal]\nwebsso_protocol = openid\n",
+        "[gpu_portal]\nwebsso_protocol = openid\n"
+        f"[gpu_mail]\nhost = 127.0.0.1\nport = {inbox.port}\nsecurity = none\n"
+        "sender = gpu@example.org\n",
     }
     with desktop_cloud.running(tmp_path_factory.mktemp("cloud"), dropins=dropins) as running:
         running.open_pool("cad-lab", maximum=3, description="<b>Bold</b> & plain")
         running.open_pool("studio", maximum=1, protocol="rdp", kind="personal")
+        identity = running.admin.sdk.identity
+        identity.update_user(identity.find_user("demo"), email="demo@example.org")
         yield running
 
 
@@ -63,8 +79,9 @@ def visit(browser, cloud, tmp_path):
     """Open the portal in a browser of one's own, and sign in by keyboard if a user is named."""
     contexts, faults = [], []
 
-    def open_portal(user=None):
-        contexts.append(browser.new_context(viewport={"width": 1280, "height": 800}))
+    def open_portal(user=None, **options):
+        options = {"viewport": {"width": 1280, "height": 800}, **options}
+        contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
         page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", lambda error: faults.append(error))

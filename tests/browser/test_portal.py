@@ -116,13 +116,15 @@ def test_rdp_and_coming_back_to_a_shelved_desktop(cloud, visit):
     expect(page.get_by_text("You have no desktop yet")).to_be_visible()
 
 
-def test_a_sleeping_floating_desktop_shows_when_it_will_be_destroyed(cloud, visit):
+def test_a_sleeping_floating_desktop_shows_when_it_will_be_destroyed(cloud, visit, inbox):
     page = visit("demo")
     desktop = open_desktop(cloud, page, "cad-lab")
     page.get_by_role("link", name="Desktops").click()
     cloud.admin.nova.servers.shelve(desktop["server_id"])
     tile = page.get_by_label("Desktop cad-lab")
     expect(tile).to_contain_text("will be destroyed, with all its files, at")
+    (mail,) = cloud.until(lambda: [m for m in inbox.messages if "destroyed" in m["Subject"]])
+    assert mail["To"] == "demo@example.org"
     tile.get_by_role("link", name="Open").click()
     see_the_desktop(cloud, page)
     expect(page.get_by_text("will be destroyed")).to_have_count(0)

@@ -1,9 +1,10 @@
 // Calls to the broker. The cookie stands in for a token only beside this header.
 
 export class Refusal extends Error {
-  constructor({ code, message }) {
+  constructor({ code, message, earliest_start }) {
     super(message[0].toUpperCase() + message.slice(1) + ".");
     this.code = code;
+    this.earliestStart = earliest_start;
   }
 }
 

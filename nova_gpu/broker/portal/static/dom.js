@@ -34,6 +34,23 @@ export function badge(text, tone) {
   return h(tone ? `span.badge.${tone}` : "span.badge", {}, text);
 }
 
+export function tiles(items, otherwise) {
+  return items.length ? h(".tiles", {}, items) : h("p.empty", {}, otherwise);
+}
+
+export function table(headings, rows) {
+  return h(
+    ".table",
+    {},
+    h(
+      "table",
+      {},
+      h("thead", {}, h("tr", {}, headings.map((text) => h("th", { scope: "col" }, text)))),
+      h("tbody", {}, rows.map((cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell))))),
+    ),
+  );
+}
+
 let toastTimer;
 export function toast(message) {
   const element = document.getElementById("toast");

@@ -2,7 +2,7 @@
 
 import { destroy, enterProject, otherWays, release } from "./actions.js";
 import { act, call, get } from "./api.js";
-import { badge, button, h, poll, redraw } from "./dom.js";
+import { badge, button, h, poll, redraw, tiles } from "./dom.js";
 import * as words from "./words.js";
 
 export function home(session, signal) {
@@ -79,8 +79,4 @@ function poolTile(pool) {
     !pool.ready && pool.waiting_for && h("p.quiet", {}, `${words.WAITING_FOR[pool.waiting_for]}.`),
     h(".row", {}, button("Get a desktop", take, { style: ".primary", key: pool.id, disabled: pool.closing })),
   );
-}
-
-function tiles(items, otherwise) {
-  return items.length ? h(".tiles", {}, items) : h("p.empty", {}, otherwise);
 }

@@ -2,6 +2,7 @@
 
 import { call, get } from "./api.js";
 import { button, h, toast } from "./dom.js";
+import { gpus } from "./gpus.js";
 import { home } from "./home.js";
 import { operator } from "./operator.js";
 import { brand, signIn } from "./sign-in.js";
@@ -20,8 +21,10 @@ async function show() {
   let content;
   if (!session.user) content = [signIn(session, page === "failed-sign-in", render)];
   else if (page === "desktop") content = [viewer(session, encodeURIComponent(id), signal)];
-  else if (page === "operator") content = [header(session, isOperator), operator(signal)];
+  else if (page === "operator") content = [header(session, isOperator), operator(session, signal)];
+  else if (page === "gpus") content = [header(session, isOperator), gpus(session, isOperator, signal)];
   else content = [header(session, isOperator), home(session, signal)];
+  document.querySelectorAll("dialog.form").forEach((dialog) => dialog.close());
   document.getElementById("page").replaceChildren(...content);
   document.querySelector("[autofocus]")?.focus();
 }
@@ -42,7 +45,7 @@ function header(session, isOperator) {
     "header",
     {},
     brand(session),
-    h("nav.grow", {}, isOperator && [link("#/", "Desktops"), link("#/operator", "Operator")]),
+    h("nav.grow", {}, link("#/", "Desktops"), link("#/gpus", "GPUs"), isOperator && link("#/operator", "Operator")),
     options.length > 1 && h("select", { "aria-label": "Project", onchange }, options),
     h("span.quiet", {}, session.user),
     button("Sign out", () => call("DELETE", "/portal/session").then(render)),

@@ -1,13 +1,14 @@
 // Every host and card with its slots and occupants, the pools, and what the broker has done.
 
 import { call, get } from "./api.js";
-import { badge, button, h, poll, redraw } from "./dom.js";
+import { badge, button, h, poll, redraw, table } from "./dom.js";
+import { limitRules } from "./limit-rules.js";
 import { WAITING_FOR, when } from "./words.js";
 
 const TONES = { ok: "good", cordoned: "warn", sick: "bad", missing: "bad" };
 
-export function operator(signal) {
-  const page = h("main");
+export function operator(session, signal) {
+  const page = h("");
   const refresh = poll(update, () => (document.hidden ? 120000 : 10000), signal);
 
   async function update() {
@@ -40,7 +41,7 @@ export function operator(signal) {
     );
   }
 
-  return page;
+  return h("main", {}, page, limitRules(session, signal).element);
 }
 
 function figures(cards, pools, harvest) {
@@ -96,18 +97,5 @@ function cardRow(card) {
       badge(card.state, TONES[card.state]),
     ),
     h("ul.slots", { "aria-label": "Slots" }, taken, free),
-  );
-}
-
-function table(headings, rows) {
-  return h(
-    ".table",
-    {},
-    h(
-      "table",
-      {},
-      h("thead", {}, h("tr", {}, headings.map((text) => h("th", { scope: "col" }, text)))),
-      h("tbody", {}, rows.map((cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell))))),
-    ),
   );
 }

@@ -1,0 +1,34 @@
+// The GPU-hours that were held, and how many of them were busy.
+
+import { get } from "./api.js";
+import { h, table } from "./dom.js";
+import { section } from "./section.js";
+import { forBroker, HOUR_MS } from "./times.js";
+
+const BY = { user: "User", server: "Server", model: "Model" };
+
+// The broker gives an operator that of every project.
+export function usage(isOperator, signal) {
+  const names = isOperator ? { project: "Project", ...BY } : BY;
+  const choice = (label, options) =>
+    h("select", { "aria-label": label, onchange: () => part.refresh() }, options.map(([value, text]) => h("option", { value }, text)));
+  const grouping = choice("Group by", Object.keys(names).map((by) => [by, `By ${by}`]));
+  const period = choice("Period", [30, 7, 365].map((days) => [days, `Last ${days} days`]));
+  const title = isOperator ? "Usage of all projects" : "Usage";
+  const part = section(title, { controls: [grouping, period], content, signal, everyMs: 300000 });
+
+  async function content() {
+    const by = grouping.value;
+    const since = forBroker(Date.now() - (period.value - 1) * 24 * HOUR_MS).slice(0, 10);
+    const { usages } = await get(`/v1/usage?${new URLSearchParams({ by, since })}`);
+    if (!usages.length) return h("p.empty", {}, "No GPU was held in this time.");
+    const hours = (value) => value?.toFixed(1) ?? "unknown";
+    const row = (each) => [each[by] ?? each[`${by}_id`] ?? "Others", ...[each.held_hours, each.measured_hours, each.busy_hours].map(hours)];
+    return [
+      table([names[by], "Held", "Measured", "Busy"], usages.sort((a, b) => b.held_hours - a.held_hours).map(row)),
+      h("p.quiet", {}, "In GPU-hours, by days in UTC. Only the measured hours can count as busy; a passthrough card's use cannot be read."),
+    ];
+  }
+
+  return part;
+}
