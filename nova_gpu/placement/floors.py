@@ -20,7 +20,8 @@ _EPOCH = 1_577_836_800
 
 def floors_in(tree: Mapping[str, Any]) -> tuple[Floor, ...]:
     """`tree` has the summaries of one node's providers."""
-    stock = next((each["resources"] for each in tree.values() if _FIRST in each["resources"]), {})
+    own = (each["resources"] for each in tree.values() if _FIRST in each["resources"])
+    stock: Mapping[str, Any] = next(own, {})
     totals: dict[int, dict[str, int]] = defaultdict(dict)
     for name, usage in stock.items():
         number, _, part = name[len(_FLOOR) :].partition("_")

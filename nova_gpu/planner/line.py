@@ -78,11 +78,15 @@ def turns(
         def spare(host: str, footprint: Footprint = footprint) -> int:
             return calendar.left(host, now).get(footprint.class_on(host), 0)
 
-        if entry.host in (hosts if entry.is_starting else roomy):
-            turn = Turn(entry, str(entry.host), True)
+        if entry.is_starting and entry.host in hosts:
+            turn = Turn(entry, entry.host, True)
         elif roomy:
-            busy = {host: not at_once.fits(footprint, host, now) for host in roomy}
-            turn = Turn(entry, min(roomy, key=lambda host: (busy[host], spare(host), host)), True)
+            # Where nothing need be parked, else where it is already awaited, else the fullest.
+            ranks = [
+                (not at_once.fits(footprint, host, now), host != entry.host, spare(host), host)
+                for host in roomy
+            ]
+            turn = Turn(entry, min(ranks)[-1], True)
         else:
             unfit.add(footprint)
             if footprint.kind in gathering or not hosts:

@@ -85,7 +85,7 @@ def test_a_time_limit_warns_can_be_extended_and_then_shelves(cloud):
     cloud.wait(20)
     assert cloud.status(server) == "SHELVED_OFFLOADED"
     assert {cloud.status(each) for each in others} == {"ACTIVE"}
-    assert cloud.told == ["warning", "warning", "shelved"]
+    assert cloud.told == ["server-warning", "server-warning", "server-shelved"]
 
 
 def test_only_a_server_that_is_known_to_be_idle_is_shelved(cloud):
@@ -96,7 +96,7 @@ def test_only_a_server_that_is_known_to_be_idle_is_shelved(cloud):
     assert cloud.told == []
     limit(cloud, idle_hours=2)
     cloud.wait(10)
-    assert cloud.told == ["warning"] * 4
+    assert cloud.told == ["server-warning"] * 4
     cloud.nova.activities[woken] = Activity(0, 0.5)
     del cloud.nova.activities[silent]
     keep(cloud, needed)
@@ -116,7 +116,7 @@ def test_a_warning_that_nobody_could_answer_is_given_again(cloud, outage):
         cloud.db.clock.now += HOUR
     cloud.pause(False)
     cloud.wait(25)
-    assert cloud.status(server) == "ACTIVE" and cloud.told == ["warning"] * 2
+    assert cloud.status(server) == "ACTIVE" and cloud.told == ["server-warning"] * 2
     cloud.wait(20)
     assert cloud.status(server) == "SHELVED_OFFLOADED"
 
@@ -138,4 +138,7 @@ def test_a_shelve_that_nova_refuses_is_tried_again(cloud):
     assert cloud.status(server) == "ACTIVE" and len(cloud.reasons("notice")) == 1
     cloud.nova.refused.clear()
     cloud.wait(30)
-    assert cloud.status(server) == "SHELVED_OFFLOADED" and cloud.told == ["warning", "shelved"]
+    assert cloud.status(server) == "SHELVED_OFFLOADED" and cloud.told == [
+        "server-warning",
+        "server-shelved",
+    ]

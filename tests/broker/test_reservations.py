@@ -1,5 +1,7 @@
 """Reservations, over hosts in memory: two of four cards each."""
 
+import dataclasses
+
 import pytest
 
 from nova_gpu.broker.notices import outbox
@@ -38,7 +40,7 @@ def test_lent_cards_are_free_at_the_start_and_its_servers_are_shelved_at_the_end
     assert [world.status(each) for each in own] == ["SHELVED_OFFLOADED"] * 2
     assert [world.status(each) for each in jobs] == ["ACTIVE"] * 8
     assert world.nova.deleted == [] and not any(world.nova.floors.values())
-    ending = ["warning"] * 2 + ["shelved"] * 2
+    ending = ["server-warning"] * 2 + ["server-shelved"] * 2
     assert world.told == ["reservation-start", *ending, "reservation-end"]
 
 
@@ -56,6 +58,15 @@ def test_a_refusal_offers_the_earliest_time_that_works(world):
     query = {"flavor": "vgpu", "hours": 14}
     hours = world.call(member("art"), "GET", "/capacity/calendar", query_string=query)["hours"]
     assert [hour["count"] for hour in hours] == [1] * 11 + [4, 4, 6]
+
+
+def test_a_parked_server_that_nova_still_shows_on_its_node_has_nothing_to_give(world, monkeypatch):
+    world.boot("other", 8)
+    parked = world.nova.add(status="SHELVED_OFFLOADED", task=None)
+    shown = dataclasses.replace(world.nova.servers[parked], node="a")
+    listed = world.nova.changed
+    monkeypatch.setattr(world.nova, "changed", lambda since: [*listed(since), shown])
+    world.reserve("bio", 1, 1, 2, 409)
 
 
 def test_cpus_are_reserved_too_and_kept_from_servers_without_a_gpu(world):

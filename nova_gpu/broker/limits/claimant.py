@@ -145,7 +145,9 @@ class LimitClaimant(Claimant):
                 "`openstack server unshelve` starts it again where a GPU is free."
             )
             title = f"{row.name} has been shelved"
-            outbox.tell(session, now, row, "shelved", title, text, server=row.id, cause=row.cause)
+            outbox.tell(
+                session, now, row, "server-shelved", title, text, server=row.id, cause=row.cause
+            )
         session.delete(row)
 
     def _claims(self, inputs: PlannerInputs, servers: Mapping[str, NovaServer]) -> Iterator[Claim]:
@@ -181,7 +183,9 @@ class LimitClaimant(Claimant):
                 f"disk is kept, but unsaved work is lost. {how}"
             )
             facts = {"server": row.id, "cause": end.cause, "shelve_at": at}
-            outbox.tell(session, now, row, "warning", f"{row.name} will be shelved", text, **facts)
+            outbox.tell(
+                session, now, row, "server-warning", f"{row.name} will be shelved", text, **facts
+            )
 
 
 def _covering(rules: Sequence[LimitRule], server: NovaServer) -> list[LimitRule]:

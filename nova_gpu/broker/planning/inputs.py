@@ -133,7 +133,10 @@ class PlannerInputs:
         return known[-1][1]
 
     def host_of(self, server: NovaServer | None) -> str | None:
-        return self.cloud.by_name.get(server.node or "") if server else None
+        """Nova sometimes goes on naming the last node of a server that it has offloaded."""
+        if server is None or server.hosted_since(self.now) is None:
+            return None
+        return self.cloud.by_name.get(server.node or "")
 
 
 def _needs(flavor: Mapping[str, Any], from_volume: bool) -> FlavorNeeds | None:

@@ -48,7 +48,9 @@ class Surveyor:
                 return self._last
             first, state = self._servers.read((), ()), broker.supply.survey()
             pools = read_all(broker.db).pools
-            inputs = PlannerInputs(broker, Pass({}, (), None), state, before and before.cloud, True)
+            inputs = PlannerInputs(
+                broker, Pass({}, (), None), state, before.cloud if before else None, True
+            )
             # One that came or went meanwhile must not be counted both as free and as coming free.
             inputs.servers = {
                 key: server

@@ -38,7 +38,11 @@ def ordered(session: Session, inputs: PlannerInputs) -> list[Entry]:
     used_s = {row[0]: row[1] for row in session.execute(query.group_by(Usage.project_id))}
     hours = {owner: used_s.get(owner, 0) / 3600 for owner in owners}
     for server in (inputs.servers or {}).values():
-        if server.project_id in owners and server.node and not is_harvest(server.extra_specs):
+        if (
+            server.project_id in owners
+            and inputs.host_of(server)
+            and not is_harvest(server.extra_specs)
+        ):
             needs = inputs.needs_of(server)
             slots = inputs.cloud.footprint(needs).slots if needs else 0
             hours[server.project_id] += slots * line.SLOT_HOURS
