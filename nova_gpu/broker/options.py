@@ -206,20 +206,14 @@ RESERVATION_OPTIONS = [
         "servers without an end from the moment that it is accepted.",
     ),
     cfg.FloatOpt(
-        "lead_minutes",
-        default=15,
-        min=0,
-        help="How long before the start harvest servers should have left, by the time that a park "
-        "has been taking.",
-    ),
-    cfg.FloatOpt(
         "notice_minutes", default=60, min=0, help="The least notice before its servers are shelved."
     ),
     cfg.FloatOpt(
         "turnaround_minutes",
         default=30,
         min=0,
-        help="The time between two reservations of a GPU, in which the first's server is shelved.",
+        help="The longest that shelving a server takes. So much time lies between two reservations "
+        "of a GPU, and harvest servers are parked at least so long before one starts.",
     ),
     cfg.FloatOpt(
         "lend_after_minutes",

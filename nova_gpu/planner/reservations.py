@@ -23,7 +23,6 @@ Timetables = Callable[[float], Sequence[Tuple[Footprint, int]]]
 
 @dataclass(frozen=True)
 class ReservationSettings:
-    lead_s: float = 900
     turnaround_s: float = 1800
     lend_after_s: float = 1800
 
@@ -161,8 +160,10 @@ class Bookings:
     def claims(self, durations: MeasuredDurations, settings: PlanSettings) -> Iterator[Claim]:
         """Yield a claim for the unused places that harvest servers must leave, or not be given."""
         now, reason = self.now, Reason("reservation", "its slot is reserved")
+        # A park's time is a mean, and the slowest must be over too.
+        lead_s = max(self.settings.turnaround_s, 2 * settings.reclaim_s(durations))
         for booking in self.all:
-            due = booking.start - self.settings.lead_s - settings.reclaim_s(durations)
+            due = booking.start - lead_s
             is_near = due - settings.min_run_s <= now < booking.end
             if is_near and not booking.is_lent(self.settings, now):
                 for host, count in booking.unused.items():

@@ -1,4 +1,4 @@
-"""The broker's world with several hosts of whole cards, whose scheduler honours holds and floors."""
+"""The broker's world with two hosts of whole cards, whose scheduler honours holds and floors."""
 
 import dataclasses
 from collections import Counter
@@ -75,7 +75,7 @@ class Nova(lending.Nova):
             )
             hold = self.holds.get(host) if is_harvest else None
             kept = Counter(floor and floor.amounts) | Counter(
-                hold and hold.until > now and hold.amounts or {}
+                hold.amounts if hold and hold.until > now else {}
             )
             if all(free[name] - n >= kept[name] for name, n in takes.items() if n):
                 return host

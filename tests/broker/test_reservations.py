@@ -26,9 +26,9 @@ def world(new_world, tmp_path, monkeypatch):
 def test_lent_cards_are_free_at_the_start_and_its_servers_are_shelved_at_the_end(world):
     jobs = world.fill(8)
     made = world.reserve("bio", 2, 1, 3)
-    world.wait(30)
+    world.wait(25)
     assert len(world.running("physics")) == 8
-    world.wait(30)
+    world.wait(35)
     assert (world.reservation(made)["state"], world.reservation(made)["ready"]) == ("active", 2)
     assert world.boot("other") == world.boot("other", flavor="batch") == []
     assert world.boot("bio", flavor="hungry") == []

@@ -27,8 +27,7 @@ Members = Mapping[str, Sequence[str]]
 
 def settings_of(broker: Broker) -> ReservationSettings:
     own = broker.conf.gpu_reservations
-    minutes = own.lead_minutes, own.turnaround_minutes, own.lend_after_minutes
-    return ReservationSettings(*(60 * each for each in minutes))
+    return ReservationSettings(60 * own.turnaround_minutes, 60 * own.lend_after_minutes)
 
 
 def locked(session: Session) -> list[Reservation]:
