@@ -16,15 +16,16 @@ from typing import Collection, Iterator, Mapping, Sequence
 from nova_gpu.model.floors import EVERYONE, HARVEST, Floor
 from nova_gpu.planner.calendar import Calendar
 from nova_gpu.planner.inventory import Amounts, Footprint
-from nova_gpu.planner.reservations import Booking, Bookings
+from nova_gpu.planner.reservations import Booking, Bookings, Near
 
 # Each floor is read with every snapshot, so a host has few.
-_MOST_STEPS, _MOST_OWNERS = 4, 8
+_MOST_STEPS, _MOST_LATER_OWNERS = 4, 8
 _RENEWAL_S = 450
 
 
 def of_hosts(
     bookings: Bookings,
+    near: Sequence[Near],
     with_line: Calendar,
     planned: Mapping[str, Collection[int]],
     arriving: Mapping[Footprint, int],
@@ -37,17 +38,50 @@ def of_hosts(
     for booking in sorted(bookings.all, key=lambda each: each.start):
         for host in booking.places if booking.end > bookings.now else ():
             on_host.setdefault(host, []).append(booking)
+    ready = {each.booking.id: each.ready for each in near}
     found, untaken = {}, (bookings.calendar.untaken(), with_line.untaken())
     for host in with_line.uses:
         lent = Counter(bookings.stock.lent.get(host, {}))
         for footprint in (each for each in arriving if each.cards.get(host)):
             lent.update(footprint.amounts(host, arriving[footprint]))
         here, keys = on_host.get(host, ()), planned.get(host, ())
-        found[host] = tuple(_of_host(bookings, *untaken, host, here, keys, lent))
+        owners = _of_owners(bookings, ready, host, here, lent)
+        found[host] = (*owners, *_of_others(bookings, *untaken, host, here, keys, lent))
     return {host: floors for host, floors in found.items() if floors}
 
 
-def _of_host(
+def _less(peak: Counter[str], room: Amounts, *credits: Amounts) -> dict[str, int]:
+    for credit in credits:
+        peak = peak - Counter(credit)
+    return {name: n for name, n in peak.items() if n > 0 and name in room}
+
+
+def _of_owners(
+    bookings: Bookings,
+    ready: Mapping[str, Counter[str]],
+    host: str,
+    here: Sequence[Booking],
+    lent: Amounts,
+) -> Iterator[Floor]:
+    """One that has begun has a floor only where a place is free for it."""
+    now, calendar = bookings.now, bookings.calendar
+
+    def places(booking: Booking) -> int:
+        return (ready[booking.id] if booking.start <= now else booking.unused)[host]
+
+    waiting = list(filter(places, here))
+    later = [each for each in waiting if each.id not in ready][:_MOST_LATER_OWNERS]
+    for booking in [each for each in waiting if each.id in ready] + later:
+        at = max(booking.start, now)
+        # The scheduler cannot tell whose boot took a slot, so owners who overlap share their room.
+        theirs = [use.amounts for use in calendar.uses[host] if use.start <= at < use.end]
+        amounts = _less(calendar.peak(host, at), calendar.room[host], lent, *theirs)
+        alike = (each for each in here if each.key == booking.key and each.start <= at < each.end)
+        most = sum(map(places, alike)) + calendar.fits(booking.footprint, host, now)
+        yield Floor(booking.key, int(booking.start), math.ceil(booking.end), amounts, most)
+
+
+def _of_others(
     bookings: Bookings,
     untaken: Calendar,
     with_line: Calendar,
@@ -56,37 +90,20 @@ def _of_host(
     planned: Collection[int],
     lent: Amounts,
 ) -> Iterator[Floor]:
-    now, calendar = bookings.now, bookings.calendar
-    in_use: Amounts = bookings.in_use.get(host, {})
+    now, calendar, room = bookings.now, bookings.calendar, bookings.calendar.room[host]
     lapse = (math.ceil(now / _RENEWAL_S) + 1) * _RENEWAL_S
-
-    def less(peak: Counter[str], *credits: Amounts) -> dict[str, int]:
-        for credit in credits:
-            peak = peak - Counter(credit)
-        return {name: n for name, n in peak.items() if n > 0 and name in calendar.room[host]}
-
-    for booking in [each for each in here if each.unused[host]][:_MOST_OWNERS]:
-        at = max(booking.start, now)
-        # The scheduler cannot tell whose boot took a slot, so owners who overlap share their room.
-        begun = [each for each in here if each.start <= at < each.end]
-        theirs = [use.amounts for use in calendar.uses[host] if use.start <= at < use.end]
-        amounts = less(calendar.peak(host, at), lent, *theirs)
-        most = sum(each.unused[host] for each in begun if each.key == booking.key)
-        most += calendar.fits(booking.footprint, host, now)
-        yield Floor(booking.key, int(booking.start), math.ceil(booking.end), amounts, most)
-
     steps: list[Floor] = []
     since = now
     for end in sorted({math.ceil(each.end) for each in here}):
-        amounts = less(untaken.peak(host, since))
+        amounts = _less(untaken.peak(host, since), room)
         if steps and (steps[-1].amounts == amounts or len(steps) == _MOST_STEPS):
             amounts = dict(steps.pop().amounts)
         steps += [Floor(EVERYONE, 0, end, amounts)] if amounts else []
         since = end + bookings.settings.turnaround_s
-    for_others = less(with_line.peak(host, now))
+    for_others = _less(with_line.peak(host, now), room)
     if not for_others:
         return
-    for_planner = less(calendar.peak(host, now), in_use, lent)
+    for_planner = _less(calendar.peak(host, now), room, bookings.in_use.get(host, {}), lent)
     for key in sorted(planned) if for_planner != for_others else ():
         yield Floor(key, 0, lapse, for_planner)
     yield Floor(HARVEST, 0, lapse)

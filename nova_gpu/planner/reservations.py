@@ -11,7 +11,7 @@ import functools
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Callable, Collection, Iterator, Mapping, Sequence, Tuple
+from typing import Callable, Collection, Iterator, Mapping, NamedTuple, Sequence, Tuple
 
 from nova_gpu.planner.calendar import Calendar
 from nova_gpu.planner.claims import Claim, PlanSettings, Rank, Reason
@@ -64,10 +64,13 @@ class Booking:
     def is_lent(self, settings: ReservationSettings, now: float) -> bool:
         return now - max(self.unused_since, self.start) >= settings.lend_after_s
 
-    def ready(self, stock: Stock) -> int:
-        """Return how many more of its servers could start at once."""
-        free = Calendar(stock.free)
-        return sum(min(n, free.fits(self.footprint, host, 0)) for host, n in self.unused.items())
+
+class Near(NamedTuple):
+    """`ready` counts, by host, its unused places that are free now."""
+
+    booking: Booking
+    ready: Counter[str]
+    is_due: bool
 
 
 class Bookings:
@@ -157,27 +160,47 @@ class Bookings:
             counts.append(steady + sum(calendar.fits(footprint, h, start, until) for h in booked))
         return counts
 
-    def claims(self, durations: MeasuredDurations, settings: PlanSettings) -> Iterator[Claim]:
-        """Yield a claim for the unused places that harvest servers must leave, or not be given."""
-        now, reason = self.now, Reason("reservation", "its slot is reserved")
+    def near(self, durations: MeasuredDurations, settings: PlanSettings) -> list[Near]:
+        """Return those that have begun or soon will, and share what is free between them.
+
+        One that is lent, or has just been recalled, gets nothing that was freed for another.
+        """
         # A park's time is a mean, and the slowest must be over too.
         lead_s = max(self.settings.turnaround_s, 2 * settings.reclaim_s(durations))
-        for booking in self.all:
-            due = booking.start - lead_s
-            is_near = due - settings.min_run_s <= now < booking.end
-            if is_near and not booking.is_lent(self.settings, now):
+        now, free, found = self.now, Calendar(self.stock.free), []
+
+        def precedence(booking: Booking) -> tuple[bool, float]:
+            return booking.is_lent(self.settings, now), max(
+                booking.start - lead_s, booking.unused_since
+            )
+
+        for booking in sorted(self.all, key=precedence):
+            if booking.start - lead_s - settings.min_run_s <= now < booking.end:
+                ready: Counter[str] = Counter()
                 for host, count in booking.unused.items():
-                    yield Claim(
-                        f"{booking.id} on {host}",
-                        booking.id,
-                        booking.footprint.only(host),
-                        Rank.RESERVATION,
-                        reason,
-                        count=count,
-                        since=booking.start,
-                        start=now if due <= now else booking.start,
-                        at_once=0,
-                    )
+                    ready[host] = min(count, free.fits(booking.footprint, host, now))
+                    free.add(host, booking.footprint, ready[host], now, math.inf)
+                found.append(Near(booking, ready, is_due=booking.start - lead_s <= now))
+        return found
+
+    def claims(self, near: Sequence[Near]) -> Iterator[Claim]:
+        """Yield a claim for the unused places that harvest servers must leave, or not be given."""
+        now, reason = self.now, Reason("reservation", "its slot is reserved")
+        for place, (booking, _, is_due) in enumerate(near):
+            for host, count in (
+                () if booking.is_lent(self.settings, now) else booking.unused.items()
+            ):
+                yield Claim(
+                    f"{booking.id} on {host}",
+                    booking.id,
+                    booking.footprint.only(host),
+                    Rank.RESERVATION,
+                    reason,
+                    count=count,
+                    since=place,
+                    start=now if is_due else booking.start,
+                    at_once=0,
+                )
 
     def _until(self, booking: Booking) -> float:
         return booking.end + self.settings.turnaround_s
@@ -227,10 +250,10 @@ class Bookings:
 
 
 def unused_since(
-    booking: Booking, used_before: int, stock: Stock, settings: ReservationSettings, now: float
+    booking: Booking, used_before: int, ready: int, settings: ReservationSettings, now: float
 ) -> float:
     """The wait for the owner begins once all is ready, and anew when a server comes or goes."""
-    is_unready = booking.ready(stock) < sum(booking.unused.values())
+    is_unready = ready < sum(booking.unused.values())
     has_changed = sum(booking.servers.values()) != used_before
     is_waiting = is_unready and booking.start <= now and not booking.is_lent(settings, now)
     return now if has_changed or is_waiting else booking.unused_since

@@ -162,8 +162,12 @@ class _Week:
         cloud, now = self._cloud, self._cloud.now
         cloud.submit()
         bookings = self._bookings()
-        acted = [self._use(self._accepted[each.id], each, bookings.stock) for each in bookings.all]
-        bookings = self._bookings() if any(acted) else bookings
+        near = bookings.near(cloud.durations, SETTINGS)
+        ready = {each.booking.id: sum(each.ready.values()) for each in near}
+        acted = [self._use(each, ready.get(each.id, 0)) for each in bookings.all]
+        if any(acted):
+            bookings = self._bookings()
+            near = bookings.near(cloud.durations, SETTINGS)
         ordered = line.in_order([entry for entry, _ in self._line.values()], self._recent_hours)
         turns = line.turns(bookings.calendar.copy(), cloud.free, ordered, now)
         hosts = {turn.entry.id: turn.host for turn in turns}
@@ -172,7 +176,7 @@ class _Week:
                 self._line[key] = dataclasses.replace(entry, host=hosts.get(key)), run_s
         claims = [
             *cloud.jobs.values(),
-            *bookings.claims(cloud.durations, SETTINGS),
+            *bookings.claims(near),
             *line.claims(turns),
             *(server for each in self._accepted.values() for server in each.servers.values()),
         ]
@@ -185,17 +189,18 @@ class _Week:
             else:
                 self._end_server(action)
 
-    def _use(self, own: _Reservation, booking: Booking, stock: Stock) -> bool:
+    def _use(self, booking: Booking, ready: int) -> bool:
         """Do what its owner and the broker's records do, and return whether the plan must know."""
+        own = self._accepted[booking.id]
         now, used = self._cloud.now, sum(own.booking.servers.values())
         if now < booking.start:
             own.booking = booking
             return False
-        since = reservations.unused_since(booking, used, stock, self._settings, now)
+        since = reservations.unused_since(booking, used, ready, self._settings, now)
         if since != booking.unused_since:
             booking = dataclasses.replace(booking, unused_since=since)
         own.booking = booking
-        is_ready = booking.ready(stock) == booking.count
+        is_ready = ready == booking.count
         if not own.has_begun:
             own.has_begun = True
             if now >= MONDAY:

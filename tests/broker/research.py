@@ -31,6 +31,7 @@ FLAVORS = {
     "hungry": flavor("hungry", 1, 12),
     "secret": flavor("secret", 1, 4),
     "scratch": {**flavor("scratch", 1, 4), "ephemeral": 20},
+    "disk": flavor("disk", 0, 1, **{"pci_passthrough:alias": "nvme:1"}),
     "plain": flavor("plain", 0, 8),
 }
 
@@ -120,7 +121,11 @@ class Nova(lending.Nova):
     def survey(self):
         self._call("survey")
         nodes = [Node(self._host(name)) for name in self.hosts]
-        demands = [cloud_state.demand_of(each) for name, each in FLAVORS.items() if name != "plain"]
+        demands = [
+            cloud_state.demand_of(each)
+            for name, each in FLAVORS.items()
+            if name not in ("plain", "disk")
+        ]
         flavors, published = list(map(self.flavor, FLAVORS)), (dict(self.holds), dict(self.floors))
         return cloud_state.CloudState(nodes, {}, flavors, demands, [], *published)
 

@@ -142,3 +142,23 @@ def test_a_shelve_that_nova_refuses_is_tried_again(cloud):
         "server-warning",
         "server-shelved",
     ]
+
+
+def test_a_rule_leaves_a_server_with_another_kind_of_device_alone(cloud):
+    (server,) = cloud.boot("bio", flavor="disk")
+    limit(cloud, max_hours=1)
+    cloud.wait(90, 10)
+    assert cloud.status(server) == "ACTIVE" and cloud.told == []
+
+
+def test_a_project_over_its_quota_has_one_job_parked_at_a_time(cloud):
+    cloud.fill(8)
+    cloud.nova.refused["create"] = "over-quota"
+    cloud.queue("bio", 6)
+    cloud.wait(15, 1)
+    for _ in range(30):
+        cloud.wait(1, 1)
+        assert len(cloud.running("physics")) >= 7
+    cloud.nova.refused.clear()
+    cloud.wait(40, 2)
+    assert len(cloud.running("bio")) == 6

@@ -7,7 +7,7 @@ import pytest
 from nova_gpu.broker.notices import outbox
 from nova_gpu.model.times import seconds_of, timestamp
 from tests.broker.fakes import ADMIN
-from tests.broker.research import HOUR, Research, member
+from tests.broker.research import FLAVORS, HOUR, Research, member
 
 
 @pytest.fixture
@@ -222,3 +222,71 @@ def test_a_member_learns_nothing_of_hosts_or_other_projects(world):
     assert (told["server"], told["can_start"]) == (failed, 0) and "reserved" in told["summary"]
     assert "secret" not in str(rows) and "bio" not in str([rows, told])
     world.call(member("bio"), "GET", f"/capacity/explanation?subject={failed}", 404)
+
+
+def test_a_recall_does_not_take_what_was_freed_for_another(world):
+    world.nova.hosts = ["a"]
+    world.fill(4)
+    lent = world.reserve("bio", 2, 0.6, 9)
+    world.reserve("chem", 2, 2, 4)
+    world.wait(110, 10)
+    world.change(lent, recall=True)
+    world.run(1)
+    assert world.reservation(lent)["ready"] == 0
+    world.nova.refused["shelve"] = "refused"
+    world.wait(10)
+    assert world.boot("bio") == [] and len(world.boot("chem", 2)) == 2
+
+
+def test_a_lent_reservation_is_told_so_once(world):
+    world.reserve("bio", 8, 0, 9)
+    world.wait(40, 10)
+    for _ in range(3):
+        (job,) = world.boot("physics", flavor="batch")
+        world.run(2)
+        world.delete(job)
+        world.run(2)
+    assert world.told == ["reservation-start", "reservation-lent"]
+
+
+@pytest.mark.parametrize("backed_up_after", [10, 80])
+def test_a_restore_does_not_end_a_server_a_second_time(world, backed_up_after):
+    world.reserve("bio", 1, 0, 1.5)
+    (server,) = world.boot("bio")
+    world.wait(backed_up_after, 10)
+    backup = world.back_up()
+    world.wait(120 - backed_up_after, 10)
+    world.nova.act(server, "unshelve", user="owner")
+    world.nova.settle()
+    world.restore(backup)
+    world.wait(90, 10)
+    assert world.status(server) == "ACTIVE" and world.calls("shelve") == [server]
+
+
+def test_a_server_ends_despite_a_tag_or_a_time_out_of_the_list(world, monkeypatch):
+    world.reserve("bio", 1, 0, 1.5)
+    (server,) = world.boot("bio")
+    world.nova.change(server, installation="anyone can set this tag")
+    world.wait(10)
+    monkeypatch.setattr(world.nova, "changed", lambda since: [])
+    world.wait(100, 10)
+    assert world.status(server) == "SHELVED_OFFLOADED"
+
+
+def test_a_server_that_is_resized_leaves_its_reservation(world):
+    world.reserve("bio", 1, 0, 1.5)
+    (server,) = world.boot("bio")
+    world.wait(10)
+    world.nova.change(server, flavor=FLAVORS["scratch"])
+    world.wait(100, 10)
+    assert world.status(server) == "ACTIVE" and world.told[-1] == "reservation-end"
+
+
+def test_one_that_is_deleted_with_its_server_frees_its_cards_at_once(world):
+    made = world.reserve("bio", 8, 0, 24)
+    own = world.boot("bio", 8)
+    world.run(1)
+    world.delete(*own)
+    world.call(member("bio"), "DELETE", f"/reservations/{made['id']}", 204)
+    world.run(2)
+    assert len(world.boot("other", 8)) == 8

@@ -62,7 +62,7 @@ def _views(call: Call, rows: Sequence[Reservation]) -> list[dict[str, Any]]:
         members = reading.members(session)
 
     def state(row: Reservation) -> str:
-        if not row.starts_at <= now < row.ends_at:
+        if row.given_up_at or not row.starts_at <= now < row.ends_at:
             return "pending" if now < row.starts_at else "ended"
         is_lent = follow.LENT in row.told and now - row.unused_since >= lend_after_s
         return "lent" if is_lent else "active"

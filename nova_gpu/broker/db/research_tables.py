@@ -16,6 +16,7 @@ class Reservation(Base):
     `places` counts, by host, where its servers are or will be. `gpus` is what one server takes.
     `bystanders` are the project's servers of this flavor that ran before it began. Its places
     have waited for their owner since `unused_since`. `told` lists the notices that were given.
+    One that is given up after its start keeps no place, and lasts only for its servers' notice.
     """
 
     __tablename__ = "reservations"
@@ -31,6 +32,7 @@ class Reservation(Base):
     created_at: Mapped[float]
     starts_at: Mapped[float]
     ends_at: Mapped[float]
+    given_up_at: Mapped[float | None]
     places: Mapped[dict[str, int]] = mapped_column(JSON)
     bystanders: Mapped[list[str]] = mapped_column(JSON, default=list)
     told: Mapped[list[str]] = mapped_column(JSON, default=list)

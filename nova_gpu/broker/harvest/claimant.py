@@ -8,6 +8,7 @@ from typing import Iterator, Mapping
 
 from sqlalchemy import select
 
+from nova_gpu.broker.db.research_tables import LimitedServer
 from nova_gpu.broker.db.tables import Batch, Harvested
 from nova_gpu.broker.executor import machine
 from nova_gpu.broker.executor.steps import Tracked
@@ -58,8 +59,9 @@ class HarvestClaimant(Claimant):
         self._looked_at = began = broker.db.clock()
         with broker.db.reading() as session:
             known = session.execute(select(Harvested.nova_id, Harvested.id, Harvested.phase)).all()
+            limited = session.scalars(select(LimitedServer.id)).all()
         phases = {row.nova_id: row.phase for row in known if row.nova_id}
-        self._seen = seen = self._servers.read(phases, self._doubted)
+        self._seen = seen = self._servers.read({*phases, *limited}, self._doubted)
         self._doubted = {row.nova_id for row in known if row.nova_id and row.id in this.busy}
         ours = {}
         for server_id in follow.newly_shelved(phases, seen):

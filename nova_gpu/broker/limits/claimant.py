@@ -15,6 +15,7 @@ from nova_gpu.broker.limits import records, tracked
 from nova_gpu.broker.notices import outbox
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.planning.inputs import Claimant, Pass, PlannerInputs
+from nova_gpu.broker.reservations import reading
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import CloudError
 from nova_gpu.model.request import is_harvest
@@ -91,41 +92,40 @@ class LimitClaimant(Claimant):
     ) -> None:
         now, rules = inputs.now, session.scalars(select(LimitRule)).all()
         rows = {row.id: row for row in session.scalars(select(LimitedServer))}
-        ends = select(Reservation.id, Reservation.ends_at).where(~Reservation.is_settled)
-        ends_at = {each.id: each.ends_at for each in session.execute(ends)}
+        reservations = {each.id: each for each in reading.unsettled(session)}
         notice_s = self.broker.conf.gpu_reservations.notice_minutes * 60
         desktops = {row.nova_id for state in inputs.this.pools for row in state.servers}
         for server in servers.values():
             row, since = rows.pop(server.id, None), server.hosted_since(now)
-            own = [] if server.id in desktops else _covering(rules, server)
-            is_reserved = row is not None and row.reservation_id in ends_at
+            if server.status == "UNKNOWN":
+                continue
+            own = [] if server.id in desktops else _covering(rules, inputs, server)
+            reserved = reservations.get(row.reservation_id or "") if row else None
+            if row and reserved and _has_left(row, reserved, server, since):
+                reserved = None
             # One that has been unshelved since the broker shelved it begins a new life.
             is_back = row and row.phase == Phase.PARKING and (since or 0) > row.changed_at
-            if since is None or is_back or not (own or is_reserved):
-                if row is not None and server.status != "UNKNOWN":
+            if since is None or is_back or not (own or reserved):
+                if row is not None:
                     self._forget(session, row, server, now)
                 continue
             if row is None:
                 session.add(row := records.new(server, now))
-            if is_reserved:
-                end: End | None = End(
-                    ends_at[str(row.reservation_id)], limits.RESERVATION, notice_s
-                )
+            if reserved is not None:
+                end: End | None = End(reserved.ends_at, limits.RESERVATION, notice_s)
             else:
                 row.reservation_id = None
                 end = _end_under(own, row, since, activity.get(server.id), now)
             if server.id not in inputs.this.busy:
                 self._update(session, row, server, end, now)
             self._followed[server.id] = row, end
-        for row in rows.values():
-            session.delete(row)
 
     def _update(
         self, session: Session, row: LimitedServer, server: NovaServer, end: End | None, now: float
     ) -> None:
         cause = end.cause if end else None
         is_put_off = end and cause != limits.IDLE and end.at > (row.park_at or 0) + 1
-        was_unheard = cause != limits.RESERVATION and abs(now - row.seen_at) > _OUTAGE_S
+        was_unheard = abs(now - row.seen_at) > _OUTAGE_S
         is_unasked = row.phase == Phase.PARKING and row.asked_at is None and server.task is None
         is_noticed = row.phase == Phase.NOTICED
         if (is_noticed or is_unasked) and (is_put_off or was_unheard or (is_unasked and not end)):
@@ -188,8 +188,25 @@ class LimitClaimant(Claimant):
             )
 
 
-def _covering(rules: Sequence[LimitRule], server: NovaServer) -> list[LimitRule]:
+def _has_left(
+    row: LimitedServer, reserved: Reservation, server: NovaServer, since: float | None
+) -> bool:
+    """It has another flavor for good, or was started anew after the end and unseen by us."""
+    is_resized = (
+        server.flavor.get("original_name") != reserved.flavor and "RESIZE" not in server.status
+    )
+    is_unseen = row.phase == Phase.RUNNING or (since or 0) - row.seen_at > _OUTAGE_S
+    return is_resized or ((since or 0) >= reserved.ends_at and is_unseen)
+
+
+def _covering(
+    rules: Sequence[LimitRule], inputs: PlannerInputs, server: NovaServer
+) -> list[LimitRule]:
     if not rules or is_harvest(server.extra_specs) or not server.can_be_shelved:
+        return []
+    # Its flavor may ask for some other device.
+    needs, host = inputs.needs_of(server), inputs.host_of(server)
+    if not (needs and host and inputs.cloud.reached(host, needs)):
         return []
     flavor = server.flavor.get("original_name")
     return [

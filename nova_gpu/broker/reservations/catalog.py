@@ -82,7 +82,7 @@ def change(
     with broker.db.transaction() as session:
         rows = reading.locked(session)
         row = find(session, caller, key, unlimited)
-        if row.ends_at <= now:
+        if row.ends_at <= now or row.given_up_at:
             raise ApiError(409, "ended", "the reservation has ended; make a new one")
         count, start, end = row.count, row.starts_at, row.ends_at
         if "start" in body and zoned_seconds(body["start"], "start") != start:
@@ -113,12 +113,9 @@ def delete(broker: Broker, caller: Caller, key: str, anyones: bool) -> None:
         _record(broker, session, caller, "delete-reservation", row)
         if row.is_settled or now < row.starts_at:
             session.delete(row)
-        elif row.used:
-            # Its servers keep their room through their notice, so nobody else is promised it.
+        elif row.given_up_at is None:
             notice_s = broker.conf.gpu_reservations.notice_minutes * 60
-            row.count, row.ends_at = row.used, min(row.ends_at, math.ceil(now + notice_s))
-        else:
-            row.ends_at = min(row.ends_at, now)
+            row.given_up_at, row.ends_at = now, min(row.ends_at, math.ceil(now + notice_s))
 
 
 def find(session: Session, caller: Caller, key: str, anyones: bool) -> Reservation:
@@ -156,6 +153,7 @@ def _accept(
     now, read, conf = broker.db.clock(), survey.reading, broker.conf.gpu_reservations
     _check_times(row, now)
     own = [each for each in others if each.project_id == row.project_id and each.ends_at > now]
+    own = [each for each in own if not each.given_up_at]
     if any(each.name == row.name for each in own):
         raise ApiError(409, "name-taken", f"your project has a reservation {row.name!r} already")
     _check_limits(conf, row, own, now, unlimited)

@@ -20,7 +20,7 @@ from nova_gpu.planner import floors, line
 from nova_gpu.planner.calendar import Calendar
 from nova_gpu.planner.claims import Claim, Plan, Rank, State, Verb
 from nova_gpu.planner.line import Turn
-from nova_gpu.planner.reservations import Booking, Bookings
+from nova_gpu.planner.reservations import Booking, Bookings, Near
 
 # Placement shows a boot a little before Nova does, and until then a reservation seems to lack room.
 _DOUBT_S = 60
@@ -33,7 +33,7 @@ class ReservationClaimant(Claimant):
         self._has_any = False
         self._short_since: dict[str, float] = {}
         self._turns: Sequence[Turn] = ()
-        self._calendars: tuple[Bookings, Calendar] | None = None
+        self._calendars: tuple[Bookings, list[Near], Calendar] | None = None
 
     def is_due(self, this: Pass) -> bool:
         waited_s = abs(self.broker.db.clock() - self._looked_at)
@@ -47,7 +47,7 @@ class ReservationClaimant(Claimant):
         if inputs.servers is None or not (inputs.cloud.hosts and (self._has_any or inputs.line)):
             return []
         read = Reading(self.broker, inputs)
-        bookings = self._follow(read)
+        bookings, near = self._follow(read)
         inputs.inventory = dataclasses.replace(inputs.inventory, firm=bookings.firm())
         calendar = bookings.calendar.copy()
         if inputs.line:
@@ -58,9 +58,8 @@ class ReservationClaimant(Claimant):
                 moving = () if is_still else entries
                 self._turns = line.turns(calendar, read.stock.free, moving, inputs.now)
                 waiting.store(records.session, inputs, entries, self._turns)
-        self._calendars = bookings, calendar
-        own = bookings.claims(inputs.inventory.durations, inputs.settings)
-        return [*own, *line.claims(self._turns)]
+        self._calendars = bookings, near, calendar
+        return [*bookings.claims(near), *line.claims(self._turns)]
 
     def record(self, inputs: PlannerInputs, plan: Plan) -> Iterable[Tracked]:
         if inputs.servers is None or not inputs.cloud.hosts:
@@ -91,15 +90,18 @@ class ReservationClaimant(Claimant):
             query = select(Reservation.id).where(~Reservation.is_settled)
             return session.scalar(query.limit(1)) is not None
 
-    def _follow(self, read: Reading) -> Bookings:
+    def _follow(self, read: Reading) -> tuple[Bookings, list[Near]]:
         db = self.broker.db
         with db.transaction() as session:
             rows, members = reading.locked(session), reading.members(session)
             follow.adopt(session, rows, members, read)
             bookings = self._settle(read, read.bookings(rows, members))
+            near = bookings.near(read.inputs.inventory.durations, read.inputs.settings)
+            ready = {each.booking.id: sum(each.ready.values()) for each in near}
             for row, booking in zip(rows, bookings.all):
-                follow.update(db, session, row, booking, members[row.id], bookings, read)
-        return bookings
+                row.ready = ready.get(row.id, 0) if row.starts_at <= bookings.now else 0
+                follow.update(db, session, row, booking, members[row.id], bookings.settings, read)
+        return bookings, near
 
     def _settle(self, read: Reading, stored: Sequence[Booking]) -> Bookings:
         """One that loses a place on a sound host is moved only if that lasts."""

@@ -88,7 +88,7 @@ class Reading:
             row.id,
             floors.key_of(row.project_id, row.flavor_id),
             self.inputs.footprint(row.flavor_id),
-            row.count,
+            0 if row.given_up_at else row.count,
             row.starts_at,
             row.ends_at,
             row.places,

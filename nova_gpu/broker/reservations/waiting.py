@@ -26,11 +26,23 @@ _GUESS_STEP_S = 600
 
 
 def ordered(session: Session, inputs: PlannerInputs) -> list[Entry]:
-    """Return the line, without those whose last boot failed too lately to be tried again."""
+    """Return the line, in which a project whose boots fail tries only one, after a pause."""
+    # What Nova refused of one, such as for quota, it would refuse of its project's next.
+    refused: dict[str, float] = {}
+    for row in (each.row for each in inputs.line if each.row.failures):
+        refused[row.project_id] = max(refused.get(row.project_id, 0), row.retry_at)
+    probes = {
+        project: min(
+            (e.row for e in inputs.line if e.row.project_id == project), key=lambda r: r.since
+        ).id
+        for project, retry_at in refused.items()
+        if retry_at <= inputs.now
+    }
     entries = [
         Entry(row.id, row.project_id, footprint, row.since, row.host, row.phase != Phase.QUEUED)
         for row, footprint, _ in inputs.line
-        if footprint.slots and row.retry_at <= inputs.now
+        if footprint.slots
+        if row.phase != Phase.QUEUED or row.project_id not in refused or row.id in probes.values()
     ]
     owners = {entry.owner for entry in entries}
     recent = Usage.day >= timestamp(inputs.now - _RECENT_S)[:10], Usage.priority == ORDINARY

@@ -20,6 +20,7 @@ def upgrade() -> None:
         op.add_column("harvest_servers", column)
     table(
         "reservations",
+        *optional(given_up_at=sa.Double),
         sa.PrimaryKeyConstraint("id"),
         sa.Index("reservations_project_id_idx", "project_id"),
         sa.Index("reservations_is_settled_idx", "is_settled"),
