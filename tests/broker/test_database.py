@@ -3,7 +3,7 @@ from alembic import autogenerate, migration
 from cryptography.fernet import Fernet
 from sqlalchemy.exc import InvalidRequestError
 
-from nova_gpu.broker import config, main
+from nova_gpu.broker import config, main, networks
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Base, Pool
 from nova_gpu.broker.pools import catalog, tending
@@ -57,7 +57,7 @@ def test_a_bad_configuration_gives_one_line(tmp_path, capsys, monkeypatch, text,
 def test_a_network_cannot_be_named(tmp_path):
     (tmp_path / "b.conf").write_text("[gpu_broker]\nnetworks = a\n[gpu_network_a]\nid = campus\n")
     with pytest.raises(ConfigError, match="must be the network's UUID"):
-        config.networks(config.load([f"--config-file={tmp_path}/b.conf"]))
+        networks.from_conf(config.load([f"--config-file={tmp_path}/b.conf"]))
 
 
 def test_a_pool_that_was_removed_under_lock_is_planned_without_the_database(world, monkeypatch):

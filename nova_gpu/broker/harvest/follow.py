@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Collection, Mapping
 
+from sqlalchemy import select
+
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Harvested, new_id
 from nova_gpu.broker.executor import machine, stuck
@@ -168,6 +170,10 @@ def _leave_line(records: HarvestRecords, row: Harvested, server: NovaServer) -> 
     title = f"Your turn has come: {row.name}"
     outbox.tell(records.session, records.now, row, "turn", title, text, server=server.id)
     records.session.delete(row)
+    # Nova takes its project's boots again.
+    others = select(Harvested).filter_by(in_line=True, project_id=row.project_id, phase="queued")
+    for other in records.session.scalars(others):
+        other.failures, other.retry_at = 0, 0
 
 
 def _failed(records: HarvestRecords, row: Harvested, server: NovaServer, failure: Failure) -> bool:
