@@ -206,7 +206,7 @@ RESERVATION_OPTIONS = [
         "servers without an end from the moment that it is accepted.",
     ),
     cfg.FloatOpt(
-        "notice_minutes", default=60, min=0, help="The least notice before its servers are shelved."
+        "notice_minutes", default=60, min=0, help="How long before the end its servers get notice."
     ),
     cfg.FloatOpt(
         "turnaround_minutes",

@@ -16,6 +16,7 @@ REASONS = {
 }
 # Notice is given this much early, so that the time between plans does not put the end off.
 _EARLY_S = 120
+_LATE_NOTICE_S = 600
 
 
 class Rule(Protocol):
@@ -37,6 +38,11 @@ class End(NamedTuple):
     @property
     def notice_at(self) -> float:
         return self.at - self.notice_s - _EARLY_S
+
+    def shelve_at(self, noticed_at: float) -> float:
+        """A late notice puts the end off, but a reservation's only so far that the next is kept."""
+        most_s = _LATE_NOTICE_S if self.cause == RESERVATION else math.inf
+        return max(self.at, noticed_at + min(self.notice_s, most_s))
 
 
 def end_under(rules: Iterable[Rule], since: float, idle_s: float | None, now: float) -> End | None:

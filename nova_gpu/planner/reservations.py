@@ -180,7 +180,9 @@ class Bookings:
                 for host, count in booking.unused.items():
                     ready[host] = min(count, free.fits(booking.footprint, host, now))
                     free.add(host, booking.footprint, ready[host], now, math.inf)
-                found.append(Near(booking, ready, is_due=booking.start - lead_s <= now))
+                # Room for several slots cannot be held bit by bit, so it is made sooner.
+                is_due = booking.start - lead_s <= now or booking.footprint.slots > 1
+                found.append(Near(booking, ready, is_due))
         return found
 
     def claims(self, near: Sequence[Near]) -> Iterator[Claim]:

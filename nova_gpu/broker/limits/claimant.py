@@ -173,7 +173,7 @@ class LimitClaimant(Claimant):
             db.record(session, None, "shelve", label, action.reason.text)
         else:
             records.move(row, Phase.NOTICED, now)
-            row.park_at = row.ends_at = max(end.at, now + end.notice_s)
+            row.park_at = row.ends_at = end.shelve_at(now)
             db.record(session, None, "warn", label, action.reason.text)
             at, refusal = timestamp(row.park_at), records.why_not_kept(row)
             how = f"If you still need it, run `nova-gpu limit keep {row.id}`."
