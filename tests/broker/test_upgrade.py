@@ -76,7 +76,7 @@ def test_every_row_is_kept(released, upgraded, tmp_path):
     # Warnings are given again, and a timetable is spelled out.
     changed = {"version_num", "warned_at", "warned_of", "settings"}
     for table, rows in released.items():
-        assert len(found[table]) == len(rows) + (table == "settings")
+        assert len(found[table]) == len(rows) + 2 * (table == "settings")
         for before, after in zip(rows, found[table], strict=False):
             assert {name for name in before if before[name] != after[name]} <= changed
     settings = {row["name"]: json.loads(row["settings"]) for row in released["pools"]}
