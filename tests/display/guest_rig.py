@@ -31,6 +31,8 @@ PROVIDES = {
     "tigervnc-server-minimal": "Xvnc vncpasswd xinit xauth",
     "xrdp": "xrdp openssl",
     "fontconfig": "fc-list",
+    "fuse": "fusermount",
+    "fuse3": "fusermount fusermount3",
     "pulseaudio": "pulseaudio",
     "pipewire-pulseaudio": "pipewire-pulse",
     "pulseaudio-utils": "pactl",
