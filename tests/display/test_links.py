@@ -4,7 +4,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from nova_gpu.display import links
+from nova_gpu.display import guacd, links
 from nova_gpu.display.metadata import Display
 from nova_gpu.display.target import DisplayTarget
 from nova_gpu.model.protocols import Protocol
@@ -24,7 +24,7 @@ def test_a_guacamole_link_is_anonymous_so_that_the_browser_keeps_no_session():
     assert payload == {
         "username": "",
         "expires": 30_000,
-        "connections": {"lab (ada)": {"protocol": "vnc", "parameters": target.parameters()}},
+        "connections": {"lab (ada)": {"protocol": "vnc", "parameters": guacd.parameters(target)}},
     }
 
 

@@ -37,6 +37,10 @@ class Site:
             servers=nothing,
             services=nothing,
             migrations=nothing,
+            # Its catalogue has no broker.
+            client=SimpleNamespace(
+                session=SimpleNamespace(get_endpoint=lambda **_: None), region_name=None
+            ),
         )
         self.cloud = Cloud(nova, placement.client)
 

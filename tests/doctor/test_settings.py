@@ -338,6 +338,7 @@ def test_no_entry_crashes_it(tmp_path_factory, entries):
 def test_every_code_is_documented_and_planted():
     manual = (ROOT / "doc/admin/doctor.md").read_text()
     paths = [*(ROOT / "tests/doctor").glob("test_*.py"), ROOT / "tests/functional/test_doctor.py"]
+    paths.append(ROOT / "tests/broker/test_networks.py")
     tests = "".join(path.read_text() for path in paths)
     assert [code.value for code in Code if f"`{code.value}`" not in manual] == []
     assert [code.value for code in Code if f'{code.value}"' not in tests] == []
