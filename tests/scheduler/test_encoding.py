@@ -2,6 +2,7 @@ import dataclasses
 
 from nova_gpu.model.card import Hypervisor, Mode, RemoteFx
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, State, Stock
+from nova_gpu.model.floors import Floor
 from nova_gpu.model.numa import NumaNode
 from nova_gpu.placement.holds import Hold
 from nova_gpu.placement.snapshot import Snapshot
@@ -19,7 +20,8 @@ HOST = GpuHost(
     *("h", "name", Hypervisor.XEN, 1.5, {CARD.address: CARD}, {"p": PROVIDER}, {"VGPU": 1}),
     *({"VCPU": Stock(8, 1)}, frozenset({"CUSTOM_B"}), True, {"q": PROVIDER}, (NODE,), 34),
 )
-SNAPSHOT = Snapshot({"h": HOST}, {"other": "why"}, {"h": Hold({"VGPU": 1}, 60.0)})
+FLOORS = {"h": (Floor(7, 10, 20, {"VGPU": 1}, 2),)}
+SNAPSHOT = Snapshot({"h": HOST}, {"other": "why"}, {"h": Hold({"VGPU": 1}, 60.0)}, FLOORS)
 
 
 def test_a_snapshot_comes_back_with_the_same_values_and_types():
