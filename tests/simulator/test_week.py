@@ -28,7 +28,7 @@ def test_with_quick_parks_that_lose_nothing_the_policy_meets_its_goals(capsys):
 
 
 def test_uploads_and_lost_work_are_not_counted_as_useful(monkeypatch):
-    monkeypatch.setattr(week, "_WEEK_S", 11 * 3600)
+    monkeypatch.setattr(week, "WEEK_S", 11 * 3600)
     ideal, lossy, slow = (
         week.run("default", 1, Batch(disk_gb, checkpoint_minutes=minutes))
         for disk_gb, minutes in ((0, 0), (0, 30), (100, 0))
