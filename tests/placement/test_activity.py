@@ -51,7 +51,10 @@ def test_a_server_that_has_moved_is_as_busy_as_either_host_says(placement):
 
 
 def test_every_host_is_read_although_placement_limits_its_candidates(placement):
-    placement.service.conf_fixture.config(max_allocation_candidates=1, group="placement")
+    settings = placement.service.conf_fixture
+    # The older releases have no such limit.
+    if "max_allocation_candidates" in settings.conf.placement:
+        settings.config(max_allocation_candidates=1, group="placement")
     for name in "abc":
         activity.publish(placement.client, name, {name: IDLE}, NOW)
     assert read(placement, *"abc") == dict.fromkeys("abc", IDLE)
