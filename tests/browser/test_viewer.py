@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 import shutil
@@ -211,7 +212,12 @@ def test_a_played_tone_is_in_the_decoded_sound(show, site, pool):
     page = show(pool)
     page.evaluate(LISTENER)
 
+    tries = itertools.count(1)
+
     def is_heard():
+        # On a busy machine an RDP connection has been seen to stay silent; see tested.md.
+        if pool == "rdp" and next(tries) % 10 == 0:
+            page.get_by_role("button", name="Reconnect").click()
         run(site.desks[pool], *rdp_rig.PLAY.split(), input=rdp_rig.tone(), check=True)
         return page.evaluate(f"loudness({rdp_rig.TONE_HZ})") > 0.8 * rdp_rig.LOUDNESS
 
