@@ -12,7 +12,11 @@ import pytest
 import sqlalchemy as sa
 from alembic import autogenerate, command, migration
 
-from nova_gpu.broker.db import database
+import nova_gpu.broker.db.usage_tables  # noqa: F401
+from nova_gpu.broker.db import (
+    database,
+    research_tables,  # noqa: F401
+)
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Base
 from nova_gpu.clients.broker import BrokerClient
