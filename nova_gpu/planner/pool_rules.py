@@ -40,6 +40,11 @@ def retry_after_s(failures: int) -> float:
     return float(min(FIRST_RETRY_S * 2 ** min(max(failures - 1, 0), 16), LONGEST_RETRY_S))
 
 
+def server_retry_after_s(failures: int) -> float:
+    """Start with a longer wait: Nova's trouble with one server seldom passes in seconds."""
+    return retry_after_s(failures + 3)
+
+
 @dataclass(frozen=True)
 class Deadline:
     """When a desktop is put to sleep. `reason` is `idle`, `loan-ended` or `pool-closed`."""

@@ -14,7 +14,7 @@ from nova_gpu.broker.db.tables import Harvested, Setting
 from nova_gpu.broker.notices import outbox
 from nova_gpu.planner.claims import Reason
 from nova_gpu.planner.jobs import Phase
-from nova_gpu.planner.pool_rules import retry_after_s
+from nova_gpu.planner.pool_rules import server_retry_after_s
 
 ACTIONS = (
     "submit",
@@ -29,8 +29,6 @@ ACTIONS = (
     "would-park",
     "would-start",
 )
-# Nova's trouble with one server seldom passes in seconds.
-_FIRST_FAILURE = 3
 
 
 class HarvestRecords:
@@ -63,7 +61,7 @@ class HarvestRecords:
     def fail(self, row: Harvested, phase: Phase, reason: Reason) -> None:
         """It is left alone for a time that doubles with each failure."""
         row.failures += 1
-        row.retry_at = self.now + retry_after_s(row.failures + _FIRST_FAILURE)
+        row.retry_at = self.now + server_retry_after_s(row.failures)
         self.act("harvest-failed", row, phase, reason)
         row.host = None
         if row.in_line and phase is Phase.FAILED:

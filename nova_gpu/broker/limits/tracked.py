@@ -12,10 +12,7 @@ from nova_gpu.broker.limits import records
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import ApiError, NovaGpuError
-from nova_gpu.planner.pool_rules import retry_after_s
-
-# Nova's trouble with one server seldom passes in seconds.
-_FIRST_FAILURE = 3
+from nova_gpu.planner.pool_rules import server_retry_after_s
 
 
 def intent_of(row: LimitedServer) -> Intent:
@@ -25,7 +22,7 @@ def intent_of(row: LimitedServer) -> Intent:
 def fail(db: Database, session: Session, row: LimitedServer, text: str) -> None:
     """It is tried again after a time that doubles with each failure."""
     row.failures, row.asked_at = row.failures + 1, None
-    row.changed_at = row.retry_at = db.clock() + retry_after_s(row.failures + _FIRST_FAILURE)
+    row.changed_at = row.retry_at = db.clock() + server_retry_after_s(row.failures)
     if row.failures == 1:
         db.record(session, None, "notice", records.label(row), f"cannot shelve it: {text}")
 

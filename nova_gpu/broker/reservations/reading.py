@@ -10,7 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from nova_gpu.broker.db.research_tables import LimitedServer, Reservation
-from nova_gpu.broker.db.tables import Setting
+from nova_gpu.broker.limits import records
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.planning.inputs import PlannerInputs
 from nova_gpu.broker.pools import sizing
@@ -32,7 +32,7 @@ def settings_of(broker: Broker) -> ReservationSettings:
 
 def locked(session: Session) -> list[Reservation]:
     """Take the lock, and return those that still hold anything."""
-    session.get_one(Setting, "reservations", with_for_update=True)
+    records.lock(session)
     return unsettled(session)
 
 
