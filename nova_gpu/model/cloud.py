@@ -16,6 +16,7 @@ class State(str, enum.Enum):
     SICK = "sick"
     MISSING = "missing"
     UNUSABLE = "unusable"
+    CHANGING = "changing"
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,33 @@ class Offer:
 
 
 @dataclass(frozen=True)
+class Shape:
+    """One thing that its host's layout file lets a card serve, and what Nova would then offer."""
+
+    name: str
+    mode: Mode
+    offers: tuple[Offer, ...]
+
+
+class ChangeStage(str, enum.Enum):
+    ASKED = "asked"  # The card takes no new server, and its host waits for it to be empty.
+    STARTED = "started"  # Only the host can end it now.
+    FAILED = "failed"  # The card is as it was, or else cordoned.
+
+
+@dataclass(frozen=True)
+class ShapeChange:
+    """A card's change to the `shape` of that name, which reached its stage at the time `since`."""
+
+    shape: str
+    stage: ChangeStage
+    since: float
+    reason: str = ""
+
+
+@dataclass(frozen=True)
 class CardFacts:
-    """What the agent publishes about a card."""
+    """What the agent publishes about a card. `shape` names the one of its `shapes` that it has."""
 
     address: str
     model: str = ""
@@ -51,6 +77,9 @@ class CardFacts:
     # For people: the scheduler treats cards alike that differ only in these.
     faults: tuple[str, ...] = field(default=(), compare=False)
     cordon_reason: str | None = field(default=None, compare=False)
+    shapes: tuple[Shape, ...] = field(default=(), compare=False)
+    shape: str | None = field(default=None, compare=False)
+    change: ShapeChange | None = field(default=None, compare=False)
 
     def offer(self, resource_class: str) -> Offer | None:
         return next((o for o in self.offers if o.resource_class == resource_class), None)
@@ -88,6 +117,7 @@ class GpuHost:
     `stock` and `traits` are those of the node's own provider. `left_over` are the mdev providers
     that Nova has kept although its settings do not name them; none is among `providers`.
     `numa_nodes` and `nova_release` are absent where the agent cannot see them.
+    `changer_heartbeat` is when the service that changes its cards' shapes last reported.
     """
 
     uuid: str
@@ -103,6 +133,7 @@ class GpuHost:
     left_over: Mapping[str, Provider] = field(default_factory=dict)
     numa_nodes: tuple[NumaNode, ...] = ()
     nova_release: int | None = None
+    changer_heartbeat: float = 0.0
 
     @property
     def all_providers(self) -> list[Provider]:

@@ -16,6 +16,7 @@ class Rank(enum.IntEnum):
     RESERVATION = 5
     USER = 10  # Somebody waits for it, so even a server that has only just started is parked.
     SPARE = 20
+    MOVE = 30  # A server that must leave its host.
     WAITING = 40  # In the waiting line.
     RESERVE = 80  # Kept free when it is free.
     HARVEST = 90  # Shared evenly between owners.

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from nova_gpu.broker.api import research_schemas, schemas
+from nova_gpu.broker.api import schemas
 from nova_gpu.broker.api.route import Route
-from nova_gpu.broker.api.routes import ROUTES
+from nova_gpu.broker.api.routes import COMPONENTS, ROUTES
 
 
 def document() -> dict[str, Any]:
@@ -20,7 +20,7 @@ def document() -> dict[str, Any]:
         "security": [{"keystone": []}],
         "paths": paths,
         "components": {
-            "schemas": {**schemas.COMPONENTS, **research_schemas.COMPONENTS},
+            "schemas": COMPONENTS,
             "securitySchemes": {
                 "keystone": {"type": "apiKey", "in": "header", "name": "X-Auth-Token"}
             },

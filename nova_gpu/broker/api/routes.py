@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 from nova_gpu.broker.api import (
+    class_routes,
     desktops,
+    drain_routes,
     harvest,
+    help_desk_routes,
     operations,
+    operator_routes,
     pools,
     research_routes,
+    research_schemas,
     schemas,
+    shape_routes,
     usage,
 )
 from nova_gpu.broker.api.route import Route, many, one
 
 _POOL, _DESKTOP = "/v1/pools/{pool}", "/v1/desktops/{desktop}"
 _JOBS = "/v1/harvest/jobs"
+_FEATURES = (class_routes, drain_routes, help_desk_routes, operator_routes, shape_routes)
+
+COMPONENTS = {
+    **schemas.COMPONENTS,
+    **research_schemas.COMPONENTS,
+    **{name: schema for each in _FEATURES for name, schema in each.COMPONENTS.items()},
+}
 
 ROUTES = (
     Route("GET", "/v1/pools", pools.index, "pool:list", 200, many("pool")),
@@ -96,6 +109,7 @@ ROUTES = (
         },
     ),
     *research_routes.ROUTES,
+    *(route for each in _FEATURES for route in each.ROUTES),
     Route("GET", "/v1/networks", operations.networks, "service:read", 200, many("network")),
     Route("GET", "/v1/cards", operations.cards, "service:read", 200, many("card")),
     Route(

@@ -6,6 +6,7 @@ import functools
 from concurrent import futures
 from typing import Any
 
+from nova_gpu.broker.drains.claimant import DrainClaimant
 from nova_gpu.broker.executor.steps import Tracked
 from nova_gpu.broker.executor.workers import Lane, Workers
 from nova_gpu.broker.harvest.claimant import HarvestClaimant
@@ -14,6 +15,7 @@ from nova_gpu.broker.planning.inputs import Claimant, Pass, PlannerInputs
 from nova_gpu.broker.pools.claimant import PoolClaimant
 from nova_gpu.broker.reservations.claimant import ReservationClaimant
 from nova_gpu.broker.service import Broker
+from nova_gpu.broker.shapes.claimant import ShapeClaimant
 from nova_gpu.clients.cloud_state import CloudState
 from nova_gpu.planner.claims import Plan
 from nova_gpu.planner.cloud_inventory import CloudInventory
@@ -25,6 +27,8 @@ CLAIMANTS: tuple[type[Claimant], ...] = (
     ReservationClaimant,
     LimitClaimant,
     PoolClaimant,
+    DrainClaimant,
+    ShapeClaimant,
 )
 
 _NO_HOSTS = CloudState((), {}, (), (), ())

@@ -1,0 +1,1 @@
+"""Emptying a host, and moving servers to make room."""

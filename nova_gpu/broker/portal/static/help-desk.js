@@ -1,0 +1,5 @@
+import { h } from "./dom.js";
+
+export function helpDesk(session, signal, parts) {
+  return h("main");
+}

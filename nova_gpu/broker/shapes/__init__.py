@@ -1,0 +1,1 @@
+"""Cards that change their shape with demand."""

@@ -1,0 +1,1 @@
+"""Changes what a card serves, on its host."""
