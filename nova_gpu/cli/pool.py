@@ -19,6 +19,7 @@ from nova_gpu.planner.pool_spec import FIXED, PoolSpec
 from nova_gpu.planner.timetable import lines_in
 from nova_gpu.planner.timetable_notes import lines_without_effect
 
+_FILES = ("cloud_init", "handover_hook")
 _COLUMNS = (
     "name",
     "kind",
@@ -51,7 +52,7 @@ def _add_settings(parser: argparse.ArgumentParser, new: bool) -> None:
             flag = flag[:-1] if flag.endswith("s") else flag
             details = {"action": "append", "metavar": flag.rpartition("-")[2].upper()}
             text += " Repeatable" + ("." if new else "; replaces the list, and '' empties it.")
-        elif name == "cloud_init":
+        elif name in _FILES:
             details = {"metavar": "FILE", "type": Path}
         required = new and name in NEW_POOL["required"]
         parser.add_argument(f"--{flag}", dest=name, required=required, help=text, **details)
@@ -59,8 +60,9 @@ def _add_settings(parser: argparse.ArgumentParser, new: bool) -> None:
 
 def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
     found = {name: getattr(arguments, name, None) for name in POOL_FIELDS}
-    if found["cloud_init"] is not None:
-        found["cloud_init"] = userdata.decode(userdata.read(found["cloud_init"]))
+    for name in _FILES:
+        if found[name] is not None:
+            found[name] = userdata.decode(userdata.read(found[name]))
     if found["timetable"] is not None:
         found["timetable"] = lines_in(found["timetable"])
     return {

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Collection, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Collection, Sequence
 
 from nova_gpu.model.transfer_rules import AS_CLIPBOARD, TransferRules
 
@@ -15,7 +15,11 @@ FIXED = ("name", "project", "kind")
 
 @dataclass(frozen=True)
 class PoolSpec:
-    """Projects, the flavor, the image and the network are given by ID. 0 minutes means never."""
+    """Projects, the flavor, the image and the network are given by ID. 0 minutes means never.
+
+    `owners` are users' IDs. `booked` is no setting: it sums up the pool's bookings, as
+    `timetable.booked_text` writes them, so that whoever has a pool has all its demand.
+    """
 
     name: str
     project: str
@@ -28,11 +32,13 @@ class PoolSpec:
     protocol: str = "vnc"
     boot_volume_gb: int = 0
     cloud_init: str = ""
+    handover_hook: str = ""
     security_groups: Sequence[str] = ()
     cuda: str = ""
     cuda_libraries: bool = True
     entitled_projects: Sequence[str] = ()
     entitled_roles: Sequence[str] = ()
+    owners: Sequence[str] = ()
     per_user: int = 1
     spares: int = 1
     timetable: Sequence[str] = ()
@@ -48,6 +54,12 @@ class PoolSpec:
     discard_ephemeral: bool = False
     clipboard: str = "both"
     files: str = AS_CLIPBOARD
+    booked: str = ""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that its operator sets."""
+        return {name: value for name, value in asdict(self).items() if name != "booked"}
 
     @property
     def transfer_rules(self) -> TransferRules:

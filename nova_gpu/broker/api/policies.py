@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import NamedTuple
 
 from oslo_config import cfg
 from oslo_policy import policy
 
 from nova_gpu.broker.identity import Caller
+from nova_gpu.planner.pool_spec import PoolSpec
 
 _ADMIN = "role:admin"
+_OWNER = "user_id:%(pool_owner_id)s or rule:gpu:pool:manage"
 _RULES = (
+    ("rights:read", "@", "Ask which parts of the portal are open to one."),
     ("pool:list", "@", "See the pools that one is entitled to."),
     ("pool:manage", _ADMIN, "See every pool with its settings; create, change and delete pools."),
+    ("pool:book", _OWNER, "See and change a pool's bookings; see who has a desktop and who waits."),
     ("desktop:use", "@", "Ask for desktops of those pools, and use one's own."),
     ("desktop:member", "role:member", "Count as a member of a project that a pool entitles."),
     ("desktop:manage", _ADMIN, "See, release and destroy anyone's desktop, but not open it."),
@@ -37,6 +42,13 @@ _RULES = (
 )
 
 
+class PoolTarget(NamedTuple):
+    """What a rule can ask of a pool. `pool_owner_id` is the caller's ID if they are an owner."""
+
+    pool_name: str
+    pool_owner_id: str
+
+
 def list_rules() -> list[policy.RuleDefault]:
     return [
         # Nova's own user may sign in to the system; it acts in no project.
@@ -57,14 +69,25 @@ class AccessRules:
         self._enforcer.register_defaults(list_rules())
         self._enforcer.load_rules()
 
-    def allow(self, caller: Caller, rule: str) -> bool:
+    def allow(self, caller: Caller, rule: str, pool: PoolTarget | None = None) -> bool:
         # oslo.policy would take a token with no scope for a project's.
         if not (caller.project_id or caller.system_scope):
             return False
         target = {"vendordata_user_id": self._conf.gpu_broker.vendordata_user_id}
+        target.update(pool._asdict() if pool else {})
         facts = {"user_id": caller.user_id, "project_id": caller.project_id, "roles": caller.roles}
         scope = {"system_scope": "all"} if caller.system_scope else {}
         return bool(self._enforcer.authorize(f"gpu:{rule}", target, {**facts, **scope}))
+
+    def target(self, caller: Caller, spec: PoolSpec) -> PoolTarget:
+        """Pools that no rule tells apart get equal targets, so one decision serves them all."""
+        owner_id = caller.user_id if caller.user_id in spec.owners else ""
+        return PoolTarget(spec.name if self.may_depend_on("pool_name") else "", owner_id)
+
+    def may_depend_on(self, word: str) -> bool:
+        """Return whether one of the operator's own rules has this word, or asks a server."""
+        checks = (str(rule.check) for rule in list(self._enforcer.file_rules.values()))
+        return any(word in check or "http" in check for check in checks)
 
     def with_membership(self, caller: Caller) -> Caller:
         return dataclasses.replace(caller, member=self.allow(caller, "desktop:member"))

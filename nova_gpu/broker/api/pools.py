@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from typing import Any
 
@@ -73,5 +72,5 @@ def _answer(call: Call, pool_id: str) -> Any:
 def _view(call: Call, summary: Summary) -> dict[str, Any]:
     view = {**summary.facts, "entitled": leases.is_entitled(call.caller, summary.spec)}
     if call.may("pool:manage"):
-        view["settings"] = dataclasses.asdict(summary.spec)
+        view["settings"] = summary.spec.settings
     return view

@@ -69,16 +69,18 @@ POOL_FIELDS: Mapping[str, Schema] = {
     "security_groups": array(NAME, maxItems=10, description="Beside the broker's own."),
     "protocol": choice("How the guest serves its desktop.", *(each.value for each in Protocol)),
     "cloud_init": text("More user data, such as for home mounts.", 200_000, 0),
+    "handover_hook": text("A script that the guest runs as it is handed to its user.", 16_000, 0),
     "cuda": text("A CUDA version for this pool, in place of [gpu_guest]'s.", 16, 0),
     "cuda_libraries": {**FLAG, "description": "Install that version's libraries too."},
     "kind": choice("Destroyed after use, or kept for one user.", "floating", "personal"),
     "entitled_projects": array(NAME, maxItems=500, description="Whose members may use it."),
     "entitled_roles": array(NAME, maxItems=50, description="Who has one, in any project, may too."),
+    "owners": array(NAME, maxItems=100, description="Users who may book it, and see who uses it."),
     "maximum": count("The most desktops that hold a GPU at once, spares included."),
     "per_user": count("The most desktops of one user.", least=1, most=100),
     "spares": count("Warm spares, where the timetable says nothing else."),
     "timetable": array(
-        text("One line.", 100), maxItems=1000, description="Such as `tue 09:00-11:00 seats=40`."
+        text("One line.", 300), maxItems=1000, description="Such as `tue 09:00-11:00 seats=40`."
     ),
     "time_zone": text("The timetable's, such as Europe/Oslo.", 64),
     "lead_minutes": count("How long before its time a line's desktops start to boot.", most=1440),
@@ -97,6 +99,14 @@ POOL_FIELDS: Mapping[str, Schema] = {
     "files": choice("Which way files may pass.", AS_CLIPBOARD, *DIRECTIONS),
 }
 POOL_SETTINGS = record(POOL_FIELDS, optional=tuple(POOL_FIELDS))
+POOL_CHANGES = {
+    **POOL_SETTINGS,
+    "properties": {
+        **POOL_FIELDS,
+        "add_timetable": {**POOL_FIELDS["timetable"], "description": "Lines to add."},
+        "remove_timetable": {**POOL_FIELDS["timetable"], "description": "Lines to remove."},
+    },
+}
 NEW_POOL = {**POOL_SETTINGS, "required": ["name", "project", "flavor", "image", "maximum"]}
 
 CONNECTION_KINDS = ("gateway", "guacamole", "rdp", "console")

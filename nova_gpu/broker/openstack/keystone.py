@@ -135,6 +135,17 @@ class Keystone:
         return str(found[0].id)
 
     @explained()
+    def user_id(self, name_or_id: str) -> str:
+        if re.fullmatch(r"[\w-]+", name_or_id, re.ASCII):
+            with contextlib.suppress(NotFoundException):
+                return str(self._sdk.identity.get_user(name_or_id).id)
+        found = list(self._sdk.identity.users(name=name_or_id))
+        if len(found) != 1:
+            trouble = "several users" if found else "no user that the broker can list"
+            raise UsageError(f"{name_or_id!r} names {trouble}; give the ID")
+        return str(found[0].id)
+
+    @explained()
     def users_of(self, project_id: str) -> list[str]:
         """Return the users and groups with a role in it, but for the broker and administrators."""
         roles: dict[str, set[str]] = {}
