@@ -6,7 +6,10 @@ from playwright import sync_api
 from nova_gpu.broker.portal import libraries
 from nova_gpu.demo import displays
 from nova_gpu.model.protocols import Protocol
-from tests import desktop_cloud
+from tests import desktop_cloud, portal_rig
+from tests.broker.conftest import new_world  # noqa: F401
+from tests.browser import campus_cloud
+from tests.browser.campus import NETWORK, Campus, CampusBroker
 from tests.fakes import mail
 from tests.support import missing
 
@@ -75,11 +78,11 @@ def browser(driver, downloads):
 
 
 @pytest.fixture
-def visit(browser, cloud, tmp_path):
-    """Open the portal in a browser of one's own, and sign in by keyboard if a user is named."""
+def open_page(browser):
+    """Make a page in a browser of its own. An error in it, or a foreign request, fails the test."""
     contexts, faults = [], []
 
-    def open_portal(user=None, **options):
+    def new_page(**options):
         options = {"viewport": {"width": 1280, "height": 800}, **options}
         contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
@@ -90,6 +93,25 @@ def visit(browser, cloud, tmp_path):
             "request",
             lambda r: r.url.startswith(("http://127.0.0.1:", "blob:", "data:")) or faults.append(r),
         )
+        return page
+
+    def close():
+        while contexts:
+            contexts.pop().close()
+
+    new_page.close = close
+    yield new_page
+    close()
+    assert faults == []
+
+
+@pytest.fixture
+def visit(open_page, cloud, tmp_path):
+    """Open the portal in a browser of one's own, and sign in by keyboard if a user is named."""
+    pages = []
+
+    def open_portal(user=None, **options):
+        pages.append(page := open_page(**options))
         page.goto(cloud.url)
         if user:
             sync_api.expect(page.get_by_label("User name")).to_be_focused()
@@ -100,11 +122,44 @@ def visit(browser, cloud, tmp_path):
         return page
 
     yield open_portal
-    for number, context in enumerate(contexts):
-        context.pages[0].screenshot(path=tmp_path / f"{number}.png")
-        context.close()
+    for number, page in enumerate(pages):
+        page.screenshot(path=tmp_path / f"{number}.png")
+    open_page.close()
     for desktop in cloud.operator.call("GET", "desktops", all="true")["desktops"]:
         if desktop["pool"]:
             owner = desktop_cloud.BrokerClient(cloud.sign_in(desktop["user_name"]))
             owner.call("POST", "desktops", desktop["id"], "destroy")
-    assert faults == []
+
+
+@pytest.fixture(scope="session")
+def display(tmp_path_factory):
+    """A real VNC server. In a test that asks for it, every desktop of the campus shows it."""
+    with portal_rig.desktop("vnc", tmp_path_factory.mktemp("display") / "home") as running:
+        yield running
+
+
+@pytest.fixture
+def new_campus(request, new_world, open_page, tmp_path):  # noqa: F811
+    """`nova` is a subclass of the campus's, and `options` are those of [gpu_broker]."""
+    made = []
+
+    def make(nova=campus_cloud.Nova, **options):
+        def kind(broker):
+            guests = [request.getfixturevalue("display").guest] if has_display else []
+            return Campus(CampusBroker(**vars(broker), guests=guests), nova)
+
+        has_display = "display" in request.fixturenames
+        folder = tmp_path / f"campus-{len(made)}"
+        made.append(new_world(folder, kind, network=NETWORK, **options))
+        made[-1].open_page = open_page
+        return made[-1]
+
+    yield make
+    open_page.close()
+    for each in made:
+        each.close()
+
+
+@pytest.fixture
+def campus(new_campus):
+    return new_campus()
