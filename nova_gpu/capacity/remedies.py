@@ -30,6 +30,7 @@ _REMEDIES = {
     "server-group": "use a soft policy for the server group, or none",
     "trait": "correct the flavor's trait, or set it on the provider",
     "sick": "repair or reset the card; `nova-gpu card list` shows it",
+    "changing": "wait until the card has its new shape",
     "cordoned": "return the card to service when the work on it is done",
     "missing": "find out why the card has left the host's PCI bus",
     "unusable": "run `nova-gpu discover` on the host, which says why Nova cannot attach it",

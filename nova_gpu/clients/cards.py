@@ -11,6 +11,7 @@ from nova_gpu.clients.migrations import moving_servers
 from nova_gpu.errors import CloudError, UsageError
 from nova_gpu.model.cloud import CardFacts, GpuHost, Provider
 from nova_gpu.placement import schema
+from nova_gpu.placement.change_schema import CORDONS
 from nova_gpu.placement.publisher import change_traits
 from nova_gpu.placement.snapshot import SnapshotReader
 
@@ -90,7 +91,7 @@ def set_cordon(cloud: Cloud, node: str, address: str, reason: str | None) -> Car
     old, new = change_traits(
         cloud.placement, provider["uuid"], lambda traits: schema.with_cordon(traits, reason)
     )
-    for trait in old - new - {schema.CORDONED}:
+    for trait in old - new - {schema.CORDONED, CORDONS}:
         with contextlib.suppress(CloudError):  # Another card may be out for the same reason.
             cloud.placement.delete(f"/traits/{trait}")
     host = _host_with(reader, node, address)

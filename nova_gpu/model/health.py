@@ -61,6 +61,7 @@ class Standing:
     cordoned: bool = False
     reason: str | None = None
     servers: tuple[Server, ...] | None = None
+    changing: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,9 @@ class CardStatus:
             return State.UNUSABLE
         if self.sick:
             return State.SICK
-        return State.CORDONED if self.standing and self.standing.cordoned else State.OK
+        if self.standing and self.standing.cordoned:
+            return State.CORDONED
+        return State.CHANGING if self.standing and self.standing.changing else State.OK
 
     @property
     def assigned(self) -> bool | None:

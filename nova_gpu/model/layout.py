@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 from dataclasses import dataclass
 
 from nova_gpu.model.card import Card, Mode, Profile
@@ -10,6 +11,7 @@ from nova_gpu.model.release import NovaTarget
 
 # The modes that nova.conf offers by a list of vGPU types, of which a host has only one.
 TYPED_MODES = (Mode.MDEV, Mode.SRIOV_MDEV, Mode.XENSERVER_VGPU)
+SHAPE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,47}")
 
 
 class Use(str, enum.Enum):

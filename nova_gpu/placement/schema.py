@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Collection, Iterable, Mapping
 
 from nova_gpu.model.card import Hypervisor, Mode, RemoteFx
-from nova_gpu.model.cloud import CardFacts, Offer, State
+from nova_gpu.model.cloud import CardFacts, Offer, Shape, State
 from nova_gpu.model.health import Standing
 from nova_gpu.model.numa import NumaNode
 from nova_gpu.model.resource_names import (
@@ -21,6 +21,14 @@ from nova_gpu.model.resource_names import (
     card_trait,
     placement_word,
 )
+from nova_gpu.placement.change_schema import (
+    CHANGE,
+    CORDONS,
+    decode_change,
+    decode_text,
+    encode_text,
+    is_under_way,
+)
 from nova_gpu.placement.numa_schema import encode_nodes
 
 VERSION = 1
@@ -28,6 +36,7 @@ VERSION = 1
 ANCHOR = PREFIX + "HOST"
 SCHEMA = PREFIX + "SCHEMA"
 HEARTBEAT = PREFIX + "HEARTBEAT_MINUTES"
+CHANGER_HEARTBEAT = PREFIX + "CHANGER_HEARTBEAT_MINUTES"
 NOVA_RELEASE = PREFIX + "NOVA_RELEASE"
 NO_CPU_CONTROLLER = PREFIX + "NO_CPU_CONTROLLER"
 IS_CARD = PREFIX + "IS_CARD"
@@ -48,7 +57,7 @@ _STATES = {
 }
 _FAULT = PREFIX + "FAULT_"
 _LEFT_OVER = PREFIX + "LEFT_OVER_"
-_REASON_PART = 200
+_SHAPE = PREFIX + "SHAPE"
 _REMOTEFX = PREFIX + "REMOTEFX_"
 _MONITORS = _REMOTEFX + "MONITORS_"
 _NAME_SUFFIX = "_nova-gpu"
@@ -95,24 +104,38 @@ def with_faults(traits: frozenset[str], codes: Collection[str]) -> frozenset[str
 
 
 def with_cordon(traits: frozenset[str], reason: str | None) -> frozenset[str]:
-    """Without a reason, the cordon is lifted."""
-    rest = frozenset(t for t in traits if t != CORDONED and not t.startswith(REASON))
-    if reason is None:
-        return rest
-    digits = reason.encode().hex().upper()
-    parts = (digits[at : at + _REASON_PART] for at in range(0, len(digits), _REASON_PART))
-    return rest.union([CORDONED], (f"{REASON}{index}_{part}" for index, part in enumerate(parts)))
+    """Without a reason, the cordon is lifted. A card that is changing stays out until that ends."""
+    rest = frozenset(t for t in traits if t not in (CORDONED, CORDONS) and not t.startswith(REASON))
+    if reason is not None:
+        return rest.union([CORDONED], encode_text(REASON, reason))
+    return rest | {CORDONED, CORDONS} if is_under_way(decode_change(traits)) else rest
+
+
+def with_change(traits: frozenset[str], marks: Iterable[str]) -> frozenset[str]:
+    """Replace the marks of a change. An operator's cordon stays as it is.
+
+    A card that is changing has CORDONED too, which every release keeps and obeys.
+    """
+    new = frozenset(t for t in traits if not t.startswith(CHANGE)).union(marks)
+    return new if _is_cordoned(traits) else with_cordon(new, None)
+
+
+def _is_cordoned(traits: frozenset[str]) -> bool:
+    """Whether the card is cordoned for more than a change that is under way."""
+    return CORDONED in traits and (
+        CORDONS not in traits or any(trait.startswith(REASON) for trait in traits)
+    )
 
 
 def decode_standing(traits: frozenset[str]) -> Standing:
     faults = (t[len(_FAULT) :].lower().replace("_", "-") for t in traits if t.startswith(_FAULT))
-    digits = "".join(t.rpartition("_")[2] for t in sorted(traits) if t.startswith(REASON))
-    readable = CORDONED in traits and re.fullmatch("(?:[0-9A-F]{2})+", digits)
+    cordoned = _is_cordoned(traits)
     return Standing(
         faults=tuple(sorted(faults)),
         sick_by_hand=SICK in traits and SICK_BY_AGENT not in traits,
-        cordoned=CORDONED in traits,
-        reason=bytes.fromhex(digits).decode(errors="replace") if readable else None,
+        cordoned=cordoned,
+        reason=decode_text(REASON, traits) if cordoned else None,
+        changing=is_under_way(decode_change(traits)) or (CORDONED in traits and not cordoned),
     )
 
 
@@ -162,17 +185,13 @@ def encode_card(card: CardFacts) -> Record:
     if card.numa_node is not None:
         traits.append(f"{PREFIX}NUMA_{card.numa_node}")
     numbers = {PREFIX + "MEMORY_MB": card.memory_mb or 0, PREFIX + "VF_SPAN": card.vf_span}
-    for index, offer in enumerate(card.offers):
-        prefix = f"{PREFIX}OFFER{index}_"
-        traits.append(f"{prefix}CLASS_{offer.resource_class}")
-        if offer.profile:
-            traits.append(f"{prefix}PROFILE_{placement_word(offer.profile)}")
-        if offer.alias:
-            traits.append(prefix + _encode_alias(offer.alias))
-        if offer.numa_policy:
-            traits.append(f"{prefix}NUMA_POLICY_{placement_word(offer.numa_policy)}")
-        numbers[prefix + "SLOTS"] = offer.slots
-        numbers[prefix + "MEMORY_MB"] = offer.memory_mb or 0
+    _encode_offers(PREFIX, card.offers, traits, numbers)
+    for index, shape in enumerate(card.shapes):
+        prefix = f"{_SHAPE}{index}_"
+        traits += [*encode_text(prefix + "NAME_", shape.name), f"{prefix}MODE_{shape.mode.name}"]
+        if shape.name == card.shape:
+            traits.append(prefix + "NOW")
+        _encode_offers(prefix, shape.offers, traits, numbers)
     if card.remotefx is not None:
         numbers[_REMOTEFX + "TOTAL_MB"] = card.remotefx.total_mb
         numbers[_REMOTEFX + "FREE_MB"] = card.remotefx.available_mb
@@ -189,7 +208,13 @@ def decode_card(record: Record) -> CardFacts | None:
     vendor_id, _, product_id = (record.word(PREFIX + "ID_") or "").lower().partition("_")
     numa_node = record.word(PREFIX + "NUMA_")
     out = SICK in record.traits or CORDONED in record.traits
-    standing = decode_standing(record.traits) if out else _IN_SERVICE
+    change = decode_change(record.traits)
+    standing = decode_standing(record.traits) if out or change else _IN_SERVICE
+    state = next((s for trait, s in _STATES.items() if trait in record.traits), State.OK)
+    if standing.changing and not standing.cordoned and state in (State.OK, State.CORDONED):
+        state = State.CHANGING
+    shapes = _decode_shapes(record)
+    now = (each.name for at, each in enumerate(shapes) if f"{_SHAPE}{at}_NOW" in record.traits)
     return CardFacts(
         address=address,
         model=_dashed(record.word(MODEL_TRAIT)) or "",
@@ -199,11 +224,14 @@ def decode_card(record: Record) -> CardFacts | None:
         memory_mb=record.numbers.get(PREFIX + "MEMORY_MB"),
         numa_node=int(numa_node) if numa_node else None,
         vf_span=record.numbers.get(PREFIX + "VF_SPAN", 0),
-        offers=_decode_offers(record),
-        state=next((s for trait, s in _STATES.items() if trait in record.traits), State.OK),
+        offers=_decode_offers(PREFIX, record),
+        state=state,
         remotefx=_decode_remotefx(record.numbers),
         faults=standing.faults,
         cordon_reason=standing.reason,
+        shapes=shapes,
+        shape=next(now, None),
+        change=change,
     )
 
 
@@ -216,10 +244,40 @@ def linked_address(traits: Iterable[str]) -> str | None:
     return None
 
 
-def _decode_offers(record: Record) -> tuple[Offer, ...]:
+def _decode_shapes(record: Record) -> tuple[Shape, ...]:
+    shapes: list[Shape] = []
+    while True:
+        prefix = f"{_SHAPE}{len(shapes)}_"
+        if prefix + "OFFER0_SLOTS" not in record.numbers:
+            return tuple(shapes)
+        # An agent writes the numbers first, and the traits a moment later.
+        name = decode_text(prefix + "NAME_", (t for t in record.traits if t.startswith(prefix)))
+        mode = Mode.__members__.get(record.word(prefix + "MODE_") or "")
+        if name is None or mode is None:
+            return tuple(shapes)
+        shapes.append(Shape(name, mode, _decode_offers(prefix, record)))
+
+
+def _encode_offers(
+    start: str, offers: Iterable[Offer], traits: list[str], numbers: dict[str, int]
+) -> None:
+    for index, offer in enumerate(offers):
+        prefix = f"{start}OFFER{index}_"
+        traits.append(f"{prefix}CLASS_{offer.resource_class}")
+        if offer.profile:
+            traits.append(f"{prefix}PROFILE_{placement_word(offer.profile)}")
+        if offer.alias:
+            traits.append(prefix + _encode_alias(offer.alias))
+        if offer.numa_policy:
+            traits.append(f"{prefix}NUMA_POLICY_{placement_word(offer.numa_policy)}")
+        numbers[prefix + "SLOTS"] = offer.slots
+        numbers[prefix + "MEMORY_MB"] = offer.memory_mb or 0
+
+
+def _decode_offers(start: str, record: Record) -> tuple[Offer, ...]:
     offers: list[Offer] = []
     while True:
-        prefix = f"{PREFIX}OFFER{len(offers)}_"
+        prefix = f"{start}OFFER{len(offers)}_"
         resource_class = record.word(prefix + "CLASS_")
         if resource_class is None:
             return tuple(offers)

@@ -127,6 +127,7 @@ class SnapshotReader:
             left_over,
             numa_schema.decode_nodes(record.numbers),
             record.numbers.get(schema.NOVA_RELEASE),
+            _changer_heartbeat(tree),
         )
 
     def _providers(
@@ -163,6 +164,11 @@ class SnapshotReader:
             if card.mode is Mode.SRIOV_MDEV and 0 < offset <= card.vf_span:
                 return card.address
         return None
+
+
+def _changer_heartbeat(tree: Mapping[str, Any]) -> float:
+    found = (summary["resources"].get(schema.CHANGER_HEARTBEAT) for summary in tree.values())
+    return next((usage["capacity"] * 60.0 for usage in found if usage), 0.0)
 
 
 def _is_card(summary: Mapping[str, Any]) -> bool:
