@@ -21,6 +21,10 @@ class LayoutError(NovaGpuError):
     code = "bad-layout"
 
 
+class ChangeError(NovaGpuError):
+    code = "change-failed"
+
+
 class ConfigError(NovaGpuError):
     code = "bad-config"
 
