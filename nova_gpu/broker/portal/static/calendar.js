@@ -11,9 +11,10 @@ const MOVES = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowD
 export function calendar(signal, choose) {
   let [flavors, weeksAhead, tabStop] = [[], 0, null];
   const chooser = h("select", { "aria-label": "Flavor", onchange: () => part.refresh() });
-  const earlier = button("Earlier", () => turn(-1), { "aria-label": "Earlier week", disabled: true });
-  const later = button("Later", () => turn(1), { "aria-label": "Later week" });
-  const part = section("Reserve", { controls: [chooser, earlier, later], content, signal, everyMs: 60000 });
+  const earlier = button("Earlier", () => turn(-1), { "aria-label": "Earlier week", repeats: true, disabled: true });
+  const later = button("Later", () => turn(1), { "aria-label": "Later week", repeats: true });
+  const subject = () => `${weeksAhead} ${chooser.value}`;
+  const part = section("Reserve", { controls: [chooser, earlier, later], content, subject, signal, everyMs: 60000 });
 
   function turn(weeks) {
     weeksAhead += weeks;

@@ -1,6 +1,6 @@
 // Forms in a dialog, which stays open while the broker refuses what was typed.
 
-import { button, h } from "./dom.js";
+import { button, h, holdUntil, showDialog } from "./dom.js";
 import { localised, wallClock } from "./times.js";
 
 export function field(label, name, attributes = {}) {
@@ -38,17 +38,16 @@ export function fillIn(title, content, action, send, remedy = () => null) {
     isSending = true;
     trouble.replaceChildren();
     try {
-      await send(filledIn(event.target));
+      await holdUntil(submit, Promise.resolve(send(filledIn(event.target))));
       dialog.close();
     } catch (error) {
       trouble.append(h("p.error", {}, localised(error.message)), remedy(error) ?? "");
     }
     isSending = false;
   }
-  const buttons = h(".row", {}, button("Close", () => dialog.close()), h("button.primary", {}, action));
+  const submit = h("button.primary", {}, action);
+  const buttons = h(".row", {}, button("Close", () => dialog.close()), submit);
   const form = h("form", { onsubmit }, h("h2", {}, title), content, trouble, buttons);
   const dialog = h("dialog.form", { "aria-label": title }, form);
-  document.body.append(dialog);
-  dialog.showModal();
-  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.remove())));
+  return showDialog(dialog).then(() => {});
 }

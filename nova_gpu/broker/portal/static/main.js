@@ -1,43 +1,95 @@
 // The frame around the pages, and which page is shown.
 
 import { call, get } from "./api.js";
-import { button, h, toast } from "./dom.js";
+import { classes } from "./classes.js";
+import { button, h, staleness, toast } from "./dom.js";
 import { gpus } from "./gpus.js";
+import { helpDesk } from "./help-desk.js";
 import { home } from "./home.js";
 import { operator } from "./operator.js";
 import { brand, signIn } from "./sign-in.js";
 import { viewer } from "./viewer.js";
 
+const RETRY_MS = 3000;
+const SLOW_MS = 1000;
+// By the first part of the address. `right` is the one in /v1/rights without which a page is not shown.
+const PAGES = new Map([
+  ["", { name: "Desktops", draw: home }],
+  ["gpus", { name: "GPUs", draw: (session, signal) => gpus(session, session.rights.operator, signal) }],
+  ["classes", { name: "Classes", draw: classes, right: "classes" }],
+  ["help-desk", { name: "Help desk", draw: helpDesk, right: "help_desk" }],
+  ["operator", { name: "Operator", draw: operator, right: "operator" }],
+]);
+
 let leaving = new AbortController();
 
-async function show() {
-  leaving.abort();
-  const { signal } = (leaving = new AbortController());
-  const session = await get("/portal/session");
-  const isOperator = session.user && (await get("/v1/automation").then(Boolean, () => false));
-  if (signal.aborted) return;
+const mayOpen = (session, page) => page && (!page.right || session.rights[page.right]);
+
+function address() {
+  try {
+    return location.hash.split("/").slice(1).map(decodeURIComponent);
+  } catch {
+    return [];
+  }
+}
+
+function content(session, signal) {
+  const [first = "", ...parts] = address();
   document.title = session.title;
-  const [, page, id] = location.hash.split("/");
-  let content;
-  if (!session.user) content = [signIn(session, page === "failed-sign-in", render)];
-  else if (page === "desktop") content = [viewer(session, encodeURIComponent(id), signal)];
-  else if (page === "operator") content = [header(session, isOperator), operator(session, signal)];
-  else if (page === "gpus") content = [header(session, isOperator), gpus(session, isOperator, signal)];
-  else content = [header(session, isOperator), home(session, signal)];
-  document.querySelectorAll("dialog.form").forEach((dialog) => dialog.close());
-  document.getElementById("page").replaceChildren(...content);
+  if (!session.user) return [signIn(session, first === "failed-sign-in", render)];
+  if (first === "desktop" && parts[0]) return [viewer(session, encodeURIComponent(parts[0]), signal)];
+  const page = PAGES.get(first);
+  if (!mayOpen(session, page)) {
+    history.replaceState(null, "", "#/");
+    return content(session, signal);
+  }
+  if (first) document.title = `${page.name} · ${session.title}`;
+  return [header(session, first), page.draw(session, signal, parts)];
+}
+
+function show(...elements) {
+  document.getElementById("page").replaceChildren(...elements);
   document.querySelector("[autofocus]")?.focus();
 }
 
-function render() {
-  show().catch((error) => toast(error.message));
+async function render() {
+  leaving.abort();
+  const { signal } = (leaving = new AbortController());
+  const waiting = h("p", { role: "status" }, "Loading…");
+  const wait = () => signal.aborted || waiting.isConnected || show(h("main.waiting", {}, waiting));
+  const slow = setTimeout(wait, SLOW_MS);
+  document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
+  let session;
+  while (!session && !signal.aborted) {
+    try {
+      session = await fetchSession();
+    } catch (error) {
+      waiting.textContent = staleness(error);
+      wait();
+      await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    }
+  }
+  clearTimeout(slow);
+  if (!signal.aborted) show(...content(session, signal));
 }
 
-function header(session, isOperator) {
-  const link = (hash, text) =>
-    h("a", { href: hash, "aria-current": (location.hash || "#/") === hash && "page" }, text);
-  const onchange = ({ target }) =>
-    call("PUT", "/portal/session", { project_id: target.value }).then(render, (e) => toast(e.message));
+async function fetchSession() {
+  const session = await get("/portal/session");
+  if (!session.user) return session;
+  const withoutRights = (error) => (error.isOutage ? Promise.reject(error) : { rights: {} });
+  return { ...session, ...(await get("/v1/rights").catch(withoutRights)) };
+}
+
+function header(session, current) {
+  const links = [...PAGES]
+    .filter(([, page]) => mayOpen(session, page))
+    .map(([path, { name }]) => h("a", { href: `#/${path}`, "aria-current": path === current && "page" }, name));
+  function onchange({ target }) {
+    call("PUT", "/portal/session", { project_id: target.value }).then(render, (error) => {
+      target.value = session.project_id;
+      toast(error.message);
+    });
+  }
   const options = session.projects.map(({ id, name }) =>
     h("option", { value: id, selected: id === session.project_id }, name),
   );
@@ -45,9 +97,9 @@ function header(session, isOperator) {
     "header",
     {},
     brand(session),
-    h("nav.grow", {}, link("#/", "Desktops"), link("#/gpus", "GPUs"), isOperator && link("#/operator", "Operator")),
+    h("nav.grow", { "aria-label": "Pages" }, links),
     options.length > 1 && h("select", { "aria-label": "Project", onchange }, options),
-    h("span.quiet", {}, session.user),
+    h("span.quiet.user", {}, session.user),
     button("Sign out", () => call("DELETE", "/portal/session").then(render)),
   );
 }

@@ -15,7 +15,8 @@ export function usage(isOperator, signal) {
   const grouping = choice("Group by", Object.keys(names).map((by) => [by, `By ${by}`]));
   const period = choice("Period", [30, 7, 365].map((days) => [days, `Last ${days} days`]));
   const title = isOperator ? "Usage of all projects" : "Usage";
-  const part = section(title, { controls: [grouping, period], content, signal, everyMs: 300000 });
+  const subject = () => `${grouping.value} ${period.value}`;
+  const part = section(title, { controls: [grouping, period], content, subject, signal, everyMs: 300000 });
 
   async function content() {
     const by = grouping.value;
