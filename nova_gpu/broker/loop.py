@@ -16,6 +16,7 @@ from nova_gpu.broker.db import pruning
 from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage
 from nova_gpu.broker.executor import steps, stuck
 from nova_gpu.broker.executor.workers import Lane, Workers
+from nova_gpu.broker.history import sampling
 from nova_gpu.broker.notices.delivery import Delivery
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.planning.inputs import Pass
@@ -97,6 +98,8 @@ class Loop:
         is_passive = halted or broker.conf.gpu_harvest.dry_run
         if not is_passive and self._checks.is_due("snapshots", _SNAPSHOTS_S):
             start("snapshots", Lane("check"), broker.nova.hand_over_snapshots)
+        if self._checks.is_due("history", sampling.EVERY_S):
+            start("history", Lane("check", "history"), functools.partial(sampling.sample, broker))
         if self._checks.is_due("prune", _PRUNE_S):
             self._checks.forget_old()
             start("delegations", Lane("check"), functools.partial(delegation.clear_away, broker))

@@ -92,10 +92,13 @@ class ListEvents(BrokerCommand, Lister):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--pool", metavar="NAME", help="Only this pool's.")
+        parser.add_argument("--search", metavar="WORDS", help="Only those that have them all.")
+        parser.add_argument("--until", metavar="TIME", help="None after this time, with its zone.")
         add_number(parser, "--limit N", (1, 1000), "Default: 100.")
         parser.add_argument("--before", metavar="ID", help="For the next page.")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        given = {name: getattr(parsed_args, name) for name in ("pool", "limit", "before")}
+        names = ("pool", "search", "until", "limit", "before")
+        given = {name: getattr(parsed_args, name) for name in names}
         events = self.broker.call("GET", "events", **{k: str(v) for k, v in given.items() if v})
         return many(("id", "at", "pool", "actor", "action", "subject", "reason"), events["events"])

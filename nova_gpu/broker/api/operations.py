@@ -4,46 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import or_, select
 
 from nova_gpu.broker import own_servers
 from nova_gpu.broker.api.call import Call
-from nova_gpu.broker.db.tables import Event, Harvested, Lease, Server, Setting
-from nova_gpu.model.times import timestamp
+from nova_gpu.broker.db.tables import Event, Setting
+from nova_gpu.errors import UsageError
+from nova_gpu.model.times import timestamp, zoned_seconds
 
 _LARGEST_ID = 2**31 - 1
+_MOST_WORDS, _LONGEST_SEARCH = 10, 300
 
 
-def cards(call: Call) -> Any:
-    """List every card with its slots, health and occupants."""
-    uses = call.broker.supply.cards()
-    with call.broker.db.reading() as session:
-        ours = select(Server.nova_id, Server.renderer, Lease.user_name).outerjoin(Lease)
-        rows = session.execute(ours).all()
-        users = {row.nova_id: row.user_name for row in rows}
-        renderers = {row.nova_id: row.renderer for row in rows}
-        lent = set(session.scalars(select(Harvested.nova_id).where(~Harvested.in_line)))
-
-    def occupant(server_id: str, name: str) -> dict[str, Any]:
-        role = "desktop" if users.get(server_id) else "spare" if server_id in users else "server"
-        facts = {"role": role, "user_name": users.get(server_id), "harvest": server_id in lent}
-        return {"server": name, **facts, "renderer": renderers.get(server_id)}
-
-    return {
-        "cards": [
-            {
-                "host": use.host.name,
-                "address": use.card.address,
-                "model": use.card.model,
-                "mode": use.card.mode.value,
-                "state": use.card.state.value,
-                "slots": sum(offer.slots for offer in use.card.offers),
-                "used": use.used,
-                "occupants": [occupant(*server) for server in use.servers.items()],
-            }
-            for use in uses
-        ]
-    }
+def search_words(call: Call) -> list[str]:
+    """Return the words of the request's `search`."""
+    text = call.query.get("search", "")
+    if len(text) > _LONGEST_SEARCH or len(text.split()) > _MOST_WORDS or "\0" in text:
+        raise UsageError(f"search for {_MOST_WORDS} words and {_LONGEST_SEARCH} characters at most")
+    return text.split()
 
 
 def events(call: Call) -> Any:
@@ -51,6 +29,12 @@ def events(call: Call) -> Any:
     query = select(Event).where(Event.id < call.number("before", _LARGEST_ID, _LARGEST_ID))
     if "pool" in call.query:
         query = query.where(Event.pool == call.query["pool"])
+    if "until" in call.query:
+        query = query.where(Event.at < zoned_seconds(call.query["until"], "until") + 1)
+    texts = Event.pool, Event.actor, Event.action, Event.subject, Event.reason
+    for word in search_words(call):
+        # LIKE ignores case, in SQLite as in MariaDB.
+        query = query.where(or_(*(each.contains(word, autoescape=True) for each in texts)))
     with call.broker.db.reading() as session:
         rows = session.scalars(
             query.order_by(Event.id.desc()).limit(call.number("limit", 100, 1000))
@@ -61,6 +45,12 @@ def events(call: Call) -> Any:
 def event_view(row: Event) -> dict[str, Any]:
     names = ("id", "pool", "actor", "action", "subject", "reason")
     return {"at": timestamp(row.at), **{name: getattr(row, name) for name in names}}
+
+
+def projects(call: Call) -> Any:
+    """List the cloud's projects, whose names the other answers leave out."""
+    names = call.broker.keystone.project_names()
+    return {"projects": [{"id": key, "name": name} for key, name in names.items()]}
 
 
 def networks(call: Call) -> Any:

@@ -33,7 +33,7 @@ ROUTES = (
     Route("GET", "/v1/pools", pools.index, "pool:list", 200, many("pool")),
     Route("POST", "/v1/pools", pools.create, "pool:manage", 201, one("pool"), schemas.NEW_POOL),
     Route("GET", _POOL, pools.show, "pool:list", 200, one("pool")),
-    Route("PATCH", _POOL, pools.update, "pool:manage", 200, one("pool"), schemas.POOL_SETTINGS),
+    Route("PATCH", _POOL, pools.update, "pool:manage", 200, one("pool"), schemas.POOL_CHANGES),
     Route(
         "DELETE",
         _POOL,
@@ -111,16 +111,6 @@ ROUTES = (
     *research_routes.ROUTES,
     *(route for each in _FEATURES for route in each.ROUTES),
     Route("GET", "/v1/networks", operations.networks, "service:read", 200, many("network")),
-    Route("GET", "/v1/cards", operations.cards, "service:read", 200, many("card")),
-    Route(
-        "GET",
-        "/v1/events",
-        operations.events,
-        "service:read",
-        200,
-        many("event"),
-        query={"pool": "Only this pool's.", "limit": "Up to 1000.", "before": "An event's ID."},
-    ),
     Route("GET", "/v1/automation", operations.automation, "service:read", 200, schemas.AUTOMATION),
     Route(
         "PUT",

@@ -1,0 +1,1 @@
+"""Use, waits and refusals over time."""
