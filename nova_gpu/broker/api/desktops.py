@@ -7,14 +7,20 @@ from typing import Any, Sequence
 from sqlalchemy import ColumnElement, select, true
 from sqlalchemy.orm import joinedload
 
-from nova_gpu.broker.api import connections, pools
+from nova_gpu.broker.api import connections, pools, schemas
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.db.tables import Lease, Pool, Stage
-from nova_gpu.broker.pools import expiry, handover, leases
+from nova_gpu.broker.pools import expiry, handover, leases, waits
 from nova_gpu.broker.pools.state import read_in
 from nova_gpu.model.times import timestamp
 
 _STARTING = (Stage.BOOTING, Stage.WAKING)
+_ASLEEP = (Stage.SHELVING, Stage.SHELVED, Stage.STOPPED)
+
+_HELD = "How many desktops of the pool you know of. If you have more, you get your latest again."
+_SEEN_END = "The end that you know of. If the loan now ends later, it is not extended again."
+REQUEST = schemas.record({"pool": schemas.NAME, "held": schemas.count(_HELD)}, ("held",))
+EXTENSION = schemas.record({"ends_at": schemas.text(_SEEN_END, 64)}, ("ends_at",))
 
 
 def index(call: Call) -> Any:
@@ -34,7 +40,9 @@ def request(call: Call) -> Any:
     """Get a desktop of a pool, or a place in its queue. At your limit you get yours again."""
     pool = pools.find(call, call.body["pool"])
     most_abandoned = call.broker.conf.gpu_broker.abandoned_per_user
-    lease_id = leases.request(call.broker.db, call.caller, pool.id, most_abandoned)
+    lease_id = leases.request(
+        call.broker.db, call.caller, pool.id, most_abandoned, call.body.get("held")
+    )
     handover.hurry(call.broker, pool, lease_id)
     return _answer(call, lease_id)
 
@@ -42,13 +50,13 @@ def request(call: Call) -> Any:
 def release(call: Call) -> None:
     """Destroy a floating desktop that is up. Put any other to sleep, or leave the queue."""
     lease = _find(call, or_anyones=True)
-    leases.release(call.broker.db, call.caller, lease, call.may("desktop:manage"))
+    leases.release(call.broker.db, call.caller, lease, _manages(call, lease))
 
 
 def destroy(call: Call) -> None:
     """Destroy a desktop with its files."""
     lease = _find(call, or_anyones=True)
-    leases.release(call.broker.db, call.caller, lease, call.may("desktop:manage"), destroy=True)
+    leases.release(call.broker.db, call.caller, lease, _manages(call, lease), destroy=True)
 
 
 def start(call: Call) -> Any:
@@ -68,7 +76,7 @@ def restart(call: Call) -> Any:
 def extend(call: Call) -> Any:
     """Extend the loan."""
     lease = _find(call)
-    leases.extend(call.broker.db, call.caller, lease)
+    leases.extend(call.broker.db, call.caller, lease, (call.body or {}).get("ends_at"))
     return _answer(call, lease.id)
 
 
@@ -82,10 +90,15 @@ def _find(call: Call, or_anyones: bool = False) -> Lease:
     with call.broker.db.reading() as session:
         lease = session.get(Lease, call.path["desktop"])
     if lease is None or not (
-        lease.user_id == call.caller.user_id or (or_anyones and call.may("desktop:manage"))
+        lease.user_id == call.caller.user_id or (or_anyones and _manages(call, lease))
     ):
         raise leases.not_found()
     return lease
+
+
+def _manages(call: Call, lease: Lease) -> bool:
+    pool = call.pool_named(lease.pool_id) if lease.pool_id else None
+    return call.may_in(pool.spec if pool else None, "desktop:manage")
 
 
 def _answer(call: Call, lease_id: str) -> Any:
@@ -103,24 +116,23 @@ def _views(call: Call, which: ColumnElement[bool]) -> Sequence[dict[str, Any]]:
         wanted = select(Pool).where(Pool.id.in_({lease.pool_id for lease in found}))
         by_id = {pool.id: pool for pool in session.scalars(wanted)}
         # Only a place in the queue needs the others who wait.
-        waits = {str(lease.pool_id) for lease in found if lease.queued_at is not None}
-        states = read_in(db, session, only_waiting=True, ids=waits).pools if waits else []
-        queues = {state.pool.id: state.queue() for state in states}
+        ids = {str(lease.pool_id) for lease in found if lease.queued_at is not None}
+        states = read_in(db, session, only_waiting=True, ids=ids).pools if ids else []
+        waiting = {key: wait for state in states for key, wait in waits.of(session, state).items()}
     for lease in found:
         if lease.queued_at is not None and lease.user_id == call.caller.user_id:
             db.note_seen(lease, db.clock())
     return [
-        _view(call, lease, by_id.get(lease.pool_id or ""), queues.get(lease.pool_id or "", []))
+        _view(call, lease, by_id.get(lease.pool_id or ""), waiting.get(lease.id, waits.Wait()))
         for lease in found
     ]
 
 
-def _view(call: Call, lease: Lease, pool: Pool | None, queue: list[Lease]) -> dict[str, Any]:
+def _view(call: Call, lease: Lease, pool: Pool | None, wait: waits.Wait) -> dict[str, Any]:
     server, spec = lease.server, pool.spec if pool else None
-    place = queue.index(lease) + 1 if lease in queue else None
     if lease.ended:
         state = "ended"
-    elif place or server is None:
+    elif wait.place or server is None:
         state = "queued"
     else:
         state = "starting" if lease.queued_at or server.stage in _STARTING else server.stage
@@ -138,8 +150,10 @@ def _view(call: Call, lease: Lease, pool: Pool | None, queue: list[Lease]) -> di
         "renderer": server.renderer if server else None,
         "state": state,
         "ended": lease.ended,
-        "place": place,
-        "waiting_for": pool.waiting_for if pool and place else None,
+        "place": wait.place,
+        "waiting_for": wait.reason,
+        "wait_minutes": wait.minutes,
+        "slept_for": lease.slept_for if state in _ASLEEP else None,
         "ends_at": timestamp(lease.ends_at),
         "delete_at": timestamp(server.delete_at) if server else None,
         "keep_days": spec.keep_days if spec else None,

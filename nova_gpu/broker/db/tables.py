@@ -103,6 +103,7 @@ class Server(Base):
     `sleep_id` names the one unbroken sleep for which `delete_at` holds. Nova has said 404 of it
     since `missing_since`. It `sleeps_in_place` from when it could not be shelved until it is ready.
     `renderer` is what its guest said that it draws with, when it last became ready.
+    `hook_state` is None unless it was booted with a hand-over hook.
     """
 
     __tablename__ = "servers"
@@ -128,6 +129,7 @@ class Server(Base):
     missing_since: Mapped[float | None]
     renderer: Mapped[str | None] = mapped_column(String(255))
     sleeps_in_place: Mapped[bool] = mapped_column(default=False)
+    hook_state: Mapped[str | None]
 
     def move_to(self, stage: Stage, now: float) -> None:
         self.stage, self.changed_at, self.asked_at = stage.value, now, None
@@ -144,6 +146,7 @@ class Lease(Base):
     """A user's desktop. While `queued_at` is set it waits for a server, or for its own to wake.
 
     Once `ended` gives a reason it has no server, and stays only to tell its user so.
+    `slept_for` is the deadline for which the broker put it to sleep, until it is up again.
     """
 
     __tablename__ = "leases"
@@ -163,6 +166,7 @@ class Lease(Base):
     warned_at: Mapped[float | None]
     warned_of: Mapped[str | None]
     ended: Mapped[str | None]
+    slept_for: Mapped[str | None]
 
     server: Mapped[Server | None] = relationship(lazy="selectin")
 

@@ -55,6 +55,8 @@ def run(
             is_new = _keep_date(state, lease, server, lease in marked)
         else:
             server.clear_date()
+            if lease.slept_for and server.stage == Stage.READY:
+                lease.slept_for = None
             is_new = _keep_deadline(state, lease, server, nova_servers[server.id])
         if is_new:
             whose = {"desktop": lease.id, "user_id": lease.user_id, "user_name": lease.user_name}
@@ -86,6 +88,7 @@ def _keep_deadline(state: PoolState, lease: Lease, server: Server, nova_server: 
     elif state.now >= pool_rules.earliest_action(state.spec, due, lease.warned_at):
         state.record("shelve", state.label(server), f"{due.reason}; it is {lease.user_name}'s")
         state.put_to_sleep(lease)
+        lease.slept_for = due.reason
     return False
 
 

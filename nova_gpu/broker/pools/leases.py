@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from typing import Iterator
 
 from sqlalchemy import delete, func, select
@@ -13,6 +14,7 @@ from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.pools import deletion
 from nova_gpu.broker.pools.state import PoolState, lock_pool
 from nova_gpu.errors import ApiError
+from nova_gpu.model.times import zoned_seconds
 from nova_gpu.planner.pool_spec import PERSONAL, PoolSpec
 
 _ABANDONED_S = 600
@@ -37,8 +39,13 @@ def check_access(caller: Caller, lease: Lease, pool: Pool | None) -> None:
         raise ApiError(403, "not-entitled", "your present project and roles give no access to it")
 
 
-def request(db: Database, caller: Caller, pool_id: str, most_abandoned: int) -> str:
-    """At the limit this gives the user's latest desktop again, so a second click does no harm."""
+def request(
+    db: Database, caller: Caller, pool_id: str, most_abandoned: int, held: int | None = None
+) -> str:
+    """Return a new lease's ID, or that of the user's latest, so that a second click does no harm.
+
+    They get their latest at the pool's limit, and if they have more than the `held` they know of.
+    """
     with lock_pool(db, pool_id) as state:
         if not is_entitled(caller, state.spec):
             raise ApiError(403, "not-entitled", f"{state.spec.name} is not open to you")
@@ -48,12 +55,13 @@ def request(db: Database, caller: Caller, pool_id: str, most_abandoned: int) -> 
         for lease in [lease for lease in own if lease.ended]:
             own.remove(lease)
             state.forget(lease)
-        if len(own) >= state.spec.per_user:
+        if len(own) >= state.spec.per_user or (held is not None and len(own) > held):
             lease = max(own, key=lambda each: each.created_at)
             _start(state, lease, caller)
             return lease.id
         _check_rate(state, caller, own, most_abandoned)
         lease = state.add_lease(caller.user_id, caller.user_name, caller.project_id)
+        lease.title = _free_title(state.spec.name, own)
         state.enqueue(lease)
         state.record("request", lease.id, "", caller.user_name)
         state.serve_queue()
@@ -68,11 +76,14 @@ def start(db: Database, caller: Caller, stale: Lease, restart: bool = False) -> 
         _start(state, lease, caller)
 
 
-def extend(db: Database, caller: Caller, stale: Lease) -> None:
+def extend(db: Database, caller: Caller, stale: Lease, seen_end: str | None = None) -> None:
+    """A loan that now ends after `seen_end` has been extended already, and is left as it is."""
     with _current(db, stale) as (state, lease):
         check_access(caller, lease, state.pool)
         if lease.ends_at is None or lease.ended:
             raise ApiError(409, "no-end-date", "this desktop has no end date")
+        if seen_end is not None and lease.ends_at >= zoned_seconds(seen_end, "ends_at") + 1:
+            return
         if lease.extensions >= state.spec.extensions:
             raise ApiError(409, "no-extension-left", "this loan cannot be extended again")
         lease.ends_at = max(lease.ends_at, state.now) + state.spec.extension_minutes * 60
@@ -112,6 +123,11 @@ def release(
         state.end(lease, lease.ended or "revoked")
         if is_own:
             state.forget(lease)
+
+
+def _free_title(name: str, own: list[Lease]) -> str:
+    titles = itertools.chain([name], (f"{name} {number}" for number in itertools.count(2)))
+    return next(title for title in titles if all(lease.title != title for lease in own))
 
 
 def _check_rate(state: PoolState, caller: Caller, own: list[Lease], most: int) -> None:

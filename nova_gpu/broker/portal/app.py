@@ -35,6 +35,7 @@ class Portal:
             ("POST", "/portal/session", sign_in.by_password),
             ("PUT", "/portal/session", sign_in.change_project),
             ("DELETE", "/portal/session", sign_in.sign_out),
+            ("POST", "/portal/session/tokens", sign_in.token_in_project),
             ("GET", "/portal/websso", sign_in.to_websso),
             ("POST", "/portal/websso", sign_in.from_websso),
         )
@@ -50,11 +51,11 @@ class Portal:
         from_page = web.PAGE_HEADER in request.headers
         public_url = self._broker.conf.gpu_broker.public_url
         foreign = origin.is_foreign(request.headers.get("Origin"), public_url, request.host)
-        changes_session = request.path == "/portal/session" and request.method != "GET"
+        changes_session = request.path.startswith("/portal/session") and request.method != "GET"
         if (from_page and foreign) or (changes_session and not from_page):
             raise ApiError(403, "cross-origin", "this request is not from the portal's own page")
         if request.path.startswith("/v1"):
-            visit, token = self._sign_in.visit(request) if from_page else ("", "")
+            visit, token = self._sign_in.of_page(request) if from_page else ("", "")
             if visit:
                 request.environ.update({"HTTP_X_AUTH_TOKEN": token, web.VISIT_KEY: visit})
             return Response.from_app(self._api, request.environ, buffered=True)
@@ -78,12 +79,11 @@ class Portal:
             "shows_desktops": libraries.GUACAMOLE.is_installed,
             "user": None,
         }
-        _, token = self._sign_in.visit(request)
-        try:
-            projects = self._broker.keystone.projects_of(token) if token else []
-        except ApiError:
-            projects = []
+        visit, token = self._sign_in.visit(request)
+        projects = self._sign_in.projects_of(token)
         caller = self._broker.keystone.current(token) if token and projects else None
         if caller is not None:
             facts.update(user=caller.user_name, project_id=caller.project_id, projects=projects)
+            facts["user_id"] = caller.user_id
+            facts["sealed_token"] = self._sign_in.seal_for_page(visit, token)
         return web.answer(facts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import unicodedata
 from urllib.parse import quote, urlencode
@@ -20,12 +21,17 @@ from nova_gpu.errors import ApiError, CloudError
 LOG = logging.getLogger(__name__)
 
 _SESSION = "nova_gpu_session"
+_PAGE_TOKEN = "page-token"
+# Carries a token of the visit in one project, sealed, so that each tab can stay in its own.
+_TOKEN_HEADER = "X-Nova-Gpu-Sealed-Token"
 _WEBSSO = "nova_gpu_websso"
 _WEBSSO_LIFETIME_S = 900
 _PASSWORD = {"type": "string", "minLength": 1, "maxLength": 1024}
 _CREDENTIALS = schemas.record(
     {"user": schemas.NAME, "password": _PASSWORD, "domain": schemas.NAME}, optional=("domain",)
 )
+
+_USER_IN_PROJECT = schemas.record({"user_id": schemas.NAME, "project_id": schemas.NAME})
 
 
 class SignIn:
@@ -41,6 +47,38 @@ class SignIn:
         with self._broker.db.reading() as session:
             signed_out = session.get(SignOut, visit) is not None
         return ("", "") if signed_out else (visit, token)
+
+    def of_page(self, request: Request) -> tuple[str, str]:
+        """Return the visit with the token that the page has sent, or else with the cookie's."""
+        visit, token = self.visit(request)
+        sealed = request.headers.get(_TOKEN_HEADER)
+        if not (visit and sealed):
+            return visit, token
+        its_visit, _, token = (self._broker.vault.open(_PAGE_TOKEN, sealed) or "").partition(" ")
+        if its_visit != visit:
+            raise ApiError(409, "signed-in-anew", "this page is of an earlier sign-in; reload it")
+        return visit, token
+
+    def seal_for_page(self, visit: str, token: str) -> str:
+        """Return what a page may hold of a token. It is of no use without the visit's cookie."""
+        return self._broker.vault.seal(_PAGE_TOKEN, f"{visit} {token}")
+
+    def token_in_project(self, request: Request) -> Response:
+        """Give a page a token in one of its user's projects, and leave the other tabs in theirs."""
+        body = web.read_json(request, _USER_IN_PROJECT)
+        visit, token = self.visit(request)
+        holder = self._broker.keystone.current(token) if token else None
+        if holder is not None and holder.user_id != body["user_id"]:
+            raise ApiError(409, "other-user", "someone else has signed in with this browser")
+        caller = self._rescope(token, body["project_id"])
+        return web.answer({"sealed_token": self.seal_for_page(visit, caller.token)})
+
+    def projects_of(self, token: str) -> list[dict[str, str]]:
+        """Return the user's projects, or none if the token no longer holds."""
+        try:
+            return self._broker.keystone.projects_of(token) if token else []
+        except ApiError:
+            return []
 
     def by_password(self, request: Request) -> Response:
         portal = self._broker.conf.gpu_portal
@@ -122,7 +160,7 @@ class SignIn:
             "project_id"
         ]
         visit, token = self.visit(request)
-        caller = self._broker.keystone.rescope(token, project_id)
+        caller = self._rescope(token, project_id)
         return self._remember(request, web.answer(None, 204), caller, visit)
 
     def sign_out(self, request: Request) -> Response:
@@ -135,6 +173,14 @@ class SignIn:
         response = web.answer(None, 204)
         response.delete_cookie(self._cookie_name(request), secure=self._is_secure(request))
         return response
+
+    def _rescope(self, token: str, project_id: str) -> Caller:
+        with contextlib.suppress(ApiError):
+            if token:
+                return self._broker.keystone.rescope(token, project_id)
+        if self.projects_of(token):
+            raise ApiError(403, "not-entitled", "you have no role in that project")
+        raise ApiError(401, "not-signed-in", "your sign-in has ended; sign in again")
 
     def _in_a_project(self, token: str, caller: Caller | None = None) -> Caller:
         if caller is not None and caller.project_id:
