@@ -120,6 +120,9 @@ class Nova:
     def tagged(self, tag):
         return [server for server in self._listed() if ("add_tag", server.id) in self.calls]
 
+    def in_error(self):
+        return [server for server in self._listed() if server.status == "ERROR"]
+
     def find(self, server_id):
         self._call("find")
         return None if server_id in self.hidden else self.servers.get(server_id)
@@ -240,6 +243,9 @@ class Neutron:
     def display_group(self, project_id, network):
         return "group"
 
+    def hook_group(self, project_id, network):
+        return "hook-group"
+
     def admit_gateway(self, server_id, project_id, network):
         pass
 
@@ -277,6 +283,16 @@ class Keystone:
 
     def users_of(self, project_id):
         return self.users.get(project_id, [])
+
+    def user_id(self, name):
+        for caller in self.tokens.values():
+            if name in (caller.user_id, caller.user_name):
+                return caller.user_id
+        raise UsageError(f"{name!r} names no user")
+
+    def account(self, user_id):
+        name = self.user_name(user_id)
+        return {"id": user_id, "name": name, "domain": "Default", "domain_id": "default"}
 
     def user_name(self, user_id):
         return user_id

@@ -22,6 +22,9 @@ _CREATION_S = 120
 _CLEARING_S = 120
 # For how long a shelve is repeated. The time limits of Nova's tasks are in `stuck`.
 _SHELVE_S = 900
+# A guest that changes its memory faster than it is copied never arrives. This covers Nova's queue.
+LIVE_MOVE_S = 3600
+_CONFIRM_S = 900
 
 _WAKERS = {
     "SHELVED": "unshelve",
@@ -39,6 +42,11 @@ class Goal(enum.Enum):
     SHELVE = enum.auto()
     WAKE = enum.auto()
     DELETE = enum.auto()
+    MOVE_LIVE = enum.auto()
+    MOVE_COLD = enum.auto()
+
+
+_MOVERS = {Goal.MOVE_LIVE: "live_migrate", Goal.MOVE_COLD: "migrate"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ class Intent:
 
     A call that shows no effect is made again if it `repeats`, and else is a failure. A server that
     `must_yield` its slot is taken out of rescue for it, and is never stopped, paused or rebooted.
+    A move leaves the node `source`. It, or an unshelve, goes to the host `target` if one is named.
     """
 
     goal: Goal
@@ -58,10 +67,12 @@ class Intent:
     must_yield: bool = False
     discards_ephemeral: bool = False
     cannot_shelve: bool = False
+    source: str | None = None
+    target: str | None = None
 
 
 class Call(NamedTuple):
-    """`action` is `create`, `delete`, `notify`, `withdraw` or a server action of novaclient's.
+    """`action` is `create`, `delete`, `notify`, `withdraw`, `abort` or an action of novaclient's.
 
     One that only clears the way is not noted as the asking for the goal.
     """
@@ -91,6 +102,8 @@ def next_call(intent: Intent, server: NovaServer | None, now: float) -> Call | N
         return Call("create") if goal is Goal.BOOT and may_ask else None
     if goal is Goal.DELETE:
         return Call("delete") if may_ask else None
+    if goal in _MOVERS:
+        return _way_to_move(intent, server, now)
     if server.task is not None:
         is_due = intent.may_reset and stuck.is_stuck(server, now) and stuck.can_reset(server)
         return Call("reset_state", clears_way=True) if is_due else None
@@ -129,12 +142,14 @@ def failure(intent: Intent, server: NovaServer | None, now: float) -> Failure | 
         return None
     if server.status == "ERROR":
         return Failure(Cause.ERROR, server.fault or "Nova shows it in ERROR")
+    if goal in _MOVERS:
+        return _failure_to_move(intent, server, now)
     if goal is Goal.WAKE and server.status == "SHELVED_OFFLOADED":
         # Nova gives a failed unshelve no fault; the server is simply still shelved.
         return Failure(Cause.NO_EFFECT, "Nova did not unshelve it; will retry")
     if goal is not Goal.SHELVE or server.status == "SHELVED_OFFLOADED":
         return None
-    if intent.must_yield and server.would_lose_a_disk():
+    if intent.must_yield and server.would_lose_a_disk(intent.discards_ephemeral):
         return Failure(Cause.WOULD_LOSE_DISK, "parking would wipe its ephemeral disk")
     if server.status == "SHELVED":
         return None
@@ -144,6 +159,34 @@ def failure(intent: Intent, server: NovaServer | None, now: float) -> Failure | 
         is_last = not intent.repeats or intent.asked_at - intent.since >= _SHELVE_S
         is_over = is_last and now - intent.asked_at >= ARRIVAL_S
     return Failure(Cause.NO_EFFECT, "Nova did not shelve it") if is_over else None
+
+
+def _way_to_move(intent: Intent, server: NovaServer, now: float) -> Call | None:
+    """No move is reset: Nova alone knows on which host the guest and its disk then are."""
+    if intent.asked_at is None:
+        is_ready = server.task is None and server.node == intent.source
+        is_ready = is_ready and server.status in ("ACTIVE", "PAUSED", "SHUTOFF")
+        return Call(_MOVERS[intent.goal]) if is_ready else None
+    if intent.goal is Goal.MOVE_LIVE:
+        is_late = server.task == "migrating" and now - intent.asked_at >= LIVE_MOVE_S
+        return Call("abort", clears_way=True) if is_late else None
+    has_arrived = server.status == "VERIFY_RESIZE" and server.task is None
+    return Call("confirm_resize", clears_way=True) if has_arrived else None
+
+
+def _failure_to_move(intent: Intent, server: NovaServer, now: float) -> Failure | None:
+    if intent.asked_at is None:
+        is_over = now - intent.since >= _CLEARING_S
+        return Failure(Cause.NO_EFFECT, f"Nova shows it {server.status}") if is_over else None
+    if server.status == "VERIFY_RESIZE":
+        is_over = now - (server.updated_at or now) >= _CONFIRM_S
+        return Failure(Cause.STUCK, "Nova does not confirm its move") if is_over else None
+    if server.node != intent.source or now - intent.asked_at < ARRIVAL_S:
+        return None
+    # Nova gives it no fault when it finds no host, or when a live move fails its checks.
+    how = "live" if intent.goal is Goal.MOVE_LIVE else "cold"
+    text = f"Nova did not move it {how} (`openstack server event list {server.id}` has the cause)"
+    return Failure(Cause.NO_EFFECT, text)
 
 
 def _way_to_sleep(intent: Intent, server: NovaServer, may_ask: bool) -> Call | None:

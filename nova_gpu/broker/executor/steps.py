@@ -15,6 +15,8 @@ from nova_gpu.errors import NovaGpuError
 from nova_gpu.model.times import timestamp
 from nova_gpu.planner.jobs import PARK_AT_KEY
 
+_ASKED_AGAIN = ("shelve", "live_migrate", "migrate")
+
 
 class Tracked(abc.ABC):
     """The record of one server, as the executor needs it. Each kind of record has a subclass.
@@ -61,7 +63,7 @@ def start(workers: Workers, tracked: Tracked) -> bool:
 
 
 def _make(tracked: Tracked, call: Call) -> None:
-    if call.action == "shelve" and not _is_still_due(tracked, call):
+    if call.action in _ASKED_AGAIN and not _is_still_due(tracked, call):
         return
     if not tracked.begin(call):
         return
@@ -71,7 +73,7 @@ def _make(tracked: Tracked, call: Call) -> None:
         elif call.action == "delete":
             tracked.delete()
         else:
-            tracked.broker.nova.act(tracked.server.id, *_spelled(tracked.broker, call.action))
+            _act(tracked.broker, tracked.server.id, call.action, tracked.intent.target)
     except NovaGpuError as error:
         tracked.ended(call.action, error)
     else:
@@ -86,12 +88,26 @@ def _is_still_due(tracked: Tracked, call: Call) -> bool:
     return machine.next_call(tracked.intent, server, broker.db.clock()) == call
 
 
-def _spelled(broker: Broker, action: str) -> tuple[Any, ...]:
+def _act(broker: Broker, server_id: str, action: str, target: str | None) -> None:
+    if action == "abort":
+        broker.nova.abort_live_migration(server_id)
+    elif action == "unshelve" and target is not None:
+        broker.nova.unshelve_to(server_id, target)
+    else:
+        broker.nova.act(server_id, *_spelled(broker, action, target))
+
+
+def _spelled(broker: Broker, action: str, target: str | None) -> tuple[Any, ...]:
     """Return novaclient's method for an action, with its arguments."""
     if action == "notify":
         park_at = broker.db.clock() + broker.conf.gpu_harvest.notice
         return "set_meta", {PARK_AT_KEY: timestamp(park_at)}
     if action == "withdraw":
         return "delete_meta", [PARK_AT_KEY]
-    arguments = {"reboot": ("HARD",), "reset_state": ("active",)}
+    arguments: dict[str, tuple[Any, ...]] = {
+        "reboot": ("HARD",),
+        "reset_state": ("active",),
+        "live_migrate": (target, "auto"),
+        "migrate": (target,),
+    }
     return action, *arguments.get(action, ())

@@ -10,9 +10,11 @@ from typing import Any, Collection, Mapping, NoReturn, Sequence
 from urllib.parse import urlsplit
 
 from keystoneauth1 import exceptions as keystone_errors
+from novaclient import client as nova_client
 from novaclient import exceptions
 
 from nova_gpu.broker.openstack import quotas, snapshots
+from nova_gpu.broker.openstack.compute_services import ComputeServices
 from nova_gpu.broker.openstack.sessions import Sessions
 from nova_gpu.clients.cloud import Cloud, explained, is_over_quota, is_windows
 from nova_gpu.clients.networks import choose_nics
@@ -29,6 +31,8 @@ _HOST_TROUBLES = {"MAINTENANCE": "disabled", "DOWN": "down"}
 # Barbican gives the key of a vTPM or an encrypted volume only to the server's own project, and
 # Glance gives a snapshot to the project that asked for it.
 _IN_OWN_PROJECT = ("start", "reboot", "resume", "shelve", "unshelve", "delete", "force_delete")
+# The first microversion in which an unshelve can name a host. It came with Nova 26.
+_UNSHELVE_TO_HOST = "2.91"
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class NovaServer:
     updated_at: float | None = None
     has_run: bool = False
     launched_at: float | None = None
+    is_locked: bool = False
 
     @property
     def is_running(self) -> bool:
@@ -79,8 +84,17 @@ class NovaServer:
 
     @property
     def can_be_shelved(self) -> bool:
-        """Whether that loses nothing, and Nova allows it for such a flavor."""
-        return not self.would_lose_a_disk() and "hw:tpm_version" not in self.extra_specs
+        return self.why_not_shelved() is None
+
+    @property
+    def has_vtpm(self) -> bool:
+        return "hw:tpm_version" in self.extra_specs
+
+    def why_not_shelved(self, given_up: bool = False) -> str | None:
+        """Return None if that loses nothing, and Nova allows it for such a flavor."""
+        if self.would_lose_a_disk(given_up):
+            return "shelving would wipe its ephemeral disk"
+        return "Nova shelves no server with a vTPM" if self.has_vtpm else None
 
     def hosted_since(self, now: float) -> float | None:
         """Return when it last got its host, if it has one. A rebuild or a move counts too."""
@@ -101,6 +115,7 @@ class Nova:
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
         self._nova = sessions.admin.nova
+        self.services = ComputeServices(self._nova)
 
     def ours(self) -> list[NovaServer]:
         """Those that the broker's user made for a pool. Anyone can set a tag, but not that user."""
@@ -111,6 +126,13 @@ class Nova:
 
     def tagged(self, tag: str) -> list[NovaServer]:
         return self._list(tags=tag)
+
+    def in_error(self) -> list[NovaServer]:
+        return self._list(status="ERROR")
+
+    def on_host(self, service: str) -> list[NovaServer]:
+        """Everyone's servers on the host of this nova-compute, with or without a GPU."""
+        return [each for each in self._list(host=service) if each.status != "SHELVED_OFFLOADED"]
 
     def changed(self, since: float | None) -> list[NovaServer]:
         """Everyone's servers: all, or those changed `since`, with the deleted as DELETED."""
@@ -282,6 +304,21 @@ class Nova:
             return act_as(member)
         return act_as(self._sessions.admin)
 
+    def unshelve_to(self, server_id: str, service: str) -> None:
+        """A Nova that cannot be told the host chooses one."""
+        own = self._nova.client
+        where = {"endpoint_type": own.interface, "region_name": own.region_name}
+        newer = nova_client.Client(_UNSHELVE_TO_HOST, session=own.session, **where)
+        with explained(), _refusals(), contextlib.suppress(exceptions.NotAcceptable):
+            newer.servers.unshelve(server_id, host=service)
+            return
+        self.act(server_id, "unshelve")
+
+    def abort_live_migration(self, server_id: str) -> None:
+        with explained(), _refusals():
+            for migration in self._nova.server_migrations.list(server_id):
+                self._nova.server_migrations.live_migration_abort(server_id, migration.id)
+
     def hand_over_snapshots(self) -> None:
         snapshots.hand_over(self._sessions, self.was_deleted)
 
@@ -400,4 +437,5 @@ def _server_of(server: Any) -> NovaServer:
         updated_at=seconds_of(facts.get("updated") or ""),
         has_run=bool(facts.get("OS-SRV-USG:launched_at")),
         launched_at=seconds_of(facts.get("OS-SRV-USG:launched_at") or ""),
+        is_locked=bool(facts.get("locked")),
     )
