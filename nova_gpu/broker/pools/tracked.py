@@ -9,7 +9,7 @@ from nova_gpu.broker.db.tables import Server, Stage
 from nova_gpu.broker.executor.machine import Call, Goal, Intent
 from nova_gpu.broker.executor.steps import Tracked
 from nova_gpu.broker.openstack.nova import NovaServer
-from nova_gpu.broker.pools import catalog, deletion, probes
+from nova_gpu.broker.pools import catalog, deletion, hooks, probes
 from nova_gpu.broker.pools.state import PoolState, lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.display.metadata import Display
@@ -65,8 +65,9 @@ class TrackedDesktop(Tracked):
         if network is None:
             raise ApiError(409, "refused", "its network is not in [gpu_broker] networks")
         groups = [broker.neutron.display_group(spec.project, network), *spec.security_groups]
+        groups += hooks.groups(broker, spec, network)
         data = catalog.user_data(broker, spec, self._pool.windows, broker.password(row))
-        metadata = Display(Protocol(row.protocol)).metadata()
+        metadata = {**Display(Protocol(row.protocol)).metadata(), **hooks.metadata(spec)}
         description = marks.describe_spare(broker.vault, row.id)
         nova_id = broker.nova.create(
             spec, broker.db.installation, row.id, metadata, data, groups, description
