@@ -14,6 +14,7 @@ from nova_gpu.broker.api import (
     research_routes,
     research_schemas,
     schemas,
+    service_routes,
     shape_routes,
     usage,
 )
@@ -21,7 +22,14 @@ from nova_gpu.broker.api.route import Route, many, one
 
 _POOL, _DESKTOP = "/v1/pools/{pool}", "/v1/desktops/{desktop}"
 _JOBS = "/v1/harvest/jobs"
-_FEATURES = (class_routes, drain_routes, help_desk_routes, operator_routes, shape_routes)
+_FEATURES = (
+    class_routes,
+    drain_routes,
+    help_desk_routes,
+    operator_routes,
+    service_routes,
+    shape_routes,
+)
 
 COMPONENTS = {
     **schemas.COMPONENTS,
@@ -58,14 +66,22 @@ ROUTES = (
         "desktop:use",
         200,
         one("desktop"),
-        schemas.record({"pool": schemas.NAME}),
+        desktops.REQUEST,
     ),
     Route("GET", _DESKTOP, desktops.show, "desktop:use", 200, one("desktop")),
     Route("DELETE", _DESKTOP, desktops.release, "desktop:use", 204),
     Route("POST", f"{_DESKTOP}/destroy", desktops.destroy, "desktop:use", 204),
     Route("POST", f"{_DESKTOP}/start", desktops.start, "desktop:use", 200, one("desktop")),
     Route("POST", f"{_DESKTOP}/restart", desktops.restart, "desktop:use", 200, one("desktop")),
-    Route("POST", f"{_DESKTOP}/extend", desktops.extend, "desktop:use", 200, one("desktop")),
+    Route(
+        "POST",
+        f"{_DESKTOP}/extend",
+        desktops.extend,
+        "desktop:use",
+        200,
+        one("desktop"),
+        desktops.EXTENSION,
+    ),
     Route(
         "POST",
         f"{_DESKTOP}/connections",

@@ -1,21 +1,23 @@
 // The operators' limits on how long a server may hold a GPU, or leave it idle.
 
 import { call, get } from "./api.js";
-import { ask, button, h, table } from "./dom.js";
+import { ask, button, h } from "./dom.js";
 import { field, fillIn } from "./forms.js";
+import { listing, projectNames } from "./operator-parts.js";
 import { section } from "./section.js";
 
-export function limitRules(session, signal) {
+export function limitRules(signal) {
   const controls = button("Add a limit", () => add().then(part.refresh));
   const part = section("Limits", { controls, content, signal, everyMs: 60000 });
 
   async function content() {
     const { limits } = await get("/v1/limits");
     if (!limits.length) return h("p.empty", {}, "There is no limit on time or idleness.");
-    return table(["Limit", "Project", "Flavor", "Longest", "Idle", "Notice", "Extensions", "Action"], limits.map(row));
+    const projectName = await projectNames();
+    return listing(["Limit", "Project", "Flavor", "Longest", "Idle", "Notice", "Extensions", "Action"], limits.map((each) => row(each, projectName)));
   }
 
-  function row({ id, name, project_id, flavor, max_hours, idle_hours, warning_hours, extensions }) {
+  function row({ id, name, project_id, flavor, max_hours, idle_hours, warning_hours, extensions }, projectName) {
     async function remove() {
       const frees = h("p", {}, `${name} will no longer end any server.`);
       if (await ask("Delete this limit?", frees, "Delete it", ".danger")) await call("DELETE", `/v1/limits/${id}`);
@@ -23,7 +25,7 @@ export function limitRules(session, signal) {
     }
     return [
       name,
-      session.projects.find((project) => project.id === project_id)?.name ?? project_id ?? "all",
+      projectName(project_id) ?? "all",
       flavor ?? "all",
       ...[max_hours, idle_hours, warning_hours].map((hours) => (hours === null ? "none" : `${hours} h`)),
       extensions ?? "any",

@@ -6,7 +6,7 @@ import { countField, field, fillIn, timeField } from "./forms.js";
 import { section } from "./section.js";
 import { forBroker, HOUR_MS, MINUTE_MS, withZone, zone } from "./times.js";
 
-const STATES = { pending: ["Booked"], active: ["Active", "good"], lent: ["Lent out", "warn"], ended: ["Ended"] };
+export const RESERVATION_STATES = { pending: ["Booked"], active: ["Active", "good"], lent: ["Lent out", "warn"], ended: ["Ended"] };
 const USUAL_MS = 4 * HOUR_MS;
 
 export function reservations(signal, changed) {
@@ -22,7 +22,7 @@ export function reservations(signal, changed) {
     return h(
       "article.tile",
       { "aria-label": `Reservation ${name}` },
-      h(".row", {}, h("h3.grow", {}, name), badge(...STATES[state])),
+      h(".row", {}, h("h3.grow", {}, name), badge(...RESERVATION_STATES[state])),
       h("p", {}, `${count} × ${flavor}`),
       h("p.quiet", {}, period(Date.parse(reservation.start), Date.parse(reservation.end))),
       progress(reservation) && h("p.quiet", {}, progress(reservation)),
@@ -31,7 +31,7 @@ export function reservations(signal, changed) {
         ".row",
         {},
         state === "lent" && action("Recall", () => call("PATCH", path, { recall: true }), ".primary"),
-        state !== "ended" && action("Change", () => change(path)),
+        state !== "ended" && action("Change", () => changeReservation(path)),
         h(".grow"),
         action("Delete", () => remove(path, name), ".danger"),
       ),
@@ -59,7 +59,7 @@ export function reserve(flavor, hour) {
 }
 
 // Only what was edited is sent, so that it undoes nothing that a colleague changes meanwhile.
-async function change(path) {
+export async function changeReservation(path) {
   const { reservation } = await get(path);
   const [start, end] = [Date.parse(reservation.start), Date.parse(reservation.end)];
   const before = { ...reservation, start: forBroker(start), end: forBroker(end) };

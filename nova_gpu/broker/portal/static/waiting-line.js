@@ -7,7 +7,7 @@ import { countField, field, fillIn } from "./forms.js";
 import { section } from "./section.js";
 import { localised, MINUTE_MS, withZone } from "./times.js";
 
-const STATES = { queued: ["Waiting", "warn"], starting: ["Starting", "good"], failed: ["Failed", "bad"] };
+export const TURN_STATES = { queued: ["Waiting", "warn"], starting: ["Starting", "good"], failed: ["Failed", "bad"] };
 
 export function waitingLine(signal, changed) {
   let turns = [];
@@ -30,7 +30,7 @@ export function waitingLine(signal, changed) {
     return h(
       "article.tile",
       { "aria-label": `Waiting server ${name}` },
-      h(".row", {}, h("h3.grow", {}, name), badge(...STATES[state])),
+      h(".row", {}, h("h3.grow", {}, name), badge(...TURN_STATES[state])),
       state === "queued" && h("p", {}, place && `Number ${place} in line. `, likely),
       h("p.quiet", {}, `${flavor}, since ${withZone(since)}`),
       reason && h(state === "failed" ? "p.error" : "p.quiet", {}, localised(reason)),
