@@ -78,6 +78,15 @@ def plan_cards(
     return plans
 
 
+def plan_emptying(state: CardState) -> CardPlan:
+    """Return the steps that leave a card without a vGPU, live or only defined."""
+    live = () if state.card.mode is Mode.SRIOV else state.card.vgpus
+    steps = [*map(_undefinition, state.inactive), *map(_removal, live)]
+    for holder in (holder for step in steps for holder in harm.holders(state, step)):
+        return CardPlan(state.card, refusal=harm.in_use(holder))
+    return CardPlan(state.card, tuple(steps))
+
+
 def _use(state: CardState, rule: Rule, offered: Offered) -> Use | None:
     """Return what the card is to serve, or None if neither a rule nor Nova's settings name it.
 
