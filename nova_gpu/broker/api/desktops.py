@@ -10,7 +10,8 @@ from sqlalchemy.orm import joinedload
 from nova_gpu.broker.api import connections, pools, schemas
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.db.tables import Lease, Pool, Stage
-from nova_gpu.broker.pools import expiry, handover, leases, waits
+from nova_gpu.broker.help_desk import acts
+from nova_gpu.broker.pools import expiry, handover, hooks, leases, waits
 from nova_gpu.broker.pools.state import read_in
 from nova_gpu.model.times import timestamp
 
@@ -27,8 +28,8 @@ def index(call: Call) -> Any:
     """List your desktops."""
     if call.flag("all"):
         call.require("desktop:manage")
-        return {"desktops": _views(call, true())}
-    return {"desktops": _views(call, Lease.user_id == call.caller.user_id)}
+        return {"desktops": views(call, true())}
+    return {"desktops": views(call, Lease.user_id == call.caller.user_id)}
 
 
 def show(call: Call) -> Any:
@@ -61,22 +62,31 @@ def destroy(call: Call) -> None:
 
 def start(call: Call) -> Any:
     """Bring back a desktop that is shelved, stopped or broken, and count it as in use."""
-    lease = _find(call)
-    leases.start(call.broker.db, call.caller, lease)
+    lease = _find(call, or_anyones=True)
+    if lease.user_id == call.caller.user_id:
+        leases.start(call.broker.db, call.caller, lease)
+    else:
+        acts.wake(call.broker.db, call.caller, lease)
     return _answer(call, lease.id)
 
 
 def restart(call: Call) -> Any:
     """Reboot a desktop that no longer answers."""
-    lease = _find(call)
-    leases.start(call.broker.db, call.caller, lease, restart=True)
+    lease = _find(call, or_anyones=True)
+    if lease.user_id == call.caller.user_id:
+        leases.start(call.broker.db, call.caller, lease, restart=True)
+    else:
+        acts.restart(call.broker.db, call.caller, lease)
     return _answer(call, lease.id)
 
 
 def extend(call: Call) -> Any:
     """Extend the loan."""
-    lease = _find(call)
-    leases.extend(call.broker.db, call.caller, lease, (call.body or {}).get("ends_at"))
+    lease = _find(call, or_anyones=True)
+    if lease.user_id == call.caller.user_id:
+        leases.extend(call.broker.db, call.caller, lease, (call.body or {}).get("ends_at"))
+    else:
+        acts.extend(call.broker.db, call.caller, lease)
     return _answer(call, lease.id)
 
 
@@ -97,17 +107,20 @@ def _find(call: Call, or_anyones: bool = False) -> Lease:
 
 
 def _manages(call: Call, lease: Lease) -> bool:
+    # A token that has expired still serves its user's own desktop, and no other.
+    if 0 < call.caller.token_expires_at <= call.broker.db.clock():
+        return False
     pool = call.pool_named(lease.pool_id) if lease.pool_id else None
     return call.may_in(pool.spec if pool else None, "desktop:manage")
 
 
 def _answer(call: Call, lease_id: str) -> Any:
-    for view in _views(call, Lease.id == lease_id):
+    for view in views(call, Lease.id == lease_id):
         return {"desktop": view}
     raise leases.not_found()
 
 
-def _views(call: Call, which: ColumnElement[bool]) -> Sequence[dict[str, Any]]:
+def views(call: Call, which: ColumnElement[bool]) -> Sequence[dict[str, Any]]:
     db = call.broker.db
     with db.reading() as session:
         found = session.scalars(
@@ -137,6 +150,8 @@ def _view(call: Call, lease: Lease, pool: Pool | None, wait: waits.Wait) -> dict
     else:
         state = "starting" if lease.queued_at or server.stage in _STARTING else server.stage
     notice = expiry.notice(pool, lease) if pool else None
+    if server and server.move_at and (notice is None or server.move_at < notice["at"]):
+        notice = {"reason": "maintenance", "action": "move", "at": server.move_at}
     can_extend = spec is not None and lease.ends_at is not None and not lease.ended
     return {
         **{
@@ -149,7 +164,9 @@ def _view(call: Call, lease: Lease, pool: Pool | None, wait: waits.Wait) -> dict
         "server_id": server.nova_id if server and server.stage != Stage.ASSIGNING else None,
         "renderer": server.renderer if server else None,
         "state": state,
+        "hook": hooks.shown(server),
         "ended": lease.ended,
+        "messages": lease.messages or [],
         "place": wait.place,
         "waiting_for": wait.reason,
         "wait_minutes": wait.minutes,

@@ -103,7 +103,8 @@ class Server(Base):
     `sleep_id` names the one unbroken sleep for which `delete_at` holds. Nova has said 404 of it
     since `missing_since`. It `sleeps_in_place` from when it could not be shelved until it is ready.
     `renderer` is what its guest said that it draws with, when it last became ready.
-    `hook_state` is None unless it was booted with a hand-over hook.
+    `hook_state` is None unless it was booted with a hand-over hook. A drain or a gathering
+    restarts or shelves it at `move_at`.
     """
 
     __tablename__ = "servers"
@@ -130,6 +131,7 @@ class Server(Base):
     renderer: Mapped[str | None] = mapped_column(String(255))
     sleeps_in_place: Mapped[bool] = mapped_column(default=False)
     hook_state: Mapped[str | None]
+    move_at: Mapped[float | None]
 
     def move_to(self, stage: Stage, now: float) -> None:
         self.stage, self.changed_at, self.asked_at = stage.value, now, None
@@ -145,7 +147,8 @@ class Server(Base):
 class Lease(Base):
     """A user's desktop. While `queued_at` is set it waits for a server, or for its own to wake.
 
-    Once `ended` gives a reason it has no server, and stays only to tell its user so.
+    Once `ended` gives a reason it has no server, and stays only to tell its user so. `messages`
+    are the help desk's unread ones, and `disconnects` counts how often it has ended connections.
     `slept_for` is the deadline for which the broker put it to sleep, until it is up again.
     """
 
@@ -166,6 +169,8 @@ class Lease(Base):
     warned_at: Mapped[float | None]
     warned_of: Mapped[str | None]
     ended: Mapped[str | None]
+    messages: Mapped[list[dict[str, Any]] | None] = mapped_column(JSON(none_as_null=True))
+    disconnects: Mapped[int | None]
     slept_for: Mapped[str | None]
 
     server: Mapped[Server | None] = relationship(lazy="selectin")
@@ -196,7 +201,7 @@ class Event(Base):
     pool: Mapped[str | None]
     actor: Mapped[str | None] = mapped_column(String(255))
     action: Mapped[str]
-    subject: Mapped[str] = mapped_column(String(255))
+    subject: Mapped[str] = mapped_column(String(255), index=True)
     reason: Mapped[str] = mapped_column(Text)
 
 

@@ -71,9 +71,7 @@ def request(
 def start(db: Database, caller: Caller, stale: Lease, restart: bool = False) -> None:
     with _current(db, stale) as (state, lease):
         check_access(caller, lease, state.pool)
-        if restart and lease.server and lease.server.stage in (Stage.READY, Stage.STARTING):
-            lease.server.move_to(Stage.BROKEN, state.now)
-        _start(state, lease, caller)
+        _start(state, lease, caller, restart)
 
 
 def extend(db: Database, caller: Caller, stale: Lease, seen_end: str | None = None) -> None:
@@ -152,12 +150,21 @@ def _is_up(lease: Lease, server: Server) -> bool:
     return is_settled and lease.queued_at is None and not server.sleeps_in_place
 
 
-def _start(state: PoolState, lease: Lease, caller: Caller) -> None:
+def bring_back(state: PoolState, lease: Lease, restart: bool = False) -> bool:
+    """Count the desktop as in use. Return whether it now waits to be woken or rebooted."""
     lease.last_seen_at = max(lease.last_seen_at, state.now)
-    if lease.server is not None and lease.server.stage in _CAN_START and lease.queued_at is None:
-        state.enqueue(lease)
-        lease.server.probed_at = 0
-        lease.server.clear_date()
+    if restart and lease.server and lease.server.stage in (Stage.READY, Stage.STARTING):
+        lease.server.move_to(Stage.BROKEN, state.now)
+    if lease.server is None or lease.server.stage not in _CAN_START or lease.queued_at is not None:
+        return False
+    state.enqueue(lease)
+    lease.server.probed_at = 0
+    lease.server.clear_date()
+    return True
+
+
+def _start(state: PoolState, lease: Lease, caller: Caller, restart: bool = False) -> None:
+    if bring_back(state, lease, restart) and lease.server is not None:
         state.record("start", state.label(lease.server), lease.server.stage, caller.user_name)
 
 

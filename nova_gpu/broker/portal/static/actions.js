@@ -1,15 +1,23 @@
 // What can be done to a desktop from more than one page.
 
-import { act, call, get } from "./api.js";
-import { ask, button, h } from "./dom.js";
-import { releaseDestroys } from "./words.js";
+import { about, act } from "./api.js";
+import { ask, button, confirm, h, toast } from "./dom.js";
+import { isUp, releaseDestroys, when } from "./words.js";
 
-// The page may show an old state.
-export async function release({ id }) {
-  const { desktop } = await get(`/v1/desktops/${id}`);
-  if (releaseDestroys(desktop) && !(await agreesToLose("Release", desktop))) return false;
-  await call("DELETE", `/v1/desktops/${id}`);
+const UNSAVED = "Saved files are kept, and unsaved work is lost.";
+
+// Resolves to whether it was done. The page may show an old state, so that is fetched anew.
+export async function release(shown) {
+  const { desktop } = await about(shown, "GET");
+  if (!(await agreesToRelease(desktop))) return false;
+  await about(desktop, "DELETE");
   return true;
+}
+
+function agreesToRelease(desktop) {
+  if (releaseDestroys(desktop)) return agreesToLose("Release", desktop);
+  if (desktop.state !== "ready") return true;
+  return confirm("Put this desktop to sleep?", `${desktop.title} will shut down. ${UNSAVED}`, "Put it to sleep", ".primary");
 }
 
 export async function destroy(desktop) {
@@ -17,20 +25,29 @@ export async function destroy(desktop) {
 }
 
 function agreesToLose(verb, desktop) {
-  const loses = h("p", {}, `${desktop.title} will be destroyed, with every file on it.`);
-  return ask(`${verb} this desktop?`, loses, "Destroy it", ".danger");
+  return confirm(`${verb} this desktop?`, `${desktop.title} will be destroyed, with every file on it.`, "Destroy it");
 }
 
-// A desktop answers only to a token of a project that gives access to it.
-export async function enterProject(session, desktop) {
-  const known = session.projects.some((project) => project.id === desktop.project_id);
-  if (known && desktop.project_id !== session.project_id) {
-    await call("PUT", "/portal/session", { project_id: desktop.project_id });
-    session.project_id = desktop.project_id;
-  }
+export async function extend(shown) {
+  const { desktop } = await act(shown, "extend", { ends_at: shown.ends_at });
+  toast(`${desktop.title} is now yours until ${when(desktop.ends_at)}.`);
 }
 
-export function otherWays(desktop) {
+async function restart(desktop) {
+  if (!(await confirm("Restart this desktop?", `${desktop.title} will restart at once. ${UNSAVED}`, "Restart it"))) return;
+  await act(desktop, "restart");
+  toast(`${desktop.title} is restarting.`);
+}
+
+// The choices of a user whose files could not be connected.
+export function afterHook(desktop, then) {
+  const choose = (label, choice, style) =>
+    button(label, () => act(desktop, "hook", { choice }).then(then), { style, key: choice + desktop.id });
+  return [choose("Try again", "retry", ".primary"), choose("Go on without my files", "skip")];
+}
+
+// `tools` are the buttons for which the page has no room.
+export function more(desktop, tools = []) {
   const connection = async (kind) => (await act(desktop, "connections", { kind })).connection;
   const visit = (kind) => async () => open((await connection(kind)).url, "_blank", "noopener");
   const ways = {
@@ -42,10 +59,16 @@ export function otherWays(desktop) {
     }),
     console: button("Open the rescue console", visit("console")),
   };
-  const password = `Its password comes from: nova-gpu desktop connect --via rdp ${desktop.id}`;
-  return ask("Other ways in", [
-    desktop.connections.map((kind) => ways[kind]),
-    desktop.connections.includes("rdp") && h("p.quiet", {}, password),
-    desktop.pool && button("Restart the desktop", () => act(desktop, "restart"), { type: "submit" }),
+  const password = h("code", {}, `nova-gpu desktop connect --via rdp ${desktop.id}`);
+  return ask(desktop.title, [
+    tools.length > 0 && h(".choices", {}, tools),
+    h("h3", {}, "Other ways in"),
+    h(".choices", {}, desktop.connections.map((kind) => ways[kind])),
+    desktop.connections.includes("rdp") && h("p.quiet", {}, "The .rdp file's password comes from ", password),
+    desktop.pool &&
+      isUp(desktop) && [
+        h("h3", {}, "If it is frozen"),
+        button("Restart the desktop", () => restart(desktop), { type: "submit", style: ".danger" }),
+      ],
   ]);
 }

@@ -51,7 +51,7 @@ export function holdUntil(element, done) {
 export function button(label, action, { style = "", key = label, repeats = false, ...more } = {}) {
   function onclick(event) {
     if (!repeats && (work.has(element) || event.detail > 1)) return event.preventDefault();
-    const done = Promise.resolve().then(action).catch((error) => toast(error.message));
+    const done = Promise.resolve().then(action).catch(toastError);
     if (!repeats) holdUntil(element, done);
   }
   const element = h(`button${style}`, { type: "button", "data-key": key, onclick, ...more }, label);
@@ -88,8 +88,12 @@ export function toast(message) {
   toasted.textContent = message;
   raiseToast();
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(toast, TOAST_MS, "");
-  if (!message) clearTimeout(toastTimer);
+  if (message) toastTimer = setTimeout(toast, TOAST_MS, "");
+}
+
+// The frame answers a sign-in that has ended with the way to sign in.
+export function toastError(error) {
+  if (error.code !== "not-signed-in") toast(error.message);
 }
 
 // What is outside the topmost dialog or the full screen is neither seen nor read out.
@@ -169,7 +173,7 @@ export function poll(update, intervalMs, signal, report = reportAbovePage(signal
     if (signal.aborted || turn !== latest) return;
     if (!error) fetchedAt = Date.now();
     failures = error?.isOutage ? failures + 1 : 0;
-    report(error && staleness(error, fetchedAt));
+    report(error && staleness(error, fetchedAt), error);
     timer = setTimeout(round, Math.min(intervalMs(), failures && !document.hidden ? failures * RETRY_MS : Infinity));
   }
   addEventListener("online", round, { signal });

@@ -1,61 +1,61 @@
 // A user's desktops, and the pools that they can take one from.
 
-import { destroy, enterProject, otherWays, release } from "./actions.js";
-import { act, call, get } from "./api.js";
+import { destroy, extend, more, release } from "./actions.js";
+import { call, get } from "./api.js";
 import { badge, button, h, poll, redraw, tiles } from "./dom.js";
+import { messages } from "./messages.js";
 import * as words from "./words.js";
 
 export function home(session, signal) {
-  const page = h("main");
+  const page = h("main.home", {}, h("h2", {}, "My desktops"), h("p.empty", {}, "Loading…"));
   const refresh = poll(update, () => (document.hidden ? 30000 : 4000), signal);
+  const projectName = (id) => session.projects.find((project) => project.id === id)?.name;
+  const hasSeveralProjects = session.projects.length > 1;
 
   async function update() {
     const [{ desktops }, { pools }] = await Promise.all([get("/v1/desktops"), get("/v1/pools")]);
     const open = pools.filter((pool) => pool.entitled);
+    const elsewhere = hasSeveralProjects ? "Choose another project above, or ask" : "Ask";
     redraw(
       page,
       !session.shows_desktops &&
         h("p.notice", {}, `Desktops cannot be shown until an operator runs: ${session.missing_client}`),
       h("h2", {}, "My desktops"),
-      tiles(desktops.map(desktopTile), "You have no desktop yet. Choose one below."),
-      h("h2", {}, "Pools"),
-      tiles(open.map(poolTile), "No pool is open to you in this project."),
+      tiles(desktops.map(desktopTile), `You have no desktop yet.${open.length ? " Choose one below." : ""}`),
+      h("h2", {}, "Pools", hasSeveralProjects && h("span.quiet", {}, ` of project ${projectName(session.project_id)}`)),
+      tiles(
+        open.map((pool) => poolTile(pool, desktops)),
+        `No pool is open to you in this project. ${elsewhere} your operators for access.`,
+      ),
     );
   }
 
-  async function inItsProject(desktop, work) {
-    const before = session.project_id;
-    await enterProject(session, desktop);
-    try {
-      await work();
-    } finally {
-      if (session.project_id === before) refresh();
-      else dispatchEvent(new Event("hashchange"));
-    }
-  }
-
-  function desktopTile(desktop) {
+  function desktopTile(desktop, _, all) {
     const action = (label, work, style) =>
-      button(label, () => inItsProject(desktop, work), { style, key: label + desktop.id });
+      button(label, () => work(desktop).finally(refresh), { style, key: label + desktop.id });
     const kept = desktop.pool && desktop.server_id && !words.releaseDestroys(desktop);
-    const canLeave = desktop.ended || (desktop.pool && !desktop.delete_at && !desktop.state.startsWith("shelv"));
     const link = { href: `#/desktop/${desktop.id}`, "data-key": desktop.id };
+    const hasNamesake = all.some((other) => other !== desktop && other.title === desktop.title);
+    const title = hasNamesake ? `${desktop.title} (${desktop.id.slice(0, 6)})` : desktop.title;
+    const project = hasSeveralProjects && projectName(desktop.project_id);
+    const [state, tone] = words.state(desktop);
     return h(
       "article.tile",
-      { "aria-label": `Desktop ${desktop.title}` },
-      h(".row", {}, h("h3.grow", {}, desktop.title), badge(...words.state(desktop))),
-      h("p.quiet", {}, words.progress(desktop)),
-      desktop.renderer && h("p.quiet", {}, words.drawing(desktop)),
+      { "aria-label": `Desktop ${title}` },
+      heading(`.desktop.${tone ?? "resting"}`, title, [words.keeps(desktop), project && `Project ${project}`], badge(state, tone)),
+      h("p", {}, words.progress(desktop)),
+      desktop.renderer && words.isUp(desktop) && h("p.quiet", {}, words.drawing(desktop)),
+      messages(desktop, refresh),
+      desktop.hook === "skipped" && h("p.notice", {}, words.WITHOUT_FILES),
       desktop.notice && h("p.notice", { role: "status" }, words.warning(desktop)),
       h(
-        ".row",
+        ".row.actions",
         {},
         !desktop.ended && h("a.button.primary", link, "Open"),
-        desktop.extensions_left > 0 && action("Extend", () => act(desktop, "extend")),
-        desktop.server_id && action("More", () => otherWays(desktop)),
-        h(".grow"),
-        canLeave && action(words.leave(desktop), () => release(desktop), kept ? "" : ".danger"),
-        kept && action("Destroy", () => destroy(desktop), ".danger"),
+        words.canExtend(desktop) && action("Extend", extend),
+        words.isUp(desktop) && action("More", more),
+        words.canLeave(desktop) && action(words.leave(desktop), release, words.releaseDestroys(desktop) ? ".danger" : ""),
+        kept && action("Destroy", destroy, ".danger"),
       ),
     );
   }
@@ -63,20 +63,24 @@ export function home(session, signal) {
   return page;
 }
 
-function poolTile(pool) {
+function heading(icon, title, facts, status) {
+  const lines = facts.filter(Boolean).map((fact) => h("p.quiet", {}, fact));
+  return h(".tile-heading", {}, h(`.icon${icon}`), h(".grow", {}, h(".row", {}, h("h3.grow", {}, title), status), lines));
+}
+
+function poolTile(pool, desktops) {
+  const held = desktops.filter((desktop) => desktop.pool === pool.name && !desktop.ended).length;
   async function take() {
-    const { desktop } = await call("POST", "/v1/desktops", { pool: pool.id });
+    const { desktop } = await call("POST", "/v1/desktops", { pool: pool.id, held });
     location.hash = `#/desktop/${desktop.id}`;
   }
-  const kept = pool.discard_ephemeral ? "Keeps your files, except on its scratch disk" : "Keeps your files";
-  const keeps = pool.kind === "personal" ? kept : "Erased after use";
+  const seats = h("span.quiet", {}, `${pool.in_use} of ${pool.maximum} seats in use`);
   return h(
     "article.tile",
     { "aria-label": `Pool ${pool.name}` },
-    h(".row", {}, h("h3.grow", {}, pool.name), badge(...words.availability(pool))),
+    heading(".pool", pool.name, [words.keeps(pool)], badge(...words.availability(pool))),
     pool.description && h("p", {}, pool.description),
-    h("p.quiet", {}, `${keeps} · ${pool.in_use} of ${pool.maximum} seats in use`),
-    !pool.ready && pool.waiting_for && h("p.quiet", {}, `${words.WAITING_FOR[pool.waiting_for]}.`),
-    h(".row", {}, button("Get a desktop", take, { style: ".primary", key: pool.id, disabled: pool.closing })),
+    !pool.ready && pool.waiting_for && h("p.quiet", {}, `${words.reason(pool)}.`),
+    h(".row.spread", {}, button("Get a desktop", take, { style: ".primary", key: pool.id, disabled: pool.closing }), seats),
   );
 }

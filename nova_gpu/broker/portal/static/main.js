@@ -1,13 +1,13 @@
 // The frame around the pages, and which page is shown.
 
-import { call, get } from "./api.js";
+import { call, get, SIGN_IN_ENDED, useSession } from "./api.js";
 import { classes } from "./classes.js";
-import { button, h, staleness, toast } from "./dom.js";
+import { button, h, staleness, toastError } from "./dom.js";
 import { gpus } from "./gpus.js";
 import { helpDesk } from "./help-desk.js";
 import { home } from "./home.js";
 import { operator } from "./operator.js";
-import { brand, signIn } from "./sign-in.js";
+import { brand, returnFromWebsso, signIn, signInAgain } from "./sign-in.js";
 import { viewer } from "./viewer.js";
 
 const RETRY_MS = 3000;
@@ -22,6 +22,8 @@ const PAGES = new Map([
 ]);
 
 let leaving = new AbortController();
+// The session of whoever this tab last showed, until they sign out here.
+let last;
 
 const mayOpen = (session, page) => page && (!page.right || session.rights[page.right]);
 
@@ -36,7 +38,10 @@ function address() {
 function content(session, signal) {
   const [first = "", ...parts] = address();
   document.title = session.title;
-  if (!session.user) return [signIn(session, first === "failed-sign-in", render)];
+  if (!session.user) {
+    const why = first === "failed-sign-in" ? "Signing in did not work. Try again." : last && SIGN_IN_ENDED;
+    return [signIn(session, why, render)];
+  }
   if (first === "desktop" && parts[0]) return [viewer(session, encodeURIComponent(parts[0]), signal)];
   const page = PAGES.get(first);
   if (!mayOpen(session, page)) {
@@ -62,7 +67,7 @@ async function render() {
   let session;
   while (!session && !signal.aborted) {
     try {
-      session = await fetchSession();
+      session = await fetchSession(signal);
     } catch (error) {
       waiting.textContent = staleness(error);
       wait();
@@ -70,11 +75,16 @@ async function render() {
     }
   }
   clearTimeout(slow);
-  if (!signal.aborted) show(...content(session, signal));
+  if (signal.aborted) return;
+  if (session.user && last && last.user_id !== session.user_id) history.replaceState(null, "", "#/");
+  if (session.user) last = session;
+  show(...content(session, signal));
 }
 
-async function fetchSession() {
+async function fetchSession(signal) {
   const session = await get("/portal/session");
+  signal.throwIfAborted();
+  useSession(session);
   if (!session.user) return session;
   const withoutRights = (error) => (error.isOutage ? Promise.reject(error) : { rights: {} });
   return { ...session, ...(await get("/v1/rights").catch(withoutRights)) };
@@ -87,7 +97,7 @@ function header(session, current) {
   function onchange({ target }) {
     call("PUT", "/portal/session", { project_id: target.value }).then(render, (error) => {
       target.value = session.project_id;
-      toast(error.message);
+      toastError(error);
     });
   }
   const options = session.projects.map(({ id, name }) =>
@@ -100,11 +110,20 @@ function header(session, current) {
     h("nav.grow", { "aria-label": "Pages" }, links),
     options.length > 1 && h("select", { "aria-label": "Project", onchange }, options),
     h("span.quiet.user", {}, session.user),
-    button("Sign out", () => call("DELETE", "/portal/session").then(render)),
+    button("Sign out", signOut),
   );
+}
+
+async function signOut() {
+  await call("DELETE", "/portal/session");
+  last = null;
+  history.replaceState(null, "", "#/");
+  await render();
 }
 
 addEventListener("hashchange", render);
 // Whoever is working in a desktop keeps it when the sign-in expires.
-addEventListener("signed-out", () => document.querySelector(".viewer.live") || render());
+addEventListener("not-signed-in", () => (document.querySelector(".viewer.live") ? signInAgain(last, render) : render()));
+addEventListener("other-user", render);
+returnFromWebsso();
 render();

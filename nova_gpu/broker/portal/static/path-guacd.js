@@ -5,6 +5,9 @@ import { followPointer, followSize, scaleToFit } from "./screen.js";
 
 const CONNECTED = 3;
 const DISCONNECTED = 5;
+// Two windows that both reconnected would take the desktop from each other for ever.
+const SESSION_CONFLICT = 0x0209;
+const SESSION_CLOSED = 0x020b;
 // guacd cuts off what is longer.
 const CLIPBOARD_BYTES = 256 * 1024 - 1;
 
@@ -23,11 +26,17 @@ export function connect({ Guacamole, screen, ticket, desktop }, events) {
   }
 
   const toClient = tunnel.oninstruction;
-  tunnel.oninstruction = (opcode, values) =>
-    opcode === "stats" ? events.onstats(JSON.parse(values[0])) : toClient(opcode, values);
+  tunnel.oninstruction = (opcode, values) => {
+    events.onheard();
+    if (opcode === "stats") events.onstats(JSON.parse(values[0]));
+    else toClient(opcode, values);
+  };
   display.onresize = fit;
-  client.onerror = ({ message }) =>
-    events.onend(/^(gateway|guacd|network|guest): /.test(message) ? message : `guest: ${message}`);
+  client.onerror = ({ message, code }) => {
+    const isOurs = /^(gateway|guacd|network|guest): /.test(message);
+    if (code === SESSION_CONFLICT) events.onend("guest: it has been opened in another window", true);
+    else events.onend(isOurs ? message : `guest: ${message}`, isOurs && code === SESSION_CLOSED);
+  };
   tunnel.onerror = () => events.onend("gateway: the connection to it was lost");
   tunnel.onstatechange = (state) => state === Guacamole.Tunnel.State.CLOSED && tunnel.onerror();
   client.onstatechange = (state) => {

@@ -1,57 +1,77 @@
-// The desktop itself: waiting for it, choosing a path to it, its toolbar, and reconnecting.
+// The desktop itself: waiting for it, choosing a path to it, and reconnecting.
 //
-// A path's module has isUsable() and connect(what, events). The events are onlive(), onstats(stats),
-// onclipboard(text, isCut), onfile(name, download, options) and onend(message, isFinal).
+// A path's module has isUsable() and connect(what, events). The events are onlive(), onheard(),
+// onstats(stats), onclipboard(text, isCut), onfile(name, download, options) and onend(message, isFinal).
 
-import { enterProject, otherWays, release } from "./actions.js";
-import { act, get } from "./api.js";
+import { afterHook, extend, release } from "./actions.js";
+import { about, act } from "./api.js";
 import { openClipboard } from "./clipboard.js";
-import { button, h, poll, redraw } from "./dom.js";
+import { button, h, poll, redraw, toast } from "./dom.js";
 import { openFiles } from "./files.js";
 import { openHome } from "./files-home.js";
-import { isTablet, openKeyboard } from "./keyboard.js";
+import { openKeyboard } from "./keyboard.js";
+import { messages } from "./messages.js";
 import * as guacd from "./path-guacd.js";
 import * as h264 from "./path-h264.js";
 import * as vnc from "./path-vnc.js";
+import { watchSilence } from "./silence.js";
+import { openToolbar } from "./toolbar.js";
 import * as words from "./words.js";
 
 const PATHS = { h264, vnc, guacd };
-const RETRIES = 3;
-// A connection that lasted this long has earned its retries anew.
-const STABLE_MS = 20000;
+// The pause after each failure in a row. The last holds for as long as the page is open.
+const PAUSES_MS = [1000, 1000, 2000, 5000, 10000];
+// A connection that lasted this long ends such a row.
+const STABLE_MS = 5000;
+const CONNECT_MS = 60000;
 const CTRL_ALT_DEL = [0xffe3, 0xffe9, 0xffff];
-const AT_REST = ["shelving", "shelved", "stopped", "broken"];
+const LOST = "gateway: the connection to it was lost";
 
 export function viewer(session, id, signal) {
-  const toolbar = h("header");
-  const tools = h(".tools");
-  const stats = h("span.stats", { "aria-label": "What you are getting", role: "note" });
   const banner = h("", { role: "status" });
-  const cover = h(".cover", { role: "status" }, "Connecting…");
+  const doubt = h(".doubt", { role: "alert" });
+  const cover = h(".cover", { role: "status" });
   const screen = h(".screen");
-  const page = h(".viewer");
-  let desktop, connection, failure, connecting, opened;
-  let retries = RETRIES;
-  let liveSince = Infinity;
+  const page = h("main.viewer");
+  let desktop, connection, connecting, opened, patience;
+  // Why it no longer connects by itself, and why its last try failed.
+  let refusal, trouble;
+  let [failures, retryAt, liveSince] = [0, 0, Infinity];
   // The paths that gave no picture, each with the reason. The next best is tried.
   const failed = new Map();
 
-  const keyboard = openKeyboard({
-    onkey: (pressed, keysym) => connection?.key(pressed, keysym),
-    onleave: () => toolbar.querySelector("a").focus(),
-  });
+  const keyboard = openKeyboard({ onkey: (pressed, keysym) => connection?.key(pressed, keysym), onleave: () => toolbar.focus() });
   const clipboard = openClipboard(keyboard.field, () => ({ desktop, connection }));
   const files = openFiles(page, () => ({
     desktop,
     store: desktop?.protocol === "h264" ? openHome(desktop) : connection?.drive,
   }));
-  const library = import("./guacamole.js").then(listen, () => null);
-  page.append(toolbar, banner, h(".stage", {}, keyboard.element, screen, cover, files.transfers));
+  const toolbar = openToolbar(
+    {
+      clipboard: clipboard.show,
+      files: files.show,
+      keyboard: keyboard.toggleOnScreen,
+      ctrlAltDel: () => keyboard.chord(...CTRL_ALT_DEL),
+      fullScreen: toggleFullScreen,
+      reconnect,
+      leave,
+    },
+    backToTyping,
+  );
+  page.append(toolbar.element, banner, h(".stage", {}, keyboard.element, screen, doubt, cover, files.transfers));
   for (const type of ["pointerdown", "pointerup"]) screen.addEventListener(type, keyboard.focus, true);
   screen.addEventListener("mousedown", (event) => event.preventDefault(), true);
+  for (const part of [banner, files.transfers]) part.addEventListener("click", backToTyping);
 
-  const refresh = poll(update, () => (connection || failure ? 10000 : 1500), signal);
+  let library = loadLibrary(0);
+  say("Connecting…", { isBusy: true });
+  const refresh = poll(update, () => (connection || refusal ? 10000 : 1500), signal, report);
   signal.addEventListener("abort", disconnect);
+
+  // A browser remembers that an import failed, unless its address differs.
+  function loadLibrary(attempt) {
+    return import(`./guacamole.js${attempt ? `?${attempt}` : ""}`).then(listen, () => null);
+  }
 
   function listen({ default: Guacamole }) {
     keyboard.listen(Guacamole);
@@ -61,26 +81,48 @@ export function viewer(session, id, signal) {
     return Guacamole;
   }
 
+  function backToTyping() {
+    if (connection) keyboard.focus();
+  }
+
   async function update() {
-    try {
-      ({ desktop } = await get(`/v1/desktops/${id}`));
-      if (!opened) await open();
-    } catch (refusal) {
-      if (!connection) say(refusal.message);
-      return;
+    const found = await about(desktop ?? { id }, "GET").catch((error) => {
+      if (error.status !== 404) throw error;
+    });
+    if (signal.aborted) return;
+    // An operator can read anyone's desktop, but not open it.
+    if (found?.desktop.user_id !== session.user_id) {
+      toast("You have no such desktop.");
+      return location.replace("#/");
     }
-    drawToolbar();
+    ({ desktop } = found);
+    // Only opening the page or its button wakes a desktop; a tab left open must not.
+    if (!opened && words.wake(desktop)) ({ desktop } = await act(desktop, "start"));
+    opened = true;
+    draw();
     if (connection || connecting) return;
-    if (desktop.state !== "ready") say(words.progress(desktop), AT_REST.includes(desktop.state));
-    else if (failure) say(failure, true);
+    if (desktop.state !== "ready") sayWhyNotReady();
+    else if (refusal) say(refusal, { action: button("Try again", reconnect, { style: ".primary" }) });
+    else if (performance.now() < retryAt) sayReconnecting();
     else await start();
   }
 
-  // Only opening the page or its button wakes a desktop; a tab left open must not.
-  async function open() {
-    await enterProject(session, desktop);
-    if (desktop.pool && AT_REST.includes(desktop.state)) ({ desktop } = await act(desktop, "start"));
-    opened = true;
+  // Whoever is connected can work on while the portal's other parts are out.
+  function report(text, error) {
+    if (error && !connection) say(error.isOutage ? `${error.cause} This page keeps trying.` : error.message, { isBusy: error.isOutage });
+  }
+
+  function draw() {
+    document.title = `${desktop.title} · ${session.title}`;
+    toolbar.draw(desktop);
+    const helps = desktop.notice?.reason === "loan-ended" && words.canExtend(desktop);
+    const longer = helps && button("Extend", () => extend(desktop).then(refresh));
+    redraw(
+      banner,
+      messages(desktop, refresh),
+      desktop.hook === "skipped" && h("p.notice", {}, words.WITHOUT_FILES),
+      desktop.notice && h(".notice.row", {}, h("span.grow", {}, words.warning(desktop)), longer),
+    );
   }
 
   async function bestPath() {
@@ -91,90 +133,115 @@ export function viewer(session, id, signal) {
     connecting = true;
     try {
       const [Guacamole, path] = await Promise.all([library, bestPath()]);
-      if (!Guacamole || !path) return say((failure = words.noPath(session)), true);
+      if (!Guacamole && !session.missing_client) {
+        library = loadLibrary(Date.now());
+        return retryLater("The viewer could not be loaded.");
+      }
+      if (!Guacamole || !path) return giveUp(words.noPath(session));
       const { ticket } = (await act(desktop, "connections")).connection;
-      if (signal.aborted) return;
-      const onend = (...told) => connection === own && ended(path, ...told);
-      const events = { onlive, onstats, onclipboard: clipboard.receive, onfile: files.save, onend };
-      const own = (connection = PATHS[path].connect({ Guacamole, screen, ticket, desktop }, events));
-      clipboard.forget();
-    } catch (refusal) {
-      say((failure = refusal.message), true);
+      if (!signal.aborted) connect(path, { Guacamole, screen, ticket, desktop });
+    } catch (error) {
+      if (error.status === 403) giveUp(error.message);
+      else retryLater(error.cause ?? error.message);
     } finally {
       connecting = false;
     }
   }
 
+  function connect(path, what) {
+    const onend = (...told) => connection === own && ended(path, ...told);
+    const silence = watchSilence((isSilent) => redraw(doubt, isSilent && words.SILENT), () => onend(LOST));
+    const onheard = () => connection === own && liveSince < Infinity && silence.heard();
+    const events = { onheard, onstats, onclipboard: clipboard.receive, onfile: files.save, onend };
+    const own = (connection = PATHS[path].connect(what, { ...events, onlive: () => (onlive(), onheard()) }));
+    own.silence = silence;
+    patience = setTimeout(onend, CONNECT_MS, LOST);
+    clipboard.forget();
+  }
+
   function disconnect() {
     const closing = connection;
     [connection, liveSince] = [null, Infinity];
+    clearTimeout(patience);
+    closing?.silence.stop();
     closing?.close();
     page.classList.remove("live");
-    stats.textContent = "";
+    toolbar.stats.textContent = "";
   }
 
   function reconnect() {
     disconnect();
     failed.clear();
-    [failure, opened, retries] = [null, false, RETRIES];
-    say("Connecting…");
+    [refusal, opened, failures, retryAt] = [null, false, 0, 0];
+    say("Connecting…", { isBusy: true });
     refresh();
   }
 
   function onlive() {
-    liveSince = Date.now();
+    liveSince = performance.now();
+    clearTimeout(patience);
     cover.hidden = true;
     page.classList.add("live");
     keyboard.focus();
   }
 
   function onstats(told) {
-    stats.textContent = words.stats(told, desktop);
+    toolbar.stats.textContent = words.stats(told, desktop);
     const reasons = [...failed].map(([path, message]) => `The ${path} path failed at the ${message}.`);
-    stats.title = [desktop.renderer && words.drawing(desktop), ...reasons].filter(Boolean).join("\n");
+    toolbar.stats.title = [desktop.renderer && words.drawing(desktop), ...reasons].filter(Boolean).join("\n");
   }
 
   async function ended(path, message, isFinal) {
     const blamesPath = message.startsWith("browser:") || (liveSince === Infinity && !message.startsWith("gateway:"));
-    if (Date.now() - liveSince > STABLE_MS) retries = RETRIES;
+    if (performance.now() - liveSince > STABLE_MS) failures = 0;
     disconnect();
-    if (isFinal) return say((failure = words.TAKEN_OVER), true);
-    say("Reconnecting…");
+    if (isFinal) return giveUp(words.ending(message));
+    say("Reconnecting…", { isBusy: true });
     if (blamesPath) {
       failed.set(path, message);
       if (await bestPath()) return refresh();
       [message] = failed.values();
     }
     failed.clear();
-    if (retries-- <= 0) say((failure = `The connection failed at the ${message}.`), true);
-    setTimeout(refresh, 1000);
+    retryLater(`The connection failed at the ${message}.`);
   }
 
-  function say(text, offerRetry) {
+  function retryLater(why) {
+    const pauseMs = PAUSES_MS[Math.min(failures++, PAUSES_MS.length - 1)];
+    [trouble, retryAt] = [why, performance.now() + pauseMs];
+    setTimeout(refresh, pauseMs);
+    sayReconnecting();
+  }
+
+  function giveUp(why) {
+    say((refusal = why), { action: button("Try again", reconnect, { style: ".primary" }) });
+  }
+
+  function sayReconnecting() {
+    if (failures < 2) return say("Reconnecting…", { isBusy: true });
+    say(`${trouble} This page keeps trying.`, { title: "Reconnecting…", isBusy: true, action: button("Try now", reconnect) });
+  }
+
+  function sayWhyNotReady() {
+    [failures, refusal] = [0, null];
+    const isBusy = ["queued", "starting"].includes(desktop.state);
+    const wake = words.wake(desktop);
+    const action = [
+      wake && button(wake, reconnect, { style: ".primary" }),
+      desktop.hook === "failed" && afterHook(desktop, reconnect),
+      desktop.state === "queued" && button(words.leave(desktop), leave),
+      !isBusy && h("a.button", { href: "#/" }, "Go to my desktops"),
+    ];
+    say(words.progress(desktop, { isOpen: true }), { title: words.state(desktop)[0], isBusy, action });
+  }
+
+  function say(text, { title, isBusy, action }) {
     cover.hidden = false;
-    redraw(cover, h("p", {}, text), offerRetry && button("Try again", reconnect, { style: ".primary" }));
+    redraw(cover, h(".tile", {}, isBusy && h(".spinner"), title && h("h2", {}, title), h("p", {}, text), action && h(".row", {}, action)));
   }
 
-  function drawToolbar() {
-    const tool = (text, work) => button(text, () => Promise.resolve(work()).then(keyboard.focus));
-    const leave = () => release(desktop).then((done) => done && (location.hash = "#/"));
-    if (!toolbar.firstChild) {
-      const hint = !isTablet() && h("span.quiet.hint", {}, "Ctrl+Alt+Shift reaches this bar");
-      toolbar.append(h("a.button", { href: "#/" }, "← Desktops"), h("h1", {}, desktop.title), h(".facts", {}, stats, hint), tools);
-    }
-    redraw(
-      tools,
-      desktop.clipboard !== "off" && tool("Clipboard", clipboard.show),
-      desktop.files !== "off" && tool("Files", files.show),
-      isTablet() && tool("Keyboard", keyboard.toggleOnScreen),
-      tool("Ctrl-Alt-Del", () => keyboard.chord(...CTRL_ALT_DEL)),
-      tool("Full screen", toggleFullScreen),
-      tool("Reconnect", reconnect),
-      desktop.server_id && tool("More", () => otherWays(desktop)),
-      desktop.pool && button(words.leave(desktop), leave, { style: ".danger" }),
-    );
-    const extend = desktop.extensions_left > 0 && button("Extend", () => act(desktop, "extend").then(refresh));
-    redraw(banner, desktop.notice && h(".notice.row", {}, h("span.grow", {}, words.warning(desktop)), extend));
+  async function leave() {
+    if (await release(desktop)) location.hash = "#/";
   }
 
   async function toggleFullScreen() {

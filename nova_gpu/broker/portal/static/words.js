@@ -30,10 +30,31 @@ const REASONS = {
   vanished: "its server has disappeared",
 };
 
-export const state = (desktop) => STATES[desktop.state];
+const SLEPT_FOR = {
+  "loan-ended": "Your loan has ended, so the desktop was put to sleep.",
+  idle: "Nobody was connected to it for a while, so it was put to sleep.",
+  "pool-closed": "Its pool is closing, so it was put to sleep.",
+  maintenance: "Its host needed maintenance, so it was put to sleep.",
+};
 
-export const releaseDestroys = (desktop) =>
-  desktop.kind === "floating" && ["ready", "stopped", "broken"].includes(desktop.state) && !desktop.delete_at;
+const isAsleep = ({ state, slept_for }) => state.startsWith("shelv") || Boolean(slept_for);
+
+export function state(desktop) {
+  if (desktop.hook === "failed") return ["Files not connected", "bad"];
+  return STATES[isAsleep(desktop) ? "shelved" : desktop.state];
+}
+
+export const isUp = (desktop) => ["ready", "stopped", "broken"].includes(desktop.state);
+export const releaseDestroys = (desktop) => desktop.kind === "floating" && isUp(desktop) && !desktop.delete_at;
+// Only a loan whose end destroys the desktop goes on while it sleeps.
+export const canExtend = (desktop) => desktop.extensions_left > 0 && (!isAsleep(desktop) || desktop.destroy_at_end);
+export const canLeave = (desktop) => desktop.ended || (desktop.pool && !desktop.delete_at && !isAsleep(desktop));
+
+// The name of the act that brings it back, if it needs one.
+export function wake(desktop) {
+  if (!desktop.pool || desktop.hook === "failed") return null;
+  return isAsleep(desktop) ? "Wake it" : { stopped: "Switch it on", broken: "Restart it" }[desktop.state];
+}
 
 export function leave(desktop) {
   if (desktop.ended) return "Dismiss";
@@ -47,19 +68,49 @@ export function when(timestamp) {
   return date.toLocaleString([], { timeStyle: "short", dateStyle: today ? undefined : "medium" });
 }
 
-export function progress(desktop) {
+export function keeps({ kind, discard_ephemeral }) {
+  if (!kind) return "Your own server";
+  if (kind !== "personal") return "Erased after use";
+  return discard_ephemeral ? "Keeps your files, except on its scratch disk" : "Keeps your files";
+}
+
+const counted = (count, unit) => `${count} ${unit}${count === 1 ? "" : "s"}`;
+
+function span(minutes) {
+  const [unit, each] = minutes >= 2880 ? ["day", 1440] : minutes >= 120 ? ["hour", 60] : ["minute", 1];
+  return counted(Math.round(minutes / each), unit);
+}
+
+export const reason = ({ waiting_for }) => WAITING_FOR[waiting_for] ?? "No desktop can start just now";
+
+function queueing(desktop) {
+  const { place, waiting_for, wait_minutes } = desktop;
+  const coming = desktop.server_id ? "Your desktop is about to wake" : "A desktop is being started for you";
+  let outlook = wait_minutes ? `It may take about ${span(wait_minutes)}` : "It is not known how long it will take";
+  if (waiting_for === "maximum" && wait_minutes) outlook += ", or less if someone finishes early";
+  else if (["maximum", "no-gpu"].includes(waiting_for)) outlook = "How long it takes depends on when someone finishes";
+  return `You are number ${place} in the queue. ${waiting_for ? reason(desktop) : coming}. ${outlook}. Keep this page open.`;
+}
+
+// Where the desktop `isOpen`, a button beside these words wakes it.
+export function progress(desktop, { isOpen } = {}) {
+  const opening = (does) => (isOpen ? "" : ` Opening it ${does}.`);
   if (desktop.ended) return `It is gone, because ${REASONS[desktop.ended]}.`;
-  if (desktop.place) {
-    const why = WAITING_FOR[desktop.waiting_for] ?? "Desktops are being started";
-    return `You are number ${desktop.place} in the queue. ${why}. Keep this page open.`;
+  if (desktop.place) return queueing(desktop);
+  if (desktop.hook === "running") return "Your files are being connected.";
+  if (desktop.hook === "failed") {
+    return "Your files could not be connected to this desktop. They are not lost. Try again, or go on without them.";
   }
-  if (desktop.state === "starting") return "Your desktop is starting.";
+  if (["queued", "starting"].includes(desktop.state)) {
+    return `Your desktop is starting.${desktop.wait_minutes ? ` That takes up to about ${span(desktop.wait_minutes)}.` : ""}`;
+  }
   if (!desktop.pool && desktop.state === "broken") return "It is in error, or on a network that we cannot reach.";
   if (!desktop.pool) return "You booted this server yourself; manage it through Nova.";
-  if (desktop.state === "broken") return "Its display does not answer. Opening it restarts it.";
-  if (desktop.state.startsWith("shelv")) return "Its files are kept. Opening it wakes it.";
-  const later = `and is destroyed after ${desktop.keep_days} days asleep`;
-  const sleeps = `It goes to sleep after ${desktop.idle_minutes} minutes disconnected`;
+  if (desktop.state === "broken") return `Its display does not answer.${opening("restarts it")}`;
+  if (isAsleep(desktop)) return `${SLEPT_FOR[desktop.slept_for] ?? "It is asleep."} Its files are kept.${opening("wakes it")}`;
+  if (desktop.state === "stopped") return `It has been shut down. Its files are kept.${opening("switches it on")}`;
+  const later = `and is destroyed after ${counted(desktop.keep_days, "day")} asleep`;
+  const sleeps = `It goes to sleep after ${counted(desktop.idle_minutes, "minute")} disconnected`;
   const idle = desktop.idle_minutes ? `${sleeps}${desktop.kind === "personal" ? "" : `, ${later}`}.` : "";
   const then = desktop.destroy_at_end ? ` Then it sleeps, ${later}.` : "";
   if (desktop.ends_at) return `Yours until ${when(desktop.ends_at)}.${then} ${idle}`;
@@ -72,6 +123,9 @@ export function drawing({ renderer }) {
 
 export function warning({ notice }) {
   if (!notice) return null;
+  if (notice.action === "move") {
+    return `This desktop will be restarted or put to sleep at ${when(notice.at)}, for maintenance. Save your work. Its files are kept.`;
+  }
   const destroys = notice.action === "destroy";
   const fate = destroys ? "destroyed, with all its files," : "put to sleep";
   const advice = destroys || notice.reason === "idle" ? "Open it to keep it." : "Save your work.";
@@ -111,7 +165,14 @@ export function stats({ frames_per_s, bits_per_s, delay_ms, encoder }, { rendere
   return parts.filter(Boolean).join(" · ");
 }
 
-export const TAKEN_OVER = "This desktop has been opened in another window.";
+export const WITHOUT_FILES = "Your files are not connected. What you save here stays on this desktop alone.";
+export const SILENT = "The connection has stalled. What you type may not arrive.";
+
+// Why the gateway ended a connection for good, without the name of the part that did.
+export function ending(message) {
+  const why = message.replace(/^\w+: /, "").replace(/^it /, "this desktop ");
+  return `${why[0].toUpperCase()}${why.slice(1)}.`;
+}
 
 export function noPath({ missing_client }) {
   if (missing_client) return `This desktop cannot be shown until an operator runs: ${missing_client}`;
