@@ -154,6 +154,9 @@ class Nova(research.Nova):
         self.cordons.update({card: reason} if reason else {})
         return next(u for u in self.card_uses() if (u.host.name, u.card.address) == (host, address))
 
+    def cards_of(self, server):
+        return [use.card for use in self.card_uses() if server.id in use.servers]
+
     def card_uses(self):
         uses = []
         for host in map(self._host, self.hosts):

@@ -12,7 +12,8 @@ from aiohttp import web
 from nova_gpu.broker import origin
 from nova_gpu.broker.db.tables import Lease, Pool, Server
 from nova_gpu.broker.gateway import tickets
-from nova_gpu.broker.gateway.watch import ConnectionWatch, Live
+from nova_gpu.broker.gateway.viewer import FinalEnd
+from nova_gpu.broker.gateway.watch import DISCONNECTED, ConnectionWatch, Live
 from nova_gpu.broker.networks import Network
 from nova_gpu.broker.service import Broker
 from nova_gpu.display.target import DisplayTarget
@@ -47,7 +48,8 @@ class Admitted:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
         if ended.done():
-            raise DisplayError("gateway", ended.result())
+            kind = FinalEnd if ended.result() == DISCONNECTED else DisplayError
+            raise kind("gateway", ended.result())
         result: _Result = done.pop().result()
         return result
 
@@ -82,5 +84,6 @@ def _route(broker: Broker, grant: tickets.Grant, live: Live) -> Admitted:
         lease = session.get(Lease, grant.lease_id)
         pool = session.get(Pool, lease.pool_id) if lease and lease.pool_id else None
     server, rules = tickets.admit(grant.caller, lease, pool)
+    live.disconnects = (lease and lease.disconnects) or 0
     names = grant.caller.user_name, pool.name if pool else ""
     return Admitted(live, *names, server, *broker.route(server, rules))

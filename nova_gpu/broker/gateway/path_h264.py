@@ -8,7 +8,7 @@ from typing import AsyncIterator, Mapping
 
 from nova_gpu.broker.gateway.admission import Admitted
 from nova_gpu.broker.gateway.paths import CONNECT_TIMEOUT_S, Pumps, screen_in
-from nova_gpu.broker.gateway.viewer import TakenOver, Viewer
+from nova_gpu.broker.gateway.viewer import FinalEnd, Viewer
 from nova_gpu.display import selkies, selkies_filter
 
 
@@ -24,7 +24,7 @@ async def opened(viewer: Viewer, way: Admitted, query: Mapping[str, str]) -> Asy
             if selkies_filter.may_reach_viewer(message, clipboard):
                 await viewer.send(message, selkies_filter.is_frame(message))
             elif selkies_filter.is_taken_over(message):
-                raise TakenOver("guest", "it has been opened in another window")
+                raise FinalEnd("guest", "it has been opened in another window")
             else:
                 viewer.encoder = selkies_filter.encoder_in(message) or viewer.encoder
 

@@ -21,10 +21,11 @@ _HEARTBEAT_S = 30
 _MESSAGES_PER_TURN = 16
 _GUACAMOLE = "guacamole"
 _STATUS = {"gateway": 0x0303, "guacd": 0x0200, "network": 0x0202, "guest": 0x0207}
+_SESSION_CLOSED = 0x020B
 
 
-class TakenOver(DisplayError):
-    """Another viewer has taken this one's place, so it must not reconnect by itself."""
+class FinalEnd(DisplayError):
+    """Someone meant this connection to end, so its viewer must not reconnect by itself."""
 
 
 class Viewer:
@@ -74,10 +75,12 @@ class Viewer:
                 await asyncio.sleep(0)
 
     async def tell_failure(self, failure: DisplayError) -> None:
+        is_final = isinstance(failure, FinalEnd)
         if self.path == GUACD:
-            await self.socket.send_str(guacd.encode("error", failure, _STATUS[failure.hop]))
+            status = _SESSION_CLOSED if is_final else _STATUS[failure.hop]
+            await self.socket.send_str(guacd.encode("error", failure, status))
         else:
-            await self._tell("error", message=str(failure), final=isinstance(failure, TakenOver))
+            await self._tell("error", message=str(failure), final=is_final)
 
     async def report(self, metrics: ViewerMetrics, pool: str, renderer: str) -> None:
         """Tell the page and the metrics what the viewer is getting, until cancelled."""

@@ -20,17 +20,22 @@ LOG = logging.getLogger(__name__)
 
 CHECK_S = 1.0
 _RETRY_S = 15
+DISCONNECTED = "the help desk has disconnected you"
 
 
 @dataclass(eq=False)
 class Live:
-    """`caller` becomes None once Keystone has withdrawn the token. `rules` are those in force."""
+    """`caller` becomes None once Keystone has withdrawn the token. `rules` are those in force.
+
+    `disconnects` is its lease's count when it was let in. A count needs no clocks to agree.
+    """
 
     lease_id: str
     caller: Caller | None
     visit: str
     checked_at: float
     rules: TransferRules | None = None
+    disconnects: int | None = None
     ended: asyncio.Future[str] = field(
         default_factory=lambda: asyncio.get_running_loop().create_future()
     )
@@ -93,6 +98,13 @@ class ConnectionWatch:
         ended = {}
         for live in connections:
             lease = leases.get(live.lease_id)
+            if (
+                lease
+                and live.disconnects is not None
+                and (lease.disconnects or 0) > live.disconnects
+            ):
+                ended[live] = DISCONNECTED
+                continue
             try:
                 if live.caller is None or live.visit in signed_out:
                     raise ApiError(401, "signed-out", "you have signed out, or lost access")
