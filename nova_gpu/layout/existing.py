@@ -12,7 +12,7 @@ import yaml
 from oslo_config import cfg
 
 from nova_gpu.errors import ConfigError
-from nova_gpu.layout import conf_files, known_options, novaconf, present, settings
+from nova_gpu.layout import conf_files, known_options, novaconf, present, settings, state
 from nova_gpu.layout.conf_files import Conf, File
 from nova_gpu.layout.known_options import MAX_INSTANCES
 from nova_gpu.layout.novaconf import (
@@ -22,8 +22,8 @@ from nova_gpu.layout.novaconf import (
     SchedulerSettings,
 )
 from nova_gpu.model import resource_names
-from nova_gpu.model.card import Card, Mode
-from nova_gpu.model.layout import Assignment, Layout, Present
+from nova_gpu.model.card import Card, Mode, Profile
+from nova_gpu.model.layout import Assignment, CardShapes, Layout, Present
 from nova_gpu.model.release import NovaTarget
 
 _OURS = (settings.COMPUTE_FILE, settings.CONTROLLER_FILE, settings.ALIAS_FILE.format(name="*"))
@@ -78,6 +78,7 @@ class NovaFiles:
             for card in cards
             if card.mode is Mode.REMOTEFX and effective.remotefx
         ]
+        shapes = {c.address: found for c in cards if (found := written.shapes_of(c))}
         return Present(
             typed=tuple(typed),
             written=(*ours_pci, *(remotefx if written.remotefx else ())),
@@ -103,6 +104,8 @@ class NovaFiles:
                 "live_migratable" in alias
                 for alias in novaconf.compute_settings(Conf(self.ours())).aliases
             ),
+            shapes=shapes,
+            unlisted={card.address: _unlisted(card, shapes.get(card.address)) for card in cards},
         )
 
     def aliases_by_hand(self) -> set[str]:
@@ -176,6 +179,12 @@ def placement_options(conf: Conf) -> dict[str, str | None]:
         for group, name in settings.PLACEMENT_DEFAULTS
         if conf.every(group, cfg.StrOpt(name))
     }
+
+
+def _unlisted(card: Card, shapes: CardShapes | None) -> tuple[Profile, ...]:
+    if shapes and shapes.slicing and not card.profiles:
+        card = dataclasses.replace(card, mode=shapes.slicing.mode, profiles=shapes.slicing.profiles)
+    return tuple(state.unlisted(card))
 
 
 def _in_order(files: Iterable[File]) -> list[File]:

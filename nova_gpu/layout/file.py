@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
 import re
 import unicodedata
@@ -14,15 +15,18 @@ from oslo_config import types
 from nova_gpu.errors import LayoutError
 from nova_gpu.model.card import Mode
 from nova_gpu.model.files import not_yaml, read_limited
-from nova_gpu.model.layout import Layout, Rule, Use
+from nova_gpu.model.layout import SHAPE_NAME, Layout, Rule, Use
 from nova_gpu.model.model_names import slug
 from nova_gpu.model.pci_address import pci_address
 
 DEFAULT_PATH = Path("/etc/nova-gpu/layout.yaml")
 MAX_BYTES = 256 * 1024
+MAX_SHAPES = 8
 
 _TOP_KEYS = ("cards", "pci_in_placement", "max_candidates", "live_migration")
-_RULE_KEYS = ("host", "model", "address", "mode", "profile", "slots", "resource_class")
+_SERVING_KEYS = ("mode", "profile", "slots", "resource_class")
+_RULE_KEYS = ("host", "model", "address", *_SERVING_KEYS, "shapes")
+_SHAPE_KEYS = ("name", *_SERVING_KEYS)
 _USES = {**{use.value: use for use in Use}, Mode.REMOTEFX.value: Use.VGPU}
 # What a word processor or a web page leaves in pasted text. YAML takes it for part of a value.
 _PASTED = re.compile("[\xa0\u200b\u2010-\u2014\u2018\u2019\u201c\u201d\u202f\u2212\ufeff]")
@@ -85,6 +89,56 @@ class _Reader:
 
     def _rule(self, node: yaml.Node) -> Rule:
         fields = self._mapping(node, _RULE_KEYS)
+        if "shapes" not in fields:
+            return self._serving(node, fields)
+        for key in (key for key in _SERVING_KEYS if key in fields):
+            raise self._error(
+                fields[key], f"`{key}` cannot stand beside `shapes`; put it in a shape"
+            )
+        shapes = self._shapes(fields["shapes"])
+        return dataclasses.replace(self._serving(node, fields), shapes=shapes)
+
+    def _shapes(self, node: yaml.Node) -> tuple[Rule, ...]:
+        if not isinstance(node, yaml.SequenceNode) or not node.value:
+            raise self._error(node, "`shapes` must be a list, each shape starting with `- `")
+        if len(node.value) > MAX_SHAPES:
+            raise self._error(node, f"a card can have {MAX_SHAPES} shapes at most")
+        shapes: dict[str, Rule] = {}
+        for item in node.value:
+            shape = self._shape(item)
+            if other := shapes.get(str(shape.name).lower()):
+                raise self._error(
+                    item, f"the shape at {other.where} is {shape.name!r} too; give one a `name`"
+                )
+            shapes[str(shape.name).lower()] = shape
+        if len(shapes) == 1:
+            self._note(node, "with only one shape, the card has nothing to change to")
+        return tuple(shapes.values())
+
+    def _shape(self, node: yaml.Node) -> Rule:
+        """Return a shape. One word stands for `mode: passthrough`, or else for a profile."""
+        if isinstance(node, yaml.ScalarNode):
+            word = self._text(node)
+            if re.search("[:=,;]", word):
+                raise self._error(node, f"{word!r} is not one shape; write `- profile: 4Q`")
+            fields: dict[str, yaml.Node] = {"mode" if word.lower() in _USES else "profile": node}
+        else:
+            fields = self._mapping(node, _SHAPE_KEYS)
+        shape = self._serving(node, fields)
+        if not shape.profiles and shape.use is not Use.PASSTHROUGH:
+            raise self._error(node, "a shape needs a `profile`, or `mode: passthrough`")
+        several = len(shape.profiles) > 1
+        words = (f"{n}x{slug(name)}" if several else slug(name) for name, n in shape.profiles)
+        name = self._text(fields["name"]) if "name" in fields else "-".join(words) or "passthrough"
+        if not SHAPE_NAME.fullmatch(name):
+            raise self._error(
+                fields.get("name", node),
+                f"{name[:80]!r} cannot name a shape; give it a `name` of at most 48 letters, "
+                "digits, dots, dashes and underscores that starts with a letter or a digit",
+            )
+        return dataclasses.replace(shape, name=name)
+
+    def _serving(self, node: yaml.Node, fields: dict[str, yaml.Node]) -> Rule:
         use = self._use(fields["mode"]) if "mode" in fields else None
         profiles = self._profiles(fields["profile"]) if "profile" in fields else ()
         if profiles or "slots" in fields:
@@ -187,7 +241,11 @@ class _Reader:
             if key not in known:
                 near = difflib.get_close_matches(key, known, n=1)
                 hint = f"did you mean {near[0]}?" if near else f"use {', '.join(known)}"
-                if key in _RULE_KEYS:
+                if key in _RULE_KEYS and known is _SHAPE_KEYS:
+                    hint = "it belongs to the rule, so indent it as far as `shapes`"
+                elif key == "name":
+                    hint = "only a shape has one, under `shapes`"
+                elif key in _RULE_KEYS:
                     hint = "it belongs to a rule, so indent it under `cards`"
                 elif key in _TOP_KEYS:
                     hint = "it is for the whole cloud, so do not indent it"

@@ -40,7 +40,7 @@ def with_classes(
             return each.resource_class
         if is_typed and not target.has_mdev_classes:
             return "VGPU"
-        alike = [other for other in now if _kind(other) == _kind(each)]
+        alike = [other for other in now if kind_of(other) == kind_of(each)]
         alike.sort(key=lambda other: (other != each, other.card.address != each.card.address))
         default = "VGPU" if is_typed and stays_vgpu else each.resource_class
         kept = alike[0].resource_class if alike else default
@@ -49,7 +49,7 @@ def with_classes(
     return [dataclasses.replace(each, resource_class=class_of(each)) for each in wanted]
 
 
-def _kind(assignment: Assignment) -> object:
+def kind_of(assignment: Assignment) -> object:
     card, profile = assignment.card, assignment.profile
     if assignment.mode in TYPED_MODES and profile is not None:
         return profile.id
@@ -130,7 +130,7 @@ def _changes(card: Card, wanted: Sequence[Assignment], rule: Rule, present: Pres
 
 def _offers(assignments: Iterable[Assignment]) -> set[object]:
     return {
-        (_kind(each), address, each.resource_class)
+        (kind_of(each), address, each.resource_class)
         for each in assignments
         for address in each.functions
     }

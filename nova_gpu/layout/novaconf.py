@@ -11,8 +11,10 @@ from typing import Any, Mapping, Sequence
 from oslo_config import cfg
 
 from nova_gpu.errors import ConfigError
-from nova_gpu.layout import conf_files, known_options
+from nova_gpu.layout import conf_files, known_options, shape_record
 from nova_gpu.layout.conf_files import Conf, File
+from nova_gpu.model.card import Card
+from nova_gpu.model.layout import CardShapes
 from nova_gpu.model.release import NovaTarget
 from nova_gpu.model.resource_names import MTTY_ADDRESS, MTTY_NAME
 
@@ -94,6 +96,12 @@ class ComputeSettings:
     mdev_types: tuple[MdevType, ...] = ()
     remotefx: bool = False
     pci_in_placement: bool = False
+    shapes: tuple[CardShapes, ...] = ()
+
+    def shapes_of(self, card: Card) -> CardShapes | None:
+        """Return the shapes that were rendered for this card, and not for one that it replaced."""
+        key = card.address, f"{card.vendor_id}:{card.product_id}"
+        return next((each for each in self.shapes if (each.address, each.ids) == key), None)
 
     @property
     def default_type(self) -> MdevType | None:
@@ -167,6 +175,7 @@ def compute_settings(conf: Conf) -> ComputeSettings:
         device_specs=json_objects("device_spec", conf.get("pci", DEVICE_SPEC)),
         aliases=json_objects("alias", conf.get("pci", ALIAS)),
         mdev_types=tuple(_mdev_type(conf, type_id) for type_id in type_ids),
+        shapes=shape_record.read(conf),
     )
 
 

@@ -27,6 +27,10 @@ def card_facts(
         mode = Mode.PASSTHROUGH
         offers = (_pci_offer(card, mode, None, 1, card.product_id, whole, settings),)
     last = card.vfs[-1].address if card.vfs else card.address
+    rendered = settings.shapes_of(card)
+    shapes = rendered.shapes if rendered else ()
+    # Another file may have overridden the settings that were rendered.
+    met = [s.name for s in shapes if _classes(s.offers) == _classes(offers)]
     return CardFacts(
         address=card.address,
         model=slug(card.model),
@@ -39,7 +43,13 @@ def card_facts(
         offers=() if card.unusable else offers,
         state=State.UNUSABLE if card.unusable else State.OK,
         remotefx=card.remotefx,
+        shapes=shapes,
+        shape=rendered.now if rendered and rendered.now in met else next(iter(met), None),
     )
+
+
+def _classes(offers: Sequence[Offer]) -> set[str]:
+    return {offer.resource_class for offer in offers}
 
 
 def whole_spec(

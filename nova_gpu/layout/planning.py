@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Collection, Iterator, Sequence
+from typing import Iterator, Sequence
 
 from nova_gpu.errors import LayoutError
-from nova_gpu.layout import keeping, rules
-from nova_gpu.model import resource_names, vgpu_limits
-from nova_gpu.model.card import Card, Companion, Hypervisor, Mode, Profile
+from nova_gpu.layout import keeping, rules, shapes, slices
+from nova_gpu.layout.slices import APPLY, NAMELESS, is_nameless
+from nova_gpu.layout.slices import check_mix as check_mix
+from nova_gpu.layout.slices import default_profile as default_profile
+from nova_gpu.layout.slices import find_profile as find_profile
+from nova_gpu.layout.slices import fit_together as fit_together
+from nova_gpu.layout.slices import profiles_named as profiles_named
+from nova_gpu.model import resource_names
+from nova_gpu.model.card import Card, Companion, Hypervisor, Mode
 from nova_gpu.model.card import label as label
 from nova_gpu.model.layout import TYPED_MODES, Assignment, Layout, LayoutPlan, Present, Rule, Use
-from nova_gpu.model.model_names import slug
 from nova_gpu.model.release import NovaTarget
 
-DESKTOP_FRAMEBUFFER_MB = 4096
 _INTEGRATED_GRAPHICS = ("8086", "0000:00:02.0")
-_APPLY = "`nova-gpu layout apply`"
 _NO_SETTINGS = Present()
 _REMOTEFX_RISK = "Microsoft withdrew RemoteFX for security flaws in its design (KB4570006)"
-_NAMELESS = (
-    "a full card does not name its profile; run this where the driver's "
-    "/usr/share/nvidia/vgpu/vgpuConfig.xml can be read, or once the card has a free slot"
-)
 _HARMLESS_DRIVERS = ("pci-stub", "pciback", "pcieport")
 
 
@@ -40,6 +39,14 @@ def plan_host(
     offered |= {each.card for each in present.unmatched if each.card}
     notes = list(rules.notes(layout, cards, node_name, offered))
     ruled = rules.rules_by_card(layout, cards, node_name, offered)
+    shaped = [
+        shapes.work_out(card, ruled[card.address], cards, present, target)
+        for card in cards
+        if ruled[card.address].shapes
+    ]
+    for each in shaped:
+        _check_group(each, cards)
+        ruled[each.card.address] = each.rule
     wanted: list[Assignment] = []
     for card in cards:
         assigned, told = _plan_card(card, ruled[card.address], target, present)
@@ -64,7 +71,25 @@ def plan_host(
             "and QEMU 8.2.2, put `live_migration: true` in the layout before the first one boots."
         )
     all_notes = (*layout.notes, *notes, *plan.notes)
-    return dataclasses.replace(plan, notes=all_notes, live_migration=migrates)
+    plan = dataclasses.replace(plan, notes=all_notes, live_migration=migrates)
+    return shapes.added_to(plan, layout, shaped, wanted, present)
+
+
+def _check_group(shaped: shapes.Shaped, cards: Sequence[Card]) -> None:
+    """Refuse a shape that passes a card through, if that would take more than the card."""
+    card, addresses = shaped.card, {each.address for each in cards}
+    for shape in (shape for shape in shaped.served if shape.use is Use.PASSTHROUGH):
+        refusal = f"{shape.where}: {label(card)} cannot change to passthrough"
+        if card.host_console:
+            raise LayoutError(f"{refusal}: it is the host's own display; remove this shape")
+        for other in card.companions:
+            is_own = is_part_of(card, other) or any(vf.address == other.address for vf in card.vfs)
+            is_hosts = other.kind != "bridge" and is_host_driver(other.driver) and not is_own
+            if is_hosts or other.address in addresses:
+                raise LayoutError(
+                    f"{refusal}: {other.address} is in its IOMMU group, and would have to leave "
+                    "the host with it; use its largest profile for this shape"
+                )
 
 
 def _plan_card(
@@ -77,7 +102,7 @@ def _plan_card(
             return now, [f"{label(card)} is still offered, although {_REMOTEFX_RISK}"]
         return now, []
     if rule.use is None and any(each.card == card.address for each in present.unmatched):
-        return [], [f"{label(card)} keeps its settings, which it does not fit now; run {_APPLY}"]
+        return [], [f"{label(card)} keeps its settings, which it does not fit now; run {APPLY}"]
     obstacle = _obstacle(card, target)
     if rule.use is None:
         unasked = _why_unasked(card, target, present) if rule == Rule() else None
@@ -95,20 +120,16 @@ def _plan_card(
     running = {each.profile.id for each in now if each.profile and keeping.use_of(each) is use}
     if not rule.profiles and len(running) == 1:
         rule = dataclasses.replace(rule, profiles=((running.pop(), None),))
-    sliced = _sliced(card, rule)
+    sliced = slices.sliced(card, rule)
     if any(
-        _is_nameless(card, each.profile) and each.profile.id not in running
+        is_nameless(card, each.profile) and each.profile.id not in running
         for each in sliced
         if each.profile
     ):
         if rule.use is None:
-            return [], [f"{label(card)} is left out: {_NAMELESS}"]
-        raise LayoutError(f"{rule.where}: {label(card)} can get no resource class: {_NAMELESS}")
+            return [], [f"{label(card)} is left out: {NAMELESS}"]
+        raise LayoutError(f"{rule.where}: {label(card)} can get no resource class: {NAMELESS}")
     return sliced, [note for assignment in sliced for note in _vgpu_notes(assignment)]
-
-
-def _is_nameless(card: Card, profile: Profile) -> bool:
-    return card.mode is Mode.VENDOR_VFIO and profile.name == profile.id
 
 
 def _why_unasked(card: Card, target: NovaTarget, present: Present) -> str | None:
@@ -208,7 +229,7 @@ def _passthrough_notes(card: Card) -> Iterator[str]:
     if card.unusable:
         yield f"{label(card)}: {card.unusable}"
     if card.vfs:
-        yield f"{label(card)}: disable its VFs before it is passed through, with {_APPLY}"
+        yield f"{label(card)}: disable its VFs before it is passed through, with {APPLY}"
     for other in card.companions:
         if other.kind != "bridge" and is_host_driver(other.driver):
             yield (
@@ -225,121 +246,8 @@ def is_part_of(card: Card, other: Companion) -> bool:
 def way_to_free(card: Card, other: Companion) -> str:
     """Return the advice for a function that the host drives, in the group of a card for guests."""
     if is_part_of(card, other):
-        return f"run {_APPLY}, which takes it from the host"
+        return f"run {APPLY}, which takes it from the host"
     return "move the card to another slot, or unbind that device if the host can spare it"
-
-
-def _sliced(card: Card, rule: Rule) -> list[Assignment]:
-    if card.mode is Mode.REMOTEFX:
-        return [
-            Assignment(card, card.mode, None, (card.address,), 0, resource_names.REMOTEFX_CLASS)
-        ]
-    if card.mode is Mode.PASSTHROUGH or not card.profiles:
-        raise LayoutError(
-            f"{rule.where}: {label(card)} offers no vGPU profile; load the vGPU host driver, "
-            f"and enable the card's VFs if it has them, with {_APPLY}"
-        )
-    wanted = [(find_profile(card, name, rule), slots) for name, slots in rule.profiles]
-    wanted = wanted or [(default_profile(card), None)]
-    if len(wanted) > 1:
-        check_mix(card, wanted, rule)
-    assignments: list[Assignment] = []
-    for profile, slots in wanted:
-        taken = {address for earlier in assignments for address in earlier.functions}
-        rest = dataclasses.replace(card, vfs=tuple(v for v in card.vfs if v.address not in taken))
-        assignment = _assign(rest, profile, slots or rule.slots, rule)
-        assignments.append(dataclasses.replace(assignment, card=card))
-    return assignments
-
-
-def _assign(card: Card, profile: Profile, slots: int | None, rule: Rule) -> Assignment:
-    room = card.room_for(profile)
-    if card.mode in (Mode.MDEV, Mode.XENSERVER_VGPU):
-        functions: tuple[str, ...] = (card.address,)
-        least = room  # Nova offers all that the card itself does.
-    else:
-        held = [vgpu.parent for vgpu in card.live(profile.id)]
-        free = [vf.address for vf in card.vfs if profile.id in vf.creatable]
-        room, least = min(room, len(held) + len(free)), len(held)
-        functions = tuple(sorted([*held, *free][: slots or room]))
-    if not room:
-        raise LayoutError(
-            f"{rule.where}: {label(card)} has no room for {profile.name}; "
-            f"remove the card's other vGPUs first, with {_APPLY}"
-        )
-    if slots is not None and not least <= slots <= room:
-        possible = room if least == room else f"{max(least, 1)} to {room}"
-        raise LayoutError(
-            f"{rule.where}: {label(card)} can offer {possible} slot(s) of {profile.name} now, "
-            f"not {slots}"
-        )
-    resource_class = rule.resource_class or resource_names.resource_class(card, profile)
-    return Assignment(card, card.mode, profile, functions, slots or room, resource_class)
-
-
-def profiles_named(card: Card, wanted: str) -> list[Profile]:
-    """Return the profiles with this ID, this name, or a name that ends so, as in `4Q`."""
-    exact = [
-        p
-        for p in card.profiles
-        if wanted.lower() in (p.id.lower(), p.id.rpartition("-")[2]) or slug(wanted) == slug(p.name)
-    ]
-    return exact or [p for p in card.profiles if slug(p.name).endswith(f"-{slug(wanted)}")]
-
-
-def find_profile(card: Card, wanted: str, rule: Rule) -> Profile:
-    found = profiles_named(card, wanted)
-    if len(found) != 1:
-        trouble = "several profiles named" if found else "no profile"
-        choices = ", ".join(slug(profile.name) for profile in found or card.profiles)
-        if not found and any(_is_nameless(card, profile) for profile in card.profiles):
-            raise LayoutError(f"{rule.where}: {label(card)} shows no {wanted!r}: {_NAMELESS}")
-        raise LayoutError(
-            f"{rule.where}: {label(card)} has {trouble} {wanted!r}; choose one of {choices}"
-        )
-    return found[0]
-
-
-def default_profile(card: Card) -> Profile:
-    """Return what the card runs, or else the workstation profile nearest to a desktop's size."""
-
-    def preference(profile: Profile) -> tuple[bool, bool, int, bool, int]:
-        return (
-            profile.id == resource_names.XENSERVER_PASSTHROUGH,
-            not card.room_for(profile),
-            -len(card.live(profile.id)),
-            not profile.name.endswith("Q"),
-            abs((profile.framebuffer_mb or 0) - DESKTOP_FRAMEBUFFER_MB),
-        )
-
-    return min(card.profiles, key=preference)
-
-
-def fit_together(card: Card, slices: Sequence[Profile], ids: Collection[str]) -> bool:
-    """Return whether the slices fit beside the card's live vGPUs of profiles other than `ids`."""
-    others = [card.profile(vgpu.profile_id) for vgpu in card.vgpus if vgpu.profile_id not in ids]
-    every = [*slices, *filter(None, others)]
-    if not vgpu_limits.fit(every, card.memory_mb):
-        return False
-    if card.memory_mb and vgpu_limits.are_mixed(every):
-        return vgpu_limits.have_places(every, card.memory_mb, card.product_id)
-    return True
-
-
-def check_mix(card: Card, wanted: Sequence[tuple[Profile, int | None]], rule: Rule) -> None:
-    if card.mode is not Mode.SRIOV_MDEV:
-        raise LayoutError(f"{rule.where}: Nova can offer only one profile of {label(card)}")
-    ids = {profile.id for profile, _ in wanted}
-    if len(ids) < len(wanted):
-        raise LayoutError(f"{rule.where}: one profile is named twice")
-    # One more than any profile holds fails just as well as a count of millions.
-    slices = [p for p, slots in wanted for _ in range(min(slots or 0, p.max_instances + 1))]
-    if not fit_together(card, slices, ids):
-        hint = ", where each size may start only at certain places"
-        raise LayoutError(
-            f"{rule.where}: together these profiles do not fit on {label(card)}"
-            + (hint if vgpu_limits.fit(slices, card.memory_mb) else "")
-        )
 
 
 def _vgpu_notes(assignment: Assignment) -> Iterator[str]:
@@ -351,7 +259,7 @@ def _vgpu_notes(assignment: Assignment) -> Iterator[str]:
         if unset:
             yield (
                 f"{label(card)}: before nova-compute starts, write {profile.id.split('-')[-1]} "
-                f"to nvidia/current_vgpu_type of {', '.join(unset)}, with {_APPLY}"
+                f"to nvidia/current_vgpu_type of {', '.join(unset)}, with {APPLY}"
             )
     others = len(card.vgpus) - len(card.live(profile.id))
     if others and assignment.slots < profile.max_instances:

@@ -13,6 +13,7 @@ from typing import Any, Collection, Dict, Iterable, List, Mapping, Sequence, Tup
 import yaml
 
 from nova_gpu.errors import LayoutError
+from nova_gpu.layout import shape_record
 from nova_gpu.layout.dropins import HEADER
 from nova_gpu.layout.novaconf import SchedulerSettings
 from nova_gpu.model import resource_names
@@ -64,6 +65,9 @@ def compute_files(
         sections["pci"].append(("report_in_placement", "true"))
     if any(assignment.mode is Mode.REMOTEFX for assignment in plan.assignments):
         sections["hyperv"] = [("enable_remotefx", "true")]
+    sections[shape_record.GROUP] = [
+        (shape_record.CARD.name, shape_record.encode(each)) for each in plan.shapes
+    ]
     files = {COMPUTE_FILE: _ini(sections), **alias_files(plan)}
     if plan.target.has_provider_config and plan.target.hypervisor is Hypervisor.KVM:
         files[PROVIDER_FILE] = _provider_yaml(plan, node_name, earlier_providers, others_providers)
@@ -78,7 +82,7 @@ def is_empty(text: str) -> bool:
 def alias_files(plan: LayoutPlan) -> dict[str, str]:
     """Return one file an alias, because Nova rejects an alias that two hosts' files define."""
     files: dict[str, str] = {}
-    for assignment in plan.assignments:
+    for assignment in (*plan.assignments, *plan.possible):
         if not assignment.mode.is_pci:
             continue
         name = resource_names.alias_name(assignment.card, assignment.profile)

@@ -94,7 +94,7 @@ class StateReader:
             known.update((kind.profile.id, kind) for kind in listed)
             if listed:
                 self._asked.add(card.address)
-        for profile in (*card.profiles, *_unlisted(card)):
+        for profile in (*card.profiles, *unlisted(card)):
             known.setdefault(profile.id, VgpuType(profile))
         return tuple(known.values())
 
@@ -110,7 +110,7 @@ class StateReader:
                     yield Claim(in_use[name], address, mdev, open=True, on_host=on_host)
 
 
-def _unlisted(card: Card) -> Iterator[Profile]:
+def unlisted(card: Card) -> Iterator[Profile]:
     """Yield the other profiles of a vendor-VFIO card, which lists only its own when it is full."""
     if card.mode is not Mode.VENDOR_VFIO or not card.profiles or not card.memory_mb:
         return
@@ -138,6 +138,15 @@ def lost_mdevs(
 
 
 def offered(state: CardState, settings: ComputeSettings) -> Offered:
+    shapes, own = settings.shapes_of(state.card), settings.type_of(state.card.address)
+    return dataclasses.replace(
+        _offered(state, settings),
+        shape=shapes.now if shapes else None,
+        type_id=own.id if own else None,
+    )
+
+
+def _offered(state: CardState, settings: ComputeSettings) -> Offered:
     named: dict[str, str | None] = {}
     for mdev_type in settings.mdev_types:
         named.update((address, mdev_type.id) for address in _addresses(mdev_type.addresses))

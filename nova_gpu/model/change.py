@@ -120,11 +120,14 @@ class Offered:
     """How Nova's settings hand a card out, which is all that a reboot leaves of its layout.
 
     `profiles` counts its VFs by profile, where the settings name one. 0 is as many as fit.
+    `type_id` is the mdev type for the card's own address. `shape` is the one last rendered.
     """
 
     use: Use | None = None
     vfs: frozenset[str] = frozenset()
     profiles: Mapping[str, int] = field(default_factory=dict)
+    type_id: str | None = None
+    shape: str | None = None
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import enum
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Mapping
 
 from nova_gpu.model.card import Card, Mode, Profile
+from nova_gpu.model.cloud import Shape
 from nova_gpu.model.release import NovaTarget
 
 # The modes that nova.conf offers by a list of vGPU types, of which a host has only one.
@@ -25,7 +27,8 @@ class Rule:
     """One entry of the layout: which cards it is for, and what they are to serve.
 
     `profiles` pairs each wanted profile with its number of slots, or None for all that fit.
-    `remotefx` is set only where the rule's mode says so by name.
+    `remotefx` is set only where the rule's mode says so by name. Each of its `shapes` is a rule
+    with a `name`. A rule that has both `shapes` and a `name` asks for the shape of that name.
     """
 
     where: str = "the default layout"
@@ -37,17 +40,44 @@ class Rule:
     slots: int | None = None
     resource_class: str | None = None
     remotefx: bool = False
+    shapes: tuple[Rule, ...] = ()
+    name: str | None = None
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Where a setting is None, the cloud's own stays. `notes` tell of keys without effect."""
+    """Where a setting is None, the cloud's own stays. `notes` tell of keys without effect.
+
+    A layout that is `only_for` one card's address may change no other card.
+    """
 
     rules: tuple[Rule, ...] = ()
     pci_in_placement: bool | None = None
     max_candidates: int | None = None
     notes: tuple[str, ...] = ()
     live_migration: bool | None = None
+    only_for: str | None = None
+
+
+@dataclass(frozen=True)
+class Slicing:
+    """What a card shows while its vGPU driver has it, and hides while it is passed through."""
+
+    mode: Mode
+    profiles: tuple[Profile, ...]
+    vfs: int = 0
+    vf_product_id: str = ""
+
+
+@dataclass(frozen=True)
+class CardShapes:
+    """A card's shapes, as they are kept beside Nova's settings. Those settings are for `now`."""
+
+    address: str
+    ids: str
+    now: str
+    shapes: tuple[Shape, ...]
+    slicing: Slicing | None = None
 
 
 @dataclass(frozen=True)
@@ -84,7 +114,8 @@ class Present:
     `typed` comes from the list of vGPU types that is in effect, whoever wrote it. The other modes
     add up over the files, so those that we have `written` are apart from those `by_hand`.
     `limited_types` have a `max_instances`. `has_other_devices` is whether the operator's specs
-    offer any device that could be `reported` to Placement.
+    offer any device that could be `reported` to Placement. `unlisted` are the profiles that a
+    card has and may not show, by its address.
     """
 
     typed: tuple[Assignment, ...] = ()
@@ -100,6 +131,8 @@ class Present:
     report_written: bool = False
     scheduled_in_placement: bool = False
     live_migration: bool = False
+    shapes: Mapping[str, CardShapes] = field(default_factory=dict)
+    unlisted: Mapping[str, tuple[Profile, ...]] = field(default_factory=dict)
 
     def of(self, card: Card) -> list[Assignment]:
         typed, written, by_hand = (
@@ -116,6 +149,7 @@ class LayoutPlan:
     `notes` are what the operator should know or do before the plan works. `changed` are the cards
     that will serve something else than they do. With `replaces_types` our list of vGPU types takes
     the place of the operator's, and with `reports` our file puts PCI devices in Placement.
+    `possible` has the assignments of all the cards' `shapes`, each as on an empty card.
     """
 
     assignments: tuple[Assignment, ...]
@@ -127,3 +161,5 @@ class LayoutPlan:
     unmatched: tuple[Unmatched, ...] = ()
     replaces_types: bool = False
     live_migration: bool = False
+    shapes: tuple[CardShapes, ...] = ()
+    possible: tuple[Assignment, ...] = ()

@@ -30,7 +30,8 @@ def change_traits(
         old = frozenset(body["traits"])
         new = change(old)
         for trait in new - old:
-            client.put(f"/traits/{trait}")
+            if trait.startswith("CUSTOM_"):  # A standard one is there, and cannot be put.
+                client.put(f"/traits/{trait}")
         with contextlib.suppress(GenerationConflict):
             if new != old:
                 client.put(url, {**body, "traits": sorted(new)})

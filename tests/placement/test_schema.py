@@ -26,7 +26,7 @@ cards = st.builds(
     memory_mb=sizes,
     numa_node=st.none() | st.integers(0, 15),
     offers=st.lists(offers, max_size=12).map(tuple),
-    state=st.sampled_from([s for s in State if s is not State.MISSING]),
+    state=st.sampled_from([s for s in State if s not in (State.MISSING, State.CHANGING)]),
     remotefx=st.sampled_from([None, RemoteFx(4096, 0, (("1920x1200", 4),))]),
 )
 
