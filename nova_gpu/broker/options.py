@@ -30,7 +30,8 @@ OPTIONS = [
         "key_file",
         default="/etc/nova-gpu/broker.key",
         help="The keys that encrypt passwords and cookies, one a line; the first encrypts and all "
-        "decrypt. Every broker needs the same file. `nova-gpu broker init` creates it.",
+        "decrypt. Every broker needs the same file. `nova-gpu broker init` creates it, and "
+        "`nova-gpu broker key rotate` changes it.",
     ),
     cfg.ListOpt(
         "networks",
@@ -50,6 +51,14 @@ OPTIONS = [
         default=1800,
         min=1,
         help="Seconds in which a desktop's display must answer, or the boot has failed.",
+    ),
+    cfg.IntOpt(
+        "hook_timeout",
+        default=60,
+        min=1,
+        max=600,
+        help="Seconds in which a pool's hand-over hook must end. A desktop keeps the limit that it "
+        "was booted with.",
     ),
     cfg.IntOpt(
         "ticket_lifetime", default=30, min=1, help="Seconds in which a ticket must be used."

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from nova_gpu.display import userdata
+from nova_gpu.display.hook import Hook
 from nova_gpu.display.metadata import DEFAULT_USER, Display
 from nova_gpu.display.software import SELKIES, SELKIES_SHA256, Software
 from nova_gpu.errors import UsageError
@@ -50,10 +51,16 @@ def user_data(
     software: Software = _NOTHING,
     own: bytes = b"",
     windows: bool = False,
+    hook: Hook | None = None,
 ) -> bytes:
     """Return our set-up script, joined with the user's `own` user data."""
     if not windows:
-        return userdata.merge(setup_script(display, password, software), own)
+        return userdata.merge(setup_script(display, password, software, hook), own)
+    if hook is not None:
+        raise UsageError(
+            "a Windows desktop runs no handover_hook; leave it empty, and give users their files "
+            "by a share that they sign in to"
+        )
     _check_windows(display)
     script = _powershell("setup.ps1", _desktop_settings(display, password, software))
     return userdata.merge_for_windows(script, own, _read("open.ps1"))
@@ -86,12 +93,18 @@ def static_vendor_data(own: object = None, metadata_url: str = "") -> dict[str, 
     return {**keys, "cloud-init": userdata.static_vendor_data(script, documents)}
 
 
-def setup_script(display: Display, password: str, software: Software = _NOTHING) -> str:
+def setup_script(
+    display: Display, password: str, software: Software = _NOTHING, hook: Hook | None = None
+) -> str:
     """Return the shell script that sets up a Linux desktop."""
     settings = _desktop_settings(display, password, software)
     served = display.protocol.with_fallback
     settings["fallback_port"] = "".join(str(fallback.port) for fallback in served[1:])
-    return _shell("setup.sh", settings, *(each.record.configure_script for each in served))
+    scripts = [each.record.configure_script for each in served]
+    if hook is not None:
+        settings.update(hook.settings(display.user, password))
+        scripts.append("hook.sh")
+    return _shell("setup.sh", settings, *scripts)
 
 
 def password_in(data: bytes) -> str | None:

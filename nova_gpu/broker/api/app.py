@@ -11,10 +11,11 @@ from werkzeug.routing import Map, Rule
 from werkzeug.wrappers import Request, Response
 
 from nova_gpu.broker import options, web
-from nova_gpu.broker.api import desktops, openapi
+from nova_gpu.broker.api import desktops, help_desk, openapi
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.api.route import Route
 from nova_gpu.broker.api.routes import ROUTES
+from nova_gpu.broker.history import refusals
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.pools import summaries
 from nova_gpu.broker.reservations.survey import Surveyor
@@ -26,7 +27,7 @@ from nova_gpu.errors import ApiError
 _TOKEN_CACHE_S = 30
 _KEYSTONE_TIMEOUT_S = 10
 # A live desktop outlasts its sign-in, and its page must still show a warning and act on it.
-_OUTLIVE_THE_TOKEN = (desktops.show, desktops.extend)
+_OUTLIVE_THE_TOKEN = (desktops.show, desktops.extend, help_desk.dismiss_message)
 
 
 class Api:
@@ -60,7 +61,8 @@ class Api:
         call.require(route.rule)
         if route.body is not None:
             call = dataclasses.replace(call, body=web.read_json(request, route.body))
-        result = route.handler(call)
+        with refusals.of_request(self._broker.db, request.path, caller.user_name):
+            result = route.handler(call)
         if request.method != "GET" and not route.path.endswith("connections"):
             self._summaries.forget()
             self._broker.nudge.set()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.db.tables import Lease, Pool, Server, Stage
 from nova_gpu.broker.gateway import tickets
-from nova_gpu.broker.pools import leases
+from nova_gpu.broker.pools import hooks, leases
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import links
 from nova_gpu.errors import ApiError
@@ -55,6 +55,7 @@ def open_one(call: Call, lease: Lease, kind: str) -> dict[str, str]:
         broker.db.note_seen(lease, broker.db.clock() + UNSEEN_USE_S)
         return {"url": console["remote_console"]["url"]}
     server, rules = tickets.admit(call.caller, lease, pool)
+    hooks.confirm(broker, server)
     broker.db.note_seen(lease, broker.db.clock() + (0 if kind == "gateway" else UNSEEN_USE_S))
     if kind == "gateway":
         return {"ticket": tickets.issue(broker, tickets.Grant(lease.id, call.caller))}

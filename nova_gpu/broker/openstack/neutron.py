@@ -9,6 +9,7 @@ from typing import Any
 from nova_gpu.broker.networks import Network
 from nova_gpu.broker.openstack.sessions import Sessions
 from nova_gpu.clients.cloud import explained
+from nova_gpu.display import hook
 
 
 class Neutron:
@@ -30,17 +31,25 @@ class Neutron:
         """Return whether the network exists and has the port security that groups need."""
         return any(map(_has_port_security, self._sdk.network.networks(id=network_id)))
 
-    @explained()
     def display_group(self, project_id: str, network: Network) -> str:
         """Return the ID of a group that admits only the brokers and guacd, made or mended."""
-        facts = {"name": f"nova-gpu-display-{network.id}", "project_id": project_id}
+        return self._group(f"nova-gpu-display-{network.id}", project_id, network.openings())
+
+    def hook_group(self, project_id: str, network: Network) -> str:
+        """Return the ID of a group that admits only the brokers to the service of a hook."""
+        openings = {(cidr, hook.PORT) for cidr in network.broker_cidrs}
+        return self._group(f"nova-gpu-hook-{network.id}", project_id, openings)
+
+    @explained()
+    def _group(self, name: str, project_id: str, openings: set[tuple[str, int]]) -> str:
+        facts = {"name": name, "project_id": project_id}
         note, neutron = "Kept by nova-gpu-broker; changes are undone.", self._sdk.network
         # Neutron would let two groups have one name.
         with self._one_at_a_time:
             groups = list(neutron.security_groups(**facts))
             groups = groups or [neutron.create_security_group(description=note, **facts)]
             for group in groups:
-                self._mend(group.id, project_id, network)
+                self._mend(group.id, project_id, openings)
         return str(min(group.id for group in groups))
 
     @explained()
@@ -50,8 +59,8 @@ class Neutron:
             groups = {*port.security_group_ids, self.display_group(project_id, network)}
             self._sdk.network.update_port(port, security_group_ids=sorted(groups))
 
-    def _mend(self, group_id: str, project_id: str, network: Network) -> None:
-        wanted, neutron = network.openings(), self._sdk.network
+    def _mend(self, group_id: str, project_id: str, openings: set[tuple[str, int]]) -> None:
+        wanted, neutron = set(openings), self._sdk.network
         for rule in list(neutron.security_group_rules(security_group_id=group_id)):
             key = rule.remote_ip_prefix, rule.port_range_min
             if key in wanted and rule.protocol == "tcp" and rule.port_range_max == key[1]:

@@ -8,7 +8,7 @@ from typing import Callable, Iterator, Mapping, Sequence
 
 from nova_gpu.broker.db.tables import Pool, Server, Stage
 from nova_gpu.broker.openstack.nova import NovaServer
-from nova_gpu.broker.pools import probes
+from nova_gpu.broker.pools import hooks, probes
 from nova_gpu.broker.pools.state import lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guacd
@@ -41,6 +41,10 @@ class Checks:
             yield key, functools.partial(self._try_way_in, pool)
         if not halted:
             yield from self.of_display_group(pool.spec.project, pool.spec.network)
+        network = self._broker.networks.get(pool.spec.network)
+        has_hook = pool.spec.handover_hook and not halted
+        if network and has_hook and self.is_due(key := f"mend hook {pool.id}", _MEND_S):
+            yield key, functools.partial(hooks.groups, self._broker, pool.spec, network)
 
     def of_display_group(self, project_id: str, network_id: str | None) -> Iterator[Check]:
         network = self._broker.networks.get(network_id or "")

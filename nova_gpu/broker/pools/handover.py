@@ -8,7 +8,7 @@ import threading
 from nova_gpu.broker import marks
 from nova_gpu.broker.db.tables import Lease, Pool, Stage
 from nova_gpu.broker.openstack.nova import NovaServer
-from nova_gpu.broker.pools import deletion, recovery
+from nova_gpu.broker.pools import deletion, hooks, recovery
 from nova_gpu.broker.pools.state import lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import ApiError, CloudError, NovaGpuError
@@ -22,11 +22,15 @@ _SPARES_TRIED = 3
 
 def description(broker: Broker, spec: PoolSpec, lease: Lease) -> str:
     """Return what the description of the lease's server should be."""
-    server = lease.server
-    assert server is not None and server.nova_id is not None
+    assert lease.server is not None and lease.server.nova_id is not None
+    return marks.describe(broker.vault, lease.server.nova_id, mark(broker, spec, lease))
+
+
+def mark(broker: Broker, spec: PoolSpec, lease: Lease) -> marks.Mark:
+    """Return what that description should say, with whichever key it is sealed."""
+    assert lease.server is not None
     whose = spec.kind, spec.name, lease.user_id, lease.project_id
-    mark = marks.Mark(*whose, broker.password(server), server.sleep_id)
-    return marks.describe(broker.vault, server.nova_id, mark)
+    return marks.Mark(*whose, broker.password(lease.server), lease.server.sleep_id)
 
 
 def hurry(broker: Broker, pool: Pool, lease_id: str) -> None:
@@ -59,6 +63,9 @@ def run(broker: Broker, pool: Pool, lease: Lease) -> None:
             state.serve_queue()
         return
     trouble, refusal = _trouble(broker, found), None
+    if trouble is None and server.hook_state is not None:
+        # This comes first, so that every server that Nova names a user of is bound to them.
+        trouble = hooks.bind(broker, server, lease)
     if trouble is None:
         try:
             broker.nova.describe(found.id, description(broker, pool.spec, lease))
@@ -73,7 +80,7 @@ def run(broker: Broker, pool: Pool, lease: Lease) -> None:
             deletion.discard(state, current, trouble)
             state.serve_queue()
         elif refusal is None:
-            state.complete_hand_over(holder)
+            hooks.complete_hand_over(state, holder)
         elif current.asked_at is None:
             current.asked_at = state.now
             state.record("notice", state.label(current), refusal)

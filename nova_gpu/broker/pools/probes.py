@@ -9,6 +9,7 @@ import logging
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Server, Stage
 from nova_gpu.broker.networks import Network
+from nova_gpu.broker.pools import hooks
 from nova_gpu.broker.pools.state import lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guacd, renderer, rfb, selkies
@@ -80,7 +81,12 @@ def is_due(server: Server, now: float) -> bool:
 
 def run(broker: Broker, server: Server) -> None:
     """Try the display of a pool's server, and record what that shows."""
+    has_hook = server.hook_state is not None
+    if has_hook and server.used and not hooks.follow(broker, server):
+        return
     failure = display_failure(broker, server)
+    if has_hook and not server.used:
+        failure = failure or hooks.spare_failure(broker, server)
     if failure is None and server.stage == Stage.READY:
         return
     draws_with = renderer_of(broker, server) if failure is None else None

@@ -11,6 +11,7 @@ from nova_gpu.broker import marks
 from nova_gpu.broker.db.tables import Deletion, Lease, Pool, Server, Stage, new_id
 from nova_gpu.broker.marks import Mark
 from nova_gpu.broker.openstack.nova import NovaServer
+from nova_gpu.broker.pools import hooks
 from nova_gpu.broker.pools.state import PoolState, lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.vault import PASSWORD
@@ -65,9 +66,10 @@ def run(broker: Broker, stale: Server | None, nova_server: NovaServer) -> str:
 def _give_back(
     state: PoolState, server: Server, nova_server: NovaServer, mark: Mark, user_name: str
 ) -> None:
+    hooks.note(server, nova_server)
     lease = state.lease_of(server)
     if lease is not None and lease.user_id == mark.user_id and nova_server.is_running:
-        state.complete_hand_over(lease)
+        hooks.complete_hand_over(state, lease)
         return
     if lease is not None:
         lease.server = None

@@ -6,10 +6,11 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any, Callable, Collection, NamedTuple
 
+from nova_gpu.broker import marks
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Pool, Stage
 from nova_gpu.broker.notices import desktops
-from nova_gpu.broker.pools import clocks, expiry, handover, observe, sizing
+from nova_gpu.broker.pools import clocks, expiry, handover, hooks, observe, sizing
 from nova_gpu.broker.pools.matching import MatchedServers
 from nova_gpu.broker.pools.state import NotLocked, PoolState, lock_pool
 from nova_gpu.broker.service import Broker
@@ -77,6 +78,7 @@ def _observe(broker: Broker, state: PoolState, this: Findings) -> None:
     for server in [server for server in state.servers if server.id not in this.busy]:
         nova_server = this.found.nova_servers.get(server.id)
         if nova_server is not None and server.nova_id in (None, nova_server.id):
+            hooks.note(server, nova_server)
             observe.seen(state, server, nova_server, boot_timeout_s)
         elif server.id in this.found.missing:
             observe.missing(state, server, this.paused)
@@ -95,7 +97,7 @@ def _keep_time(broker: Broker, state: PoolState, this: Findings) -> list[dict[st
             running.append(lease)
         if not (server and server.sleep_id and nova_server) or nova_server.status == "UNKNOWN":
             continue
-        if nova_server.description == handover.description(broker, state.spec, lease):
+        if marks.read(broker.vault, nova_server) == handover.mark(broker, state.spec, lease):
             marked.add(lease)
         elif server.delete_at is not None:
             server.clear_date()

@@ -35,7 +35,7 @@ END_OF_PROGRAM
 
 # The server itself cannot wait for cloud-init: a user's script that upgraded it would never end.
 open_display_later() {
-    for each in $PORT $FALLBACK_PORT; do
+    for each in $PORT $FALLBACK_PORT ${HOOK_PORT:-}; do
         if has firewall-cmd && firewall-cmd --state >/dev/null 2>&1; then
             firewall-cmd --permanent --add-port="$each/tcp"
             firewall-cmd --reload

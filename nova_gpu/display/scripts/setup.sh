@@ -31,5 +31,6 @@ install_cuda
 add_user
 add_session
 "configure_$PROTOCOL"
+if [ -n "${HOOK:-}" ]; then configure_hook; fi
 open_display_later
 say "set up; the display opens when cloud-init has finished"
