@@ -11,6 +11,7 @@ from typing import Any, Sequence
 from oslo_config import cfg
 from oslo_db import options as db_options
 from oslo_log import log
+from oslo_middleware.healthcheck import opts as health_options
 
 from nova_gpu import options as common
 from nova_gpu.broker import options
@@ -21,6 +22,7 @@ from nova_gpu.model.urls import is_loopback
 PROJECT = "nova-gpu"
 STATE_FOLDER = Path("/var/lib/nova-gpu")
 DEFAULT_DATABASE = f"sqlite:///{STATE_FOLDER}/broker.sqlite"
+DISABLE_FILE = "/etc/nova-gpu/healthcheck_disable"
 
 
 def load(argv: Sequence[str]) -> cfg.ConfigOpts:
@@ -38,6 +40,10 @@ def load(argv: Sequence[str]) -> cfg.ConfigOpts:
     }
     for group, known in groups.items():
         conf.register_opts(known, group)
+    health = *health_options.HEALTHCHECK_OPTS, *health_options.DISABLE_BY_FILE_OPTS
+    conf.register_opts(list(health), "healthcheck")
+    conf.set_default("backends", ["disable_by_file"], "healthcheck")
+    conf.set_default("disable_by_file_path", DISABLE_FILE, "healthcheck")
     try:
         conf(
             list(argv),

@@ -11,16 +11,21 @@ import sqlalchemy as sa
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Batch, Delegation, Lease, Server, Setting, Stage
 from nova_gpu.broker.openstack.nova import Nova
-from nova_gpu.broker.vault import ORDER, PASSWORD, TOKEN, Vault
+from nova_gpu.broker.vault import ORDER, PASSWORD, TOKEN, Keys, Vault
 from nova_gpu.display import guest
 from nova_gpu.errors import ConfigError
 
 _CHECK = "key_check"
 
 
-def check(db: Database, key_file: Path) -> None:
+def archive_of(key_file: Path) -> Path:
+    """Return the file that keeps the retired keys. No broker reads it."""
+    return key_file.with_name(f"{key_file.name}.retired")
+
+
+def check(db: Database, key_file: Path, read: Keys | None = None) -> None:
     """Refuse a key that does not open all that the database holds, at whichever revision."""
-    vault = Vault(key_file) if os.path.lexists(key_file) else None
+    vault = Vault(read or key_file) if read or os.path.lexists(key_file) else None
     for purpose, sealed in _stored(db):
         if vault is None:
             trouble = "is missing, and the database was written with it"
@@ -28,10 +33,28 @@ def check(db: Database, key_file: Path) -> None:
             trouble = "is not the key that the database was written with"
         else:
             continue
+        if vault is not None and os.path.exists(archive := archive_of(key_file)):
+            trouble += f" (for a backup from before a rotation, append {archive} to it)"
         raise ConfigError(
             f"{key_file} {trouble}; restore it from its backup or another broker, or if it is lost "
             "for good run `nova-gpu broker init --replace-lost-key`"
         )
+
+
+def in_force(db: Database, held: Keys) -> Keys:
+    """Return a file's keys as they are used: its next one seals once the database shows that.
+
+    So a broker whose file is one step behind never seals with a key that the others have retired.
+    """
+    if held.next is None or not is_current(db, Vault(Keys(held.next))):
+        return held
+    return Keys(held.next, (held.current, *held.old))
+
+
+def is_current(db: Database, vault: Vault) -> bool:
+    """Return whether the vault has the key that the database was last written with."""
+    with db.reading() as session:
+        return vault.open_short(_CHECK, session.get_one(Setting, _CHECK).value) is not None
 
 
 def remember(db: Database, vault: Vault) -> None:

@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import threading
+from pathlib import Path
 from typing import Sequence
 
 from oslo_config import cfg
@@ -15,6 +16,7 @@ from oslo_log import log
 
 from nova_gpu.broker import config, metrics, server
 from nova_gpu.broker.api.app import Api, with_tokens
+from nova_gpu.broker.key_watch import KeyWatch
 from nova_gpu.broker.loop import Loop
 from nova_gpu.broker.portal import libraries
 from nova_gpu.broker.portal.app import Portal
@@ -46,11 +48,15 @@ async def _serve(broker: Broker, listener: socket.socket) -> None:
     signalled, stop = asyncio.Event(), threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
-    loop = threading.Thread(target=Loop(broker).run, args=[stop])
+    key_watch = KeyWatch(broker.db, broker.vault, Path(broker.conf.gpu_broker.key_file))
+    key_watch.once()
+    threads = [threading.Thread(target=each.run, args=[stop]) for each in (Loop(broker), key_watch)]
     async with server.serving(broker, Portal(broker, with_tokens(broker, Api(broker))), listener):
-        loop.start()
+        for thread in threads:
+            thread.start()
         LOG.info("Listening on %s port %d", *listener.getsockname()[:2])
         await signalled.wait()
     stop.set()
     broker.nudge.set()
-    loop.join()
+    for thread in threads:
+        thread.join()

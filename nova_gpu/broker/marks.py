@@ -13,7 +13,7 @@ import secrets
 from dataclasses import dataclass
 
 from nova_gpu.broker.openstack.nova import NovaServer
-from nova_gpu.broker.vault import Vault
+from nova_gpu.broker.vault import Keys, Vault
 
 _SPARE = "nova-gpu spare"
 # A user's ID may hold spaces where it comes from LDAP.
@@ -39,12 +39,16 @@ def new_sleep_id() -> str:
     return secrets.token_urlsafe()[:_SLEEP_ID_LENGTH]
 
 
-@functools.lru_cache(_CACHED)
 def describe(vault: Vault, nova_id: str, mark: Mark) -> str:
     """Return the description. With the longest names and IDs it has 251 of Nova's 255 places."""
+    return _describe(vault.keys, nova_id, mark)
+
+
+@functools.lru_cache(_CACHED)
+def _describe(keys: Keys, nova_id: str, mark: Mark) -> str:
     text = f"nova-gpu {mark.kind} {mark.pool} {mark.user_id} {mark.project_id}"
     secret = f"{mark.sleep_id or '':{_SLEEP_ID_LENGTH}}{mark.password}"
-    return f"{text} {vault.seal_short(f'{nova_id} {text}', secret)}"
+    return f"{text} {Vault(keys).seal_short(f'{nova_id} {text}', secret)}"
 
 
 def names_a_user(server: NovaServer) -> bool:
@@ -53,16 +57,16 @@ def names_a_user(server: NovaServer) -> bool:
 
 def read(vault: Vault, server: NovaServer) -> Mark | None:
     """Return None unless the description names a user."""
-    return _read(vault, server.id, server.description)
+    return _read(vault.keys, server.id, server.description)
 
 
 @functools.lru_cache(_CACHED)
-def _read(vault: Vault, nova_id: str, description: str) -> Mark | None:
+def _read(keys: Keys, nova_id: str, description: str) -> Mark | None:
     match = _TAKEN.fullmatch(description)
     if match is None:
         return None
     text, kind, pool, user_id, project_id, seal = match.groups()
-    secret = vault.open_short(f"{nova_id} {text}", seal)
+    secret = Vault(keys).open_short(f"{nova_id} {text}", seal)
     if secret is None:
         return Mark(kind, pool, user_id, project_id)
     sleep_id, password = secret[:_SLEEP_ID_LENGTH].strip(), secret[_SLEEP_ID_LENGTH:]

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import io
 import os
+import re
 import resource
 import socket
 import ssl
@@ -18,6 +19,7 @@ from aiohttp import web
 from oslo_config import cfg
 from werkzeug.wrappers import Response
 
+from nova_gpu.broker import health, request_ids
 from nova_gpu.broker.gateway import files
 from nova_gpu.broker.gateway.relay import Gateway
 from nova_gpu.broker.service import Broker
@@ -25,9 +27,12 @@ from nova_gpu.broker.web import refusal
 from nova_gpu.errors import ConfigError
 
 MAX_BODY_BYTES = 256 * 1024
+MAX_CALENDAR_BODY_BYTES = 1536 * 1024
 _BODY_TIMEOUT_S = 30
 _THREADS = 32
 _FILE_THREADS = 4
+_HEALTH_THREADS = 2
+_HEALTH_TIMEOUT_S = 5
 # For a connection that sends no request. It is longer than proxies keep theirs.
 IDLE_TIMEOUT_S = 75
 MOST_IDLE = 4096
@@ -84,7 +89,16 @@ async def serving(broker: Broker, wsgi: Any, listener: socket.socket) -> AsyncIt
     threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="api")
     # While Keystone hangs the API's threads are all taken, and the page must still load.
     file_threads = ThreadPoolExecutor(_FILE_THREADS, thread_name_prefix="files")
+    health_threads = ThreadPoolExecutor(_HEALTH_THREADS, thread_name_prefix="health")
+    wsgi, check = request_ids.around(wsgi), health.Health(broker)
     limited = _Listener(listener)
+
+    async def health_check(request: web.Request) -> web.Response:
+        work = health_threads.submit(Response.from_app, check, _environ(request, b""), True)
+        try:
+            return _translated(await asyncio.wait_for(asyncio.wrap_future(work), _HEALTH_TIMEOUT_S))
+        except asyncio.TimeoutError:
+            return _translated(health.unavailable())
 
     async def tunnel(request: web.Request) -> web.StreamResponse:
         with limited.busy(request):
@@ -95,10 +109,14 @@ async def serving(broker: Broker, wsgi: Any, listener: socket.socket) -> AsyncIt
             return await files.handle(broker, gateway.watch, request)
 
     async def in_a_thread(request: web.Request) -> web.Response:
+        is_calendar = re.fullmatch("/v1/pools/[^/]+/calendar", request.path)
+        most = MAX_CALENDAR_BODY_BYTES if is_calendar else MAX_BODY_BYTES
         try:
-            body = await asyncio.wait_for(request.read(), _BODY_TIMEOUT_S)
+            body = await asyncio.wait_for(
+                request.clone(client_max_size=most).read(), _BODY_TIMEOUT_S
+            )
         except web.HTTPRequestEntityTooLarge:
-            limit = f"a body may be {MAX_BODY_BYTES // 1024} KiB at most"
+            limit = f"a body may be {most // 1024} KiB at most"
             return _translated(refusal(413, "too-large", limit))
         except asyncio.TimeoutError:
             return _translated(refusal(408, "too-slow", "the body did not arrive"))
@@ -110,6 +128,8 @@ async def serving(broker: Broker, wsgi: Any, listener: socket.socket) -> AsyncIt
             return _translated(await asyncio.wrap_future(work))
 
     application = web.Application(client_max_size=MAX_BODY_BYTES)
+    application.on_response_prepare.append(request_ids.add_if_missing)
+    application.router.add_get(health.PATH, health_check)
     application.router.add_get("/tunnel", tunnel)
     for method in ("GET", "PUT"):
         application.router.add_route(method, "/tunnel/files", transfer)
@@ -133,7 +153,7 @@ async def serving(broker: Broker, wsgi: Any, listener: socket.socket) -> AsyncIt
             live.end("it is restarting; connect again")
         listener.close()
         await runner.cleanup()
-        for each in (threads, file_threads):
+        for each in (threads, file_threads, health_threads):
             each.shutdown(wait=False, cancel_futures=True)
 
 
@@ -168,7 +188,7 @@ def _environ(request: web.Request, body: bytes) -> dict[str, Any]:
         "CONTENT_LENGTH": str(len(body)),
         "REMOTE_ADDR": request.remote,
         "SERVER_NAME": "localhost",
-        "SERVER_PORT": "0",
+        "SERVER_PORT": str(request.get_extra_info("sockname", ("", 0))[1]),
         "SERVER_PROTOCOL": "HTTP/1.1",
         "wsgi.version": (1, 0),
         "wsgi.url_scheme": request.scheme,

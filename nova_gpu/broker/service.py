@@ -16,12 +16,13 @@ from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Server
 from nova_gpu.broker.gateway.metrics import ViewerMetrics
 from nova_gpu.broker.networks import Network
+from nova_gpu.broker.openstack.hosts import HostReader
 from nova_gpu.broker.openstack.keystone import Keystone
 from nova_gpu.broker.openstack.neutron import Neutron
 from nova_gpu.broker.openstack.nova import Nova
 from nova_gpu.broker.openstack.sessions import Sessions
 from nova_gpu.broker.openstack.supply import Supply
-from nova_gpu.broker.vault import PASSWORD, Vault
+from nova_gpu.broker.vault import PASSWORD, Keys, Vault
 from nova_gpu.clients.cloud import Cloud
 from nova_gpu.display import software
 from nova_gpu.display.metadata import Display
@@ -32,8 +33,8 @@ from nova_gpu.model.transfer_rules import UNRESTRICTED, TransferRules
 
 
 @functools.lru_cache(16384)
-def _opened(vault: Vault, sealed_password: str) -> str | None:
-    return vault.open(PASSWORD, sealed_password)
+def _opened(held: Keys, sealed_password: str) -> str | None:
+    return Vault(held).open(PASSWORD, sealed_password)
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Broker:
         db.check_schema()
         key_file = Path(conf.gpu_broker.key_file)
         keys.check(db, key_file)
-        vault = Vault(key_file)
+        vault = Vault(keys.in_force(db, Keys.read(key_file)))
         keys.remember(db, vault)
         return cls(
             conf=conf,
@@ -79,8 +80,12 @@ class Broker:
     def rules(self) -> AccessRules:
         return AccessRules(self.conf)
 
+    @functools.cached_property
+    def hosts(self) -> HostReader:
+        return HostReader(self.supply, self.nova, self.db.clock)
+
     def password(self, server: Server) -> str:
-        password = _opened(self.vault, server.sealed_password)
+        password = _opened(self.vault.keys, server.sealed_password)
         if password is None:
             raise ConfigError("no key in key_file opens this desktop's password; restore the file")
         return password

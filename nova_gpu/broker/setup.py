@@ -28,7 +28,7 @@ def initialise(conf: cfg.ConfigOpts, replace_lost_key: bool = False) -> list[str
         database.migrate()
     if vault.create_key(key_file):
         notes.append(f"Created {key_file}. Back it up, and give it to every broker.")
-    opened = vault.Vault(key_file)
+    opened = vault.Vault(keys.in_force(database, vault.Keys.read(key_file)))
     if replace_lost_key:
         given_up = keys.replace_lost(database, opened, Nova(Sessions(conf)))
         notes += [f"Lost with the key: {each}." for each in given_up]

@@ -54,12 +54,18 @@ class BrokerClient:
             answer = self._http.request(
                 url, method, json=body, params=query, raise_exc=False, log=False
             )
+        request_id = answer.headers.get("X-OpenStack-Request-ID")
+        trace = f" (request ID {request_id})" if request_id and answer.status_code >= 500 else ""
         try:
             found: Any = answer.json() if answer.content else None
             if answer.ok:
                 return found
-            raise ApiError(answer.status_code, found["error"]["code"], found["error"]["message"])
+            facts = {**found["error"]}
+            code, message = facts.pop("code"), facts.pop("message") + trace
+            error = ApiError(answer.status_code, code, message)
+            error.facts.update(facts)
+            raise error
         except (ValueError, KeyError, TypeError):
             raise CloudError(
-                f"{self.url} answered HTTP {answer.status_code}; is it a broker?"
+                f"{self.url} answered HTTP {answer.status_code}; is it a broker?{trace}"
             ) from None
