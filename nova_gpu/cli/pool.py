@@ -1,4 +1,4 @@
-"""nova-gpu pool create, set, list, show and delete"""
+"""nova-gpu pool create, set, list, show, delete and reopen"""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from cliff.lister import Lister
 from cliff.show import ShowOne
 
 from nova_gpu.broker.api.schemas import NEW_POOL, POOL_FIELDS
-from nova_gpu.cli.base import whole_number
+from nova_gpu.cli.base import add_repeatable, whole_number
 from nova_gpu.cli.brokered import BrokerCommand, many, one
 from nova_gpu.display import userdata
 from nova_gpu.planner.pool_spec import FIXED, PoolSpec
@@ -30,6 +30,14 @@ _COLUMNS = (
     "queued",
     "maximum",
     "waiting_for",
+    "closing",
+)
+_LONG = (
+    *(name for name in _COLUMNS if name != "protocol"),
+    "wanted",
+    "asleep",
+    "broken",
+    "time_zone",
 )
 
 
@@ -102,11 +110,15 @@ class SetPool(BrokerCommand, ShowOne):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("pool", help="Name or ID.")
         _add_settings(parser, new=False)
+        add_repeatable(parser, "--add-timetable LINE", "Add a line, and keep the others.", str)
+        add_repeatable(parser, "--remove-timetable LINE", "Remove one line.", str)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        return _shown(
-            self, self.broker.call("PATCH", "pools", parsed_args.pool, body=_settings(parsed_args))
-        )
+        body = _settings(parsed_args)
+        for name in ("add_timetable", "remove_timetable"):
+            if lines := lines_in(getattr(parsed_args, name)):
+                body[name] = lines
+        return _shown(self, self.broker.call("PATCH", "pools", parsed_args.pool, body=body))
 
 
 class ShowPool(BrokerCommand, ShowOne):
@@ -120,9 +132,18 @@ class ShowPool(BrokerCommand, ShowOne):
 
 
 class ListPools(BrokerCommand, Lister):
-    """List the pools that are open to you, or all of them for an operator."""
+    """List the pools that are open to you or that you own, or all of them for an operator."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        text = (
+            "For operators: also what each wants now, its sleeping and broken desktops, its zone."
+        )
+        parser.add_argument("--long", action="store_true", help=text)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        if parsed_args.long:
+            pools = self.broker.call("GET", "pool-counts")["pools"]
+            return many(_LONG, [{**pool, "broken": len(pool["broken"])} for pool in pools])
         return many(_COLUMNS, self.broker.call("GET", "pools")["pools"])
 
 
@@ -139,3 +160,13 @@ class DeletePool(BrokerCommand):
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         self.broker.call("DELETE", "pools", parsed_args.pool, force=str(parsed_args.force))
+
+
+class ReopenPool(BrokerCommand, ShowOne):
+    """Keep a pool that is closing, with the desktops that it still has."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("pool", help="Name or ID.")
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        return _shown(self, self.broker.call("POST", "pools", parsed_args.pool, "reopen"))

@@ -18,7 +18,7 @@ class PoolSpec:
     """Projects, the flavor, the image and the network are given by ID. 0 minutes means never.
 
     `owners` are users' IDs. `booked` is no setting: it sums up the pool's bookings, as
-    `timetable.booked_text` writes them, so that whoever has a pool has all its demand.
+    `booked.as_text` writes them, so that whoever has a pool has all its demand.
     """
 
     name: str

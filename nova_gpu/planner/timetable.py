@@ -1,4 +1,7 @@
-"""A pool's timetable: lines such as `tue 09:00-11:00 seats=40` and `2027-01-01 spares=0`."""
+"""A pool's timetable: lines such as `tue 09:00-11:00 seats=40` and `2027-01-01 spares=0`.
+
+A weekly line can have a term: `tue 09:00-11:00 2027-01-12..2027-03-23 except 2027-02-16 seats=40`.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,16 @@ from datetime import date, datetime, time, timedelta, tzinfo
 from typing import Callable, Iterable, Iterator, Sequence, Tuple
 
 from nova_gpu.errors import UsageError
+from nova_gpu.planner import booked
 
+MOST_LINES = 1000
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DATE = r"\d{4}-\d\d-\d\d"
+_PERIOD = rf"{_DATE}(?: ?\.\. ?{_DATE})?"
+_TERM = re.compile(rf" (?P<term>{_DATE} ?\.\. ?{_DATE})", re.ASCII)
+_EXCEPT = re.compile(rf",? except(?P<periods>(?: {_PERIOD})+)", re.ASCII)
 _LINE = re.compile(
-    rf"(?:(?P<first>{_DATE})(?: ?\.\. ?(?P<last>{_DATE}))?|(?P<days>[a-z]+(?:[,-][a-z]+)*))"
+    rf"(?:(?P<dates>{_PERIOD})|(?P<days>[a-z]+(?:[,-][a-z]+)*))"
     r"(?: (?P<start>\d\d?:\d\d)-(?P<end>\d\d?:\d\d)(?P<next_day> ?\+1)?)?"
     r"(?P<counts>(?: (?:spares|seats)=\d{1,6}){1,2})",
     re.ASCII,
@@ -38,7 +46,10 @@ class DesktopsWanted:
 
 @dataclass(frozen=True)
 class TimetableLine:
-    """It has either weekdays or dates. An end past midnight runs into the next day."""
+    """It has either weekdays or dates. An end past midnight runs into the next day.
+
+    Weekdays may hold only during a `term`. It is left out on the `skipped` dates.
+    """
 
     weekdays: frozenset[int]
     dates: tuple[date, date] | None
@@ -46,6 +57,14 @@ class TimetableLine:
     end_minute: int
     spares: int | None
     seats: int
+    term: tuple[date, date] | None = None
+    skipped: tuple[tuple[date, date], ...] = ()
+
+    def holds_on(self, day: date) -> bool:
+        first, last = self.dates or self.term or (day, day)
+        if not first <= day <= last or not (self.dates or day.weekday() in self.weekdays):
+            return False
+        return not any(since <= day <= until for since, until in self.skipped)
 
 
 # A line on one day, with its start and its end.
@@ -63,7 +82,10 @@ def lines_in(texts: Iterable[str]) -> list[str]:
 def parse_entry(line: str) -> TimetableLine:
     words = _BETWEEN_FIELDS.sub(" ", line.lower().replace('"', "").replace("\u2013", "-")).split()
     text = re.sub(" ?([,=-]) ?", r"\1", " ".join(words))
-    match = _LINE.fullmatch(text)
+    text = text.replace(",except", " except")
+    skipped, text = _EXCEPT.search(text), _EXCEPT.sub("", text, 1)
+    term = _TERM.search(text) if text[:1].isalpha() else None
+    match = _LINE.fullmatch(_TERM.sub("", text, 1) if term else text)
     try:
         if not match:
             raise ValueError(
@@ -72,12 +94,14 @@ def parse_entry(line: str) -> TimetableLine:
         counts = _counts(match["counts"])
         start, end = _hours(match["start"] or "0:00", match["end"] or "24:00", match["next_day"])
         return TimetableLine(
-            weekdays=frozenset(_weekdays(match["days"])) if match["days"] else frozenset(),
-            dates=_dates(match["first"], match["last"]) if match["first"] else None,
+            weekdays=frozenset(weekdays(match["days"])) if match["days"] else frozenset(),
+            dates=periods(match["dates"])[0] if match["dates"] else None,
             start_minute=start,
             end_minute=end,
             spares=counts.get("spares"),
             seats=counts.get("seats", 0),
+            term=periods(term["term"])[0] if term else None,
+            skipped=periods(skipped["periods"]) if skipped else (),
         )
     except ValueError as error:
         raise UsageError(f"timetable line {line!r}: {error}") from None
@@ -91,6 +115,8 @@ def _fault_in(text: str) -> str:
         return f"{min(unknown)!r} is neither spares nor seats; "
     if re.match(r"\d+[./-]\d", text) and not re.match(_DATE, text):
         return "a date is written year-month-day; "
+    if re.search(rf"except|^[a-z].* {_DATE}", text):
+        return "a term is written `tue 09:00-11:00 2027-01-12..2027-03-23 except 2027-02-16`; "
     if re.search(r"\d ?[ap]\.?m| \d\d?([.h]\d*)?-| \d{4}-\d{4}", text):
         return "hours are written with colons, on the 24-hour clock; "
     return ""
@@ -98,11 +124,11 @@ def _fault_in(text: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def of(
-    lines: tuple[str, ...], zone: tzinfo, spares: int
+    lines: tuple[str, ...], zone: tzinfo, spares: int, bookings: str = ""
 ) -> Callable[[float, float], DesktopsWanted]:
     """Return a function from a time and some seconds to the most that is wanted in between.
 
-    `spares` holds outside any line.
+    `spares` holds outside any line. The seats of `bookings` come on top of the lines'.
     """
     entries = [parse_entry(line) for line in lines]
 
@@ -115,14 +141,46 @@ def of(
         touched = [span for span in nearby if span[0] <= now + ahead_s and now < span[1]]
         return most_wanted(touched, spares, now, ahead_s) if touched else DesktopsWanted(spares)
 
-    return wanted
+    def with_bookings(now: float, ahead_s: float) -> DesktopsWanted:
+        stated = wanted(now, ahead_s)
+        most = stated.seats
+        for first, last, seats in added.between(now, now + ahead_s):
+            if seats + stated.seats > most:
+                most = max(most, seats + (stated.seats and wanted(first, last - first).seats))
+        return DesktopsWanted(stated.spares, most)
+
+    added = booked.from_text(bookings)
+    return with_bookings if bookings else wanted
+
+
+def edges(
+    lines: Sequence[str], zone: tzinfo, bookings: str, since: float, until: float
+) -> set[float]:
+    """Return the times in between at which what is wanted may change."""
+    spans = spans_between(list(map(parse_entry, lines)), zone, since, until) if lines else ()
+    found = {edge for start, end, _ in spans for edge in (start, end)}
+    found.update(first for first, _, _ in booked.from_text(bookings).between(since, until))
+    return {edge for edge in found if since < edge < until}
+
+
+def steps(
+    lines: tuple[str, ...], zone: tzinfo, spares: int, since: float, until: float
+) -> Iterator[tuple[float, float, DesktopsWanted]]:
+    """Yield each stretch of this time in which the lines want something other than `spares`."""
+    wanted_at, start = of(lines, zone, spares), since
+    for end in (*sorted(edges(lines, zone, "", since, until)), until):
+        wanted = wanted_at(start, 0)
+        if end == until or wanted_at(end, 0) != wanted:
+            if wanted != DesktopsWanted(spares):
+                yield start, end, wanted
+            start = end
 
 
 def most_wanted(spans: Sequence[_Span], spares: int, now: float, ahead_s: float) -> DesktopsWanted:
     """Return the most that these spans want from `now` until `ahead_s` later."""
-    edges = [edge for start, end, _ in spans for edge in (start, end)]
+    ends = [edge for start, end, _ in spans for edge in (start, end)]
     most_spares = most_seats = 0
-    for moment in (now, *(edge for edge in edges if now < edge <= now + ahead_s)):
+    for moment in (now, *(edge for edge in ends if now < edge <= now + ahead_s)):
         entries = [entry for start, end, entry in spans if start <= moment < end]
         # A dated line takes the place of the weekly ones during its own hours.
         entries = [entry for entry in entries if entry.dates] or entries
@@ -147,9 +205,8 @@ def spans_between(
     """Yield each line on each of its days that touches this time."""
     day = datetime.fromtimestamp(since, zone).date() - timedelta(days=1)
     while day <= datetime.fromtimestamp(until, zone).date():
-        dated = [e for e in entries if e.dates and e.dates[0] <= day <= e.dates[1]]
         midnight = datetime.combine(day, time(), zone)
-        for entry in dated + [e for e in entries if day.weekday() in e.weekdays]:
+        for entry in (each for each in entries if each.holds_on(day)):
             # This adds wall-clock time, so nine o'clock stays nine when the clocks change.
             start = (midnight + timedelta(minutes=entry.start_minute)).timestamp()
             end = (midnight + timedelta(minutes=entry.end_minute)).timestamp()
@@ -186,7 +243,8 @@ def _minute(text: str) -> int:
     return hours * 60 + minutes
 
 
-def _weekdays(text: str) -> Iterator[int]:
+def weekdays(text: str) -> Iterator[int]:
+    """Yield the days in such as `mon-wed,fri`, with Monday as 0."""
     for part in text.split(","):
         first, _, last = ("mon-sun" if part == "daily" else part).partition("-")
         start = _weekday(first)
@@ -200,8 +258,13 @@ def _weekday(word: str) -> int:
     raise ValueError(f"{word!r} is not a day of the week")
 
 
-def _dates(first: str, last: str | None) -> tuple[date, date]:
-    dates = date.fromisoformat(first), date.fromisoformat(last or first)
-    if dates[0] > dates[1]:
-        raise ValueError("it ends before it starts")
-    return dates
+def periods(text: str) -> tuple[tuple[date, date], ...]:
+    """Return the first and last day of each in such as `2027-02-15..2027-02-19 2027-03-02`."""
+    found = []
+    for word in re.sub(r"\s*\.\.\s*", "..", text).replace(",", " ").split():
+        if not re.fullmatch(_PERIOD, word, re.ASCII):
+            raise ValueError(f"{word!r} is neither 2027-03-02 nor 2027-02-15..2027-02-19")
+        found.append((date.fromisoformat(word[:10]), date.fromisoformat(word[-10:])))
+        if found[-1][0] > found[-1][1]:
+            raise ValueError("it ends before it starts")
+    return tuple(found)

@@ -15,7 +15,7 @@ def lines_without_effect(lines: Sequence[str], spares: int, today: date) -> list
     kept, notes = dict(enumerate(map(parse_entry, lines))), []
     for index, entry in reversed(list(kept.items())):
         others = [other for key, other in kept.items() if key != index]
-        if entry.dates and entry.dates[1] < today:
+        if (dates := entry.dates or entry.term) and dates[1] < today:
             cause = "its dates are past; is the year right?"
         elif _matters(entry, others, spares, today):
             continue
@@ -29,7 +29,7 @@ def lines_without_effect(lines: Sequence[str], spares: int, today: date) -> list
 
 
 def _matters(entry: TimetableLine, others: list[TimetableLine], spares: int, today: date) -> bool:
-    if not entry.dates:
+    if not (entry.dates or entry.term):
         # A weekly line outlasts the dated ones.
         others = [other for other in others if not other.dates]
     for day in _days(entry, others, today):
@@ -48,9 +48,10 @@ def _days(entry: TimetableLine, others: Sequence[TimetableLine], today: date) ->
     """Yield a week of the line's days from its start, and from each change in the other lines."""
     # Around the last days of the calendar, a span's end could not be counted.
     latest = date.max.toordinal() - _WEEK_DAYS
-    first, last = (day.toordinal() for day in entry.dates or (today, date.max))
+    first, last = (day.toordinal() for day in entry.dates or entry.term or (today, date.max))
     first = max(first, today.toordinal())
-    changes = {day.toordinal() for other in others for day in other.dates or ()}
+    limits = [p for each in (entry, *others) for p in (each.dates, each.term, *each.skipped) if p]
+    changes = {day.toordinal() for period in limits for day in period}
     starts = {first, *(day for day in changes if first <= day <= last)}
     days = {start + ahead for start in starts for ahead in range(_WEEK_DAYS + 1)}
     return (date.fromordinal(day) for day in sorted(days) if day <= min(last, latest))

@@ -20,7 +20,11 @@ _RULES = (
     ("pool:book", _OWNER, "See and change a pool's bookings; see who has a desktop and who waits."),
     ("desktop:use", "@", "Ask for desktops of those pools, and use one's own."),
     ("desktop:member", "role:member", "Count as a member of a project that a pool entitles."),
-    ("desktop:manage", _ADMIN, "See, release and destroy anyone's desktop, but not open it."),
+    (
+        "desktop:manage",
+        _ADMIN,
+        "See, restart, extend, release and destroy anyone's desktop, but not open it.",
+    ),
     ("harvest:read", "@", "See the harvest servers and the GPU-hours of one's project."),
     ("harvest:submit", "role:member", "Queue harvest servers in one's project, and cancel them."),
     ("harvest:manage", _ADMIN, "See and cancel those of any project."),

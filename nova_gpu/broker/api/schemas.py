@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any, Mapping
 
 from nova_gpu.model.protocols import PATHS, Protocol
 from nova_gpu.model.transfer_rules import AS_CLIPBOARD, DIRECTIONS
 from nova_gpu.planner.jobs import TERMS, Phase
+from nova_gpu.planner.pool_spec import PoolSpec
+from nova_gpu.planner.timetable import MOST_LINES
 
 Schema = Mapping[str, Any]
 
@@ -80,7 +83,9 @@ POOL_FIELDS: Mapping[str, Schema] = {
     "per_user": count("The most desktops of one user.", least=1, most=100),
     "spares": count("Warm spares, where the timetable says nothing else."),
     "timetable": array(
-        text("One line.", 300), maxItems=1000, description="Such as `tue 09:00-11:00 seats=40`."
+        text("One line.", 300),
+        maxItems=MOST_LINES,
+        description="Such as `tue 09:00-11:00 seats=40`.",
     ),
     "time_zone": text("The timetable's, such as Europe/Oslo.", 64),
     "lead_minutes": count("How long before its time a line's desktops start to boot.", most=1440),
@@ -107,7 +112,16 @@ POOL_CHANGES = {
         "remove_timetable": {**POOL_FIELDS["timetable"], "description": "Lines to remove."},
     },
 }
-NEW_POOL = {**POOL_SETTINGS, "required": ["name", "project", "flavor", "image", "maximum"]}
+_DEFAULTS = {
+    field.name: {"default": [] if field.default == () else field.default}
+    for field in dataclasses.fields(PoolSpec)
+    if field.default is not dataclasses.MISSING
+}
+NEW_POOL = {
+    **POOL_SETTINGS,
+    "properties": {name: {**each, **_DEFAULTS.get(name, {})} for name, each in POOL_FIELDS.items()},
+    "required": ["name", "project", "flavor", "image", "maximum"],
+}
 
 CONNECTION_KINDS = ("gateway", "guacamole", "rdp", "console")
 NEW_CONNECTION = record({"kind": choice("Default: gateway.", *CONNECTION_KINDS)}, ("kind",))
@@ -137,7 +151,7 @@ NEW_JOBS = record(
     optional=tuple(_JOB_OPTIONS),
 )
 
-_WAITING_FOR = choice(
+WAITING_FOR = choice(
     "Why no more desktops are starting.",
     "no-gpu",
     "over-quota",
@@ -161,8 +175,10 @@ COMPONENTS = {
         {
             **dict.fromkeys(("id", "name", "description", "kind", "protocol"), TEXT),
             **dict.fromkeys(("ready", "starting", "in_use", "queued", "maximum"), NUMBER),
-            **dict.fromkeys(("entitled", "closing", "recovered", "discard_ephemeral"), FLAG),
-            "waiting_for": _WAITING_FOR,
+            **dict.fromkeys(
+                ("entitled", "may_book", "closing", "recovered", "discard_ephemeral"), FLAG
+            ),
+            "waiting_for": WAITING_FOR,
             "settings": {**POOL_SETTINGS, "description": "Shown to operators only."},
         },
         optional=("settings",),
@@ -174,7 +190,21 @@ COMPONENTS = {
             "renderer": _RENDERER,
             "state": choice("Only a ready desktop takes connections.", *_STATES),
             "place": or_null(count("In the queue, from 1.")),
-            "waiting_for": _WAITING_FOR,
+            "waiting_for": WAITING_FOR,
+            "wait_minutes": or_null(count("About how long it may yet wait, if known.", most=2**31)),
+            "slept_for": choice(
+                "Why it was put to sleep.", "loan-ended", "idle", "pool-closed", "maintenance", None
+            ),
+            "hook": choice(
+                "How its pool's hand-over hook stands.",
+                "waiting",
+                "running",
+                "done",
+                "failed",
+                "skipped",
+                None,
+            ),
+            "messages": array(reference("message")),
             "ends_at": or_null(TIME),
             "delete_at": {**or_null(TIME), "description": "Unless it is woken before then."},
             "keep_days": or_null(NUMBER),
@@ -197,24 +227,6 @@ COMPONENTS = {
     "connection": record(
         {"kind": TEXT, **dict.fromkeys(("ticket", "url", "file", "user", "password"), TEXT)},
         optional=("ticket", "url", "file", "user", "password"),
-    ),
-    "card": record(
-        {
-            **dict.fromkeys(("host", "address", "model", "mode", "state"), TEXT),
-            "slots": NUMBER,
-            "used": or_null(NUMBER),
-            "occupants": array(
-                record(
-                    {
-                        "server": TEXT,
-                        "role": TEXT,
-                        "user_name": or_null(TEXT),
-                        "harvest": FLAG,
-                        "renderer": _RENDERER,
-                    }
-                )
-            ),
-        }
     ),
     "event": record(
         {

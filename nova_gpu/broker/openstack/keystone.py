@@ -113,6 +113,13 @@ class Keystone:
         return str(self._sdk.identity.get_user(user_id).name)
 
     @explained()
+    def account(self, user_id: str) -> dict[str, str]:
+        """Return the user's `id`, `name`, `domain` and `domain_id`."""
+        user = self._sdk.identity.get_user(user_id)
+        domain = self._sdk.identity.get_domain(user.domain_id)
+        return {"id": user_id, "name": user.name, "domain": domain.name, "domain_id": domain.id}
+
+    @explained()
     def contact(self, user_id: str) -> Contact:
         try:
             user = self._sdk.identity.get_user(user_id)

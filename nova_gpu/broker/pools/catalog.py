@@ -5,39 +5,49 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections import Counter
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 import zoneinfo
 from oslo_db import exception as db_errors
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from nova_gpu.broker.classes import repeats
 from nova_gpu.broker.db.tables import Pool, Stage
 from nova_gpu.broker.identity import Caller
-from nova_gpu.broker.pools import deletion
-from nova_gpu.broker.pools.state import lock_pool
+from nova_gpu.broker.pools import deletion, hooks, sizing
+from nova_gpu.broker.pools.state import NOT_IN_USE, lock_pool
 from nova_gpu.broker.service import Broker
 from nova_gpu.display import guest
 from nova_gpu.display.metadata import Display
 from nova_gpu.errors import ApiError, ConfigError, UsageError
 from nova_gpu.model.protocols import Protocol
 from nova_gpu.model.request import discards_ephemeral, is_harvest
-from nova_gpu.planner import timetable
+from nova_gpu.planner import booked, timetable
 from nova_gpu.planner.pool_spec import FIXED, PoolSpec
 
 
-def create(broker: Broker, caller: Caller, settings: Mapping[str, Any]) -> str:
+def create(
+    broker: Broker,
+    caller: Caller,
+    settings: Mapping[str, Any],
+    dry_run: bool = False,
+    planned: Sequence[PoolSpec] = (),
+) -> str:
+    """Return its ID. The quota is checked with the `planned` pools in place of those so named."""
     if "network" not in settings and len(broker.networks) == 1:
         settings = {**settings, "network": next(iter(broker.networks))}
     if "network" not in settings:
         raise UsageError(f"give the pool a network: one of {_served(broker)}")
-    spec = PoolSpec(**_resolved(broker, settings))
+    spec = PoolSpec(**resolved(broker, settings))
     windows = _check(broker, spec)
-    _check_quota(broker, spec)
+    check_quota(broker, spec, planned)
     try:
         with broker.db.transaction() as session:
             pool = _stand_in(session, spec) or Pool(name=spec.name)
-            pool.settings, pool.windows = dataclasses.asdict(spec), bool(windows)
+            if dry_run:
+                return ""
+            pool.settings, pool.windows = spec.settings, bool(windows)
             pool.recovered, pool.counted_at = False, broker.db.clock()
             session.add(pool)
             broker.db.record(session, spec.name, "create-pool", spec.name, "", caller.user_name)
@@ -60,19 +70,34 @@ def _stand_in(session: Session, spec: PoolSpec) -> Pool | None:
     return pool
 
 
-def update(broker: Broker, caller: Caller, pool: Pool, settings: Mapping[str, Any]) -> None:
+def update(
+    broker: Broker,
+    caller: Caller,
+    pool: Pool,
+    settings: Mapping[str, Any],
+    dry_run: bool = False,
+    planned: Sequence[PoolSpec] = (),
+) -> None:
     """Spares that were built otherwise are then replaced. Desktops in use stay as they are."""
-    if pool.recovered:
-        raise UsageError(f"the settings of {pool.name} were lost; give them with `pool create`")
-    present = {**dataclasses.asdict(pool.spec), **pool.settings}
-    changes = {k: v for k, v in _resolved(broker, settings).items() if present[k] != v}
+    check_open(pool)
+    settings = _with_lines(pool.spec.timetable, settings)
+    present = {**pool.spec.settings, **pool.settings}
+    given = resolved(broker, settings, pool.spec.owners)
+    changes = {name: value for name, value in given.items() if present[name] != value}
     for name in changes.keys() & set(FIXED):
         raise UsageError(f"a pool's {name} cannot change; create another pool")
     spec = dataclasses.replace(pool.spec, **changes)
     windows = _check(broker, spec, changes)
     if changes.keys() & {"flavor", "boot_volume_gb"} or spec.maximum > pool.spec.maximum:
-        _check_quota(broker, spec)
+        check_quota(broker, spec, planned)
     with lock_pool(broker.db, pool.id) as state:
+        check_open(state.pool)
+        if "timetable" in changes and state.spec.timetable != pool.spec.timetable:
+            raise ApiError(409, "conflict", "its timetable has just been changed; try again")
+        if changes.keys() & {"timetable", "time_zone", "maximum"}:
+            _check_bookings(dataclasses.replace(state.spec, **changes), state.now)
+        if dry_run:
+            return
         state.pool.settings = {**state.pool.settings, **changes}
         state.pool.windows = state.pool.windows if windows is None else windows
         if changes.get("keep_days", 0) > state.spec.keep_days:
@@ -84,8 +109,35 @@ def update(broker: Broker, caller: Caller, pool: Pool, settings: Mapping[str, An
         state.record("change-pool", pool.name, ", ".join(sorted(changes)), caller.user_name)
 
 
+def check_open(pool: Pool) -> None:
+    """Refuse to change a pool that is closing, or whose settings are lost."""
+    if pool.closing:
+        raise ApiError(
+            409,
+            "pool-closed",
+            f"{pool.name} is closing; an operator can undo that with `pool reopen`",
+        )
+    if pool.recovered:
+        raise UsageError(f"the settings of {pool.name} were lost; give them with `pool create`")
+
+
+def reopen(broker: Broker, caller: Caller, pool: Pool) -> None:
+    """Loans start anew, and desktops lose the dates that the closing gave them."""
+    with lock_pool(broker.db, pool.id) as state:
+        if not state.pool.closing:
+            raise ApiError(409, "not-closing", f"{pool.name} is open")
+        state.pool.closing, loan_s = False, state.spec.loan_minutes * 60
+        for lease in state.leases:
+            if lease.server is not None and lease.server.stage != Stage.DELETING:
+                is_lent = loan_s and lease.server.stage not in NOT_IN_USE
+                lease.ends_at, lease.extensions = state.now + loan_s if is_lent else None, 0
+                lease.warned_at = lease.warned_of = None
+                lease.server.clear_date()
+        state.record("reopen-pool", pool.name, "", caller.user_name)
+
+
 def close(broker: Broker, caller: Caller, pool: Pool, force: bool) -> None:
-    """The pool goes once its servers have."""
+    """The pool goes once its servers have, and its bookings with it."""
     with lock_pool(broker.db, pool.id) as state:
         users = [lease for lease in state.leases if lease.server is not None]
         if users and not force:
@@ -112,10 +164,42 @@ def user_data(broker: Broker, spec: PoolSpec, windows: bool, password: str) -> b
     if spec.cuda:
         software = dataclasses.replace(software, cuda=spec.cuda, cuda_libraries=spec.cuda_libraries)
     display = Display(Protocol(spec.protocol))
-    return guest.user_data(display, password, software, spec.cloud_init.encode(), windows)
+    own, hook = spec.cloud_init.encode(), hooks.of(broker, spec)
+    return guest.user_data(display, password, software, own, windows, hook)
 
 
-def _resolved(broker: Broker, settings: Mapping[str, Any]) -> dict[str, Any]:
+def _with_lines(lines: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings with a whole timetable in place of the lines to add and to remove."""
+    found = dict(settings)
+    added, removed = found.pop("add_timetable", ()), found.pop("remove_timetable", ())
+    if added or removed:
+        lines, meaning = found.get("timetable", lines), timetable.parse_entry
+        for line in removed:
+            if meaning(line) not in map(meaning, lines):
+                raise UsageError(f"the timetable has no line {line!r}; `pool show` lists them")
+        gone = set(map(meaning, removed))
+        kept = [line for line in lines if meaning(line) not in gone]
+        present = set(map(meaning, kept))
+        found["timetable"] = kept + [line for line in added if meaning(line) not in present]
+        if len(found["timetable"]) > timetable.MOST_LINES:
+            raise UsageError(f"a timetable may have {timetable.MOST_LINES} lines at most")
+    return found
+
+
+def _check_bookings(spec: PoolSpec, now: float) -> None:
+    wanted, zone = sizing.timetable_of(spec), zoneinfo.ZoneInfo(spec.time_zone)
+    for first, last, _ in booked.from_text(spec.booked).between(now, float("inf")):
+        if 0 < spec.maximum < (seats := wanted(first, last - first).seats):
+            when = repeats.local(first, zone)
+            raise UsageError(
+                f"with its bookings the pool needs {seats} desktops on {when}, "
+                f"but its maximum is {spec.maximum}; change those bookings first"
+            )
+
+
+def resolved(
+    broker: Broker, settings: Mapping[str, Any], owners: Sequence[str] = ()
+) -> dict[str, Any]:
     found = dict(settings)
     if "project" in found:
         found["project"] = broker.keystone.project_id(found["project"])
@@ -123,6 +207,10 @@ def _resolved(broker: Broker, settings: Mapping[str, Any]) -> dict[str, Any]:
         found["entitled_projects"] = list(
             map(broker.keystone.project_id, found["entitled_projects"])
         )
+    if "owners" in found:
+        # One whose user has since been deleted must not stop every other change.
+        ids = (n if n in owners else broker.keystone.user_id(n) for n in found["owners"])
+        found["owners"] = list(dict.fromkeys(ids))
     if "flavor" in found:
         flavor = broker.nova.flavor(found["flavor"])
         if is_harvest(flavor.extra_specs):
@@ -175,7 +263,8 @@ def _check(broker: Broker, spec: PoolSpec, changes: Mapping[str, Any] | None = N
         )
     if names := list(filter(changed, ("flavor", "image", "network", "security_groups"))):
         broker.nova.check_usable(spec, names)
-    if not changed("image", "protocol", "cloud_init", "cuda"):
+    is_hooked_anew = changed("handover_hook") or (spec.handover_hook and changed("network"))
+    if not (is_hooked_anew or changed("image", "protocol", "cloud_init", "cuda")):
         return None
     windows = broker.nova.image(spec.image)[1]
     try:
@@ -213,10 +302,13 @@ def _check_numbers(broker: Broker, spec: PoolSpec) -> None:
             raise UsageError(f"spares is {spec.spares}, but {limit}")
 
 
-def _check_quota(broker: Broker, spec: PoolSpec) -> None:
+def check_quota(broker: Broker, spec: PoolSpec, planned: Sequence[PoolSpec] = ()) -> None:
     is_other = (Pool.name != spec.name) & ~Pool.recovered
     with broker.db.transaction() as session:
         others = [pool.spec for pool in session.scalars(select(Pool).where(is_other))]
+    others = list(
+        {each.name: each for each in (*others, *planned) if each.name != spec.name}.values()
+    )
     needed: Counter[str] = Counter()
     for each in (spec, *(other for other in others if other.project == spec.project)):
         with contextlib.suppress(UsageError):  # Another pool's flavor may be gone.

@@ -21,7 +21,8 @@ _SOUND = (Stage.BOOTING, Stage.STARTING, Stage.READY)
 
 
 def timetable_of(spec: PoolSpec) -> lookahead.Timetable:
-    return timetable.of(tuple(spec.timetable), zoneinfo.ZoneInfo(spec.time_zone), spec.spares)
+    zone = zoneinfo.ZoneInfo(spec.time_zone)
+    return timetable.of(tuple(spec.timetable), zone, spec.spares, spec.booked)
 
 
 def wants_spares(state: PoolState) -> bool:
@@ -101,7 +102,8 @@ def note_wait(state: PoolState, halted_by: str | None, lacks_gpus: bool) -> None
         pool.waiting_for = "no-gpu"
     elif not (pool.failures and (wanting or state.coming_spares())):  # Else the failure names it.
         is_unserved = len(queue) > spares + max(missing, 0)
-        pool.waiting_for = "maximum" if is_unserved and may_start(state) <= 0 else None
+        is_full = may_start(state) <= 0 and state.counts().in_use + len(queue) > state.spec.maximum
+        pool.waiting_for = "maximum" if is_unserved and is_full else None
     state.needs_plan = wanting or missing < 0
 
 

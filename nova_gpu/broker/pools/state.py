@@ -38,8 +38,10 @@ _LAST_LOAN_MINUTES = 60
 
 
 def boot_settings_hash(spec: PoolSpec) -> str:
-    facts = json.dumps([getattr(spec, name) for name in _BUILT_FROM])
-    return hashlib.sha256(facts.encode()).hexdigest()
+    facts = [getattr(spec, name) for name in _BUILT_FROM]
+    # A pool without a hook keeps the hash that its servers have stored.
+    facts += [spec.handover_hook] if spec.handover_hook else []
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
 class NotLocked(Exception):

@@ -1,0 +1,1 @@
+"""Classes: a pool's bookings, and who attends them."""
