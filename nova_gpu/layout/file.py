@@ -29,7 +29,7 @@ _RULE_KEYS = ("host", "model", "address", *_SERVING_KEYS, "shapes")
 _SHAPE_KEYS = ("name", *_SERVING_KEYS)
 _USES = {**{use.value: use for use in Use}, Mode.REMOTEFX.value: Use.VGPU}
 # What a word processor or a web page leaves in pasted text. YAML takes it for part of a value.
-_PASTED = re.compile("[\xa0\u200b\u2010-\u2014\u2018\u2019\u201c\u201d\u202f\u2212\ufeff]")
+PASTED = re.compile("[\xa0\u200b\u2010-\u2014\u2018\u2019\u201c\u201d\u202f\u2212\ufeff]")
 _HOST = re.compile(r"[\w.*?!\[\]-]+")
 # Ranges and regular expressions of other tools, such as gpu-[01-08], gpu-01..08 and gpu-.*
 _FOREIGN_PATTERN = re.compile(r"\[[^\]]*(\d\d-|-\d\d)|\.\.|(^|[-_])\.|\[[^\]]*$|^!|^(all|any)$")
@@ -49,7 +49,7 @@ def parse_layout(text: str, name: str = "layout") -> Layout:
     """Return the layout in this text. Errors call it by `name`."""
     reader = _Reader(name)
     for line, written in enumerate(text.splitlines(), 1):
-        if pasted := _PASTED.search(written.partition("#")[0]):
+        if pasted := PASTED.search(written.partition("#")[0]):
             what = unicodedata.name(pasted[0]).lower()
             article = "an" if what.startswith("e") else "a"
             raise LayoutError(f"{name} line {line}: it holds {article} {what}; type the line again")

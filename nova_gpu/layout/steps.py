@@ -12,7 +12,7 @@ from collections import Counter
 from typing import Iterator, Mapping, Sequence
 
 from nova_gpu.errors import LayoutError
-from nova_gpu.layout import definitions, harm, mig, planning, rules
+from nova_gpu.layout import choosing, definitions, harm, mig, planning, rules
 from nova_gpu.model import vgpu_limits
 from nova_gpu.model.card import Card, Mode, Profile, Vgpu
 from nova_gpu.model.change import (
@@ -47,6 +47,9 @@ def plan_cards(
 ) -> list[CardPlan]:
     in_nova = {address for address, offer in offered.items() if offer.use}
     declared = rules.rules_by_card(layout, [state.card for state in states], node_name, in_nova)
+    for each in states:
+        address = each.card.address
+        declared[address] = choosing.rule_for(declared[address], each, offered[address])
     uses = {
         state.card.address: _use(state, declared[state.card.address], offered[state.card.address])
         for state in states
