@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import AbstractSet, Any, Callable, Iterable, Mapping, Sequence
 
 from nova_gpu.capacity.numa_room import NodeRoom
-from nova_gpu.model.cloud import CardFacts
+from nova_gpu.model.cloud import CardFacts, Offer
 from nova_gpu.model.numa import GuestCell, NumaLoad, NumaNode
 
 DEFAULT_PCI_POLICY = "legacy"
@@ -23,8 +23,12 @@ def with_numa_policies(card: CardFacts, aliases: Iterable[Mapping[str, Any]]) ->
         str(alias.get("name")).strip(): str(alias.get("numa_policy") or "") or None
         for alias in aliases
     }
-    offers = (replace(o, numa_policy=policies.get(o.alias, o.numa_policy)) for o in card.offers)
-    return replace(card, offers=tuple(offers))
+
+    def marked(offers: Iterable[Offer]) -> tuple[Offer, ...]:
+        return tuple(replace(o, numa_policy=policies.get(o.alias, o.numa_policy)) for o in offers)
+
+    shapes = tuple(replace(shape, offers=marked(shape.offers)) for shape in card.shapes)
+    return replace(card, offers=marked(card.offers), shapes=shapes)
 
 
 class NumaHost:

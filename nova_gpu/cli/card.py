@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import time
 from typing import Any
 
@@ -10,13 +11,14 @@ from cliff.lister import Lister
 
 from nova_gpu.cli.base import CloudCommand, Lines, card_address
 from nova_gpu.clients.cards import CardUse, list_cards, set_cordon
-from nova_gpu.model.cloud import State
+from nova_gpu.model.cloud import ShapeChange, State
+from nova_gpu.model.times import timestamp
 from nova_gpu.options import AGENT_TIMEOUT_S
 from nova_gpu.placement.snapshot import SnapshotReader
 
 _COLUMNS = (
     *("host", "address", "model", "mode", "state", "profiles", "slots", "used", "servers"),
-    "reasons",
+    *("reasons", "shape", "shapes", "change"),
 )
 
 
@@ -82,4 +84,16 @@ def _row(use: CardUse) -> tuple[Any, ...]:
         use.used,
         Lines(sorted(use.servers.values())),
         Lines([*card.faults, *filter(None, [card.cordon_reason])]),
+        card.shape,
+        Lines([shape.name for shape in card.shapes]),
+        _change(card.change),
     )
+
+
+def _change(change: ShapeChange | None) -> Lines:
+    if change is None:
+        return Lines(None, [])
+    since = timestamp(change.since)
+    fields = {**dataclasses.asdict(change), "stage": change.stage.value, "since": since}
+    summary = f"to {change.shape}: {change.stage.value} at {since}"
+    return Lines(fields, [summary, *filter(None, [change.reason])])

@@ -147,8 +147,12 @@ def against_host(
     machine: Machine | None,
     elsewhere: Collection[str],
     schedulers: Collection[Path],
+    of_shapes: Collection[str] = (),
 ) -> Iterator[Finding]:
-    """Report aliases and devices that do not meet. Other hosts serve the aliases `elsewhere`."""
+    """Report aliases and devices that do not meet.
+
+    Other hosts serve the aliases `elsewhere`, and those `of_shapes` may be waiting for a change.
+    """
     devices = list(offered(machine, settings).values()) if machine else []
     distinct = {(a.name, *sorted(a.fields.items())): a for a in settings.aliases}.values()
     idle = [a for a in distinct if not any(reaches(a, device, settings) for device in devices)]
@@ -156,7 +160,7 @@ def against_host(
     working = {alias.name for alias in distinct if alias not in idle} | set(elsewhere)
     unreached = _unreached(devices, machine, settings) if machine else []
     found = []
-    for alias in idle:
+    for alias in (alias for alias in idle if alias.name not in of_shapes):
         finding = _wrong_type(alias, machine, devices, settings) if machine else None
         if finding is None and alias.name not in working:
             finding = _unmatched(alias, machine, unreached, settings, schedulers)

@@ -22,6 +22,7 @@ from nova_gpu.doctor import (
     paths,
     reporting,
     scheduler,
+    shapes,
 )
 from nova_gpu.doctor import settings as gpu_settings
 from nova_gpu.doctor.audit import Audit
@@ -86,7 +87,13 @@ def _findings(inputs: DoctorInputs) -> Iterator[Finding]:
     yield from aliases.only_on_compute(settings, controllers)
     hosts = audit.snapshot.hosts.values() if audit else ()
     served = {o.alias or "" for host in hosts for card in host.cards.values() for o in card.offers}
-    yield from aliases.against_host(settings, machine, served, controllers)
+    own_shapes, found = shapes.rendered(nova)
+    yield from found
+    clouds_shapes = shapes.reported(audit) if audit else {}
+    of_shapes = shapes.aliases_of({**own_shapes, **clouds_shapes})
+    yield from aliases.against_host(settings, machine, served, controllers, of_shapes)
+    is_for_cloud = is_schedulers and clouds_shapes
+    yield from shapes.without_alias(clouds_shapes if is_for_cloud else own_shapes, settings)
 
     counts = [limits.CandidateCounts()]
     windows = {}
@@ -108,7 +115,9 @@ def _findings(inputs: DoctorInputs) -> Iterator[Finding]:
                 machine, card.address
             )
     if audit is not None:
-        yield from cloud.check(audit, inputs.now, nova.value(SCHEDULER_GROUP, _AGENT_TIMEOUT))
+        timeout_s = nova.value(SCHEDULER_GROUP, _AGENT_TIMEOUT)
+        yield from cloud.check(audit, inputs.now, timeout_s)
+        yield from shapes.in_cloud(audit, inputs.now, timeout_s)
         yield from flavors.check(
             audit, settings, is_schedulers and not settings.is_compute, windows
         )

@@ -12,6 +12,7 @@ from nova_gpu.capacity.flavor_wants import Want, aliases_of
 from nova_gpu.capacity.numa_fit import with_numa_policies
 from nova_gpu.capacity.remedies import remedy
 from nova_gpu.capacity.request_groups import groups_of
+from nova_gpu.capacity.shaped_hosts import in_each_shape
 from nova_gpu.clients import cloud_state
 from nova_gpu.doctor import addressing
 from nova_gpu.doctor.audit import Audit
@@ -25,12 +26,18 @@ from nova_gpu.model.flavor import Flavor
 from nova_gpu.model.request import valid_constraints
 from nova_gpu.model.resource_names import GPU_CLASSES
 
+_PASSING = (State.SICK, State.CORDONED, State.CHANGING)
+
 
 def check(
     audit: Audit, settings: NovaSettings, is_controller: bool, windows: Mapping[str, int]
 ) -> Iterator[Finding]:
     """Report flavors that cannot work. `windows` are cards' address space, by `vendor:product`."""
-    nodes = [_emptied(node) for node in audit.nodes]
+    nodes = [
+        _emptied(dataclasses.replace(node, host=host))
+        for node in audit.nodes
+        for host in in_each_shape(node.host)
+    ]
     handles = fitting.handles_of([node.host for node in nodes])
     defined = {alias.name for alias in settings.aliases}
     for flavor in audit.flavors:
@@ -98,13 +105,13 @@ def _ignored_specs(flavor: Flavor, is_gpu: bool) -> Iterator[Finding]:
 
 
 def _emptied(node: Node) -> Node:
-    """Return the node with no server, and with its sick and cordoned cards back in service."""
+    """Return the node with no server, and with its sick, cordoned and changing cards in service."""
     node = fitting.emptied(node)
     host = node.host
     cards = {
         address: dataclasses.replace(
             card,
-            state=State.OK if card.state in (State.SICK, State.CORDONED) else card.state,
+            state=State.OK if card.state in _PASSING else card.state,
             remotefx=card.remotefx
             and dataclasses.replace(card.remotefx, available_mb=card.remotefx.total_mb),
         )
@@ -177,7 +184,7 @@ def _never_starts(
     limit = Counter(fit.limit for fit in nearest).most_common(1)[0][0] if fits else None
     detail = next((fit.detail for fit in nearest if fit.limit == limit), "no host has that class")
     # A host without an agent shows nothing of PCI devices that are not in Placement.
-    unseen = by_alias and len(audit.tracked) > len(nodes)
+    unseen = by_alias and len(audit.tracked) > len(audit.nodes)
     yield Finding(
         Code.FLAVOR_NEVER_STARTS,
         Severity.WARNING if unseen else Severity.ERROR,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Mapping
 
 from nova_gpu import options as our_options
-from nova_gpu.layout import known_options
+from nova_gpu.layout import known_options, shape_record
 from nova_gpu.layout.known_options import KnownOption
 from nova_gpu.model.release import OLDEST
 
@@ -87,7 +87,7 @@ def built_in(number: int) -> NovaRelease:
 
     source = our_options.SOURCE_GROUP.format(name="NAME"), our_options.SOURCE_OPTIONS
     ours = [KnownOption(g, o) for g, group in (*our_options.list_opts(), source) for o in group]
-    known = [*known_options.OPTIONS, *ours]
+    known = [*known_options.OPTIONS, *ours, KnownOption(shape_record.GROUP, shape_record.CARD)]
     return NovaRelease(
         number,
         paths("filters", _FILTERS),

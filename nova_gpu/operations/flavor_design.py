@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Iterable, Iterator, Mapping, Sequence
 
@@ -38,10 +38,13 @@ class _Kind:
 
 @dataclass(frozen=True)
 class _Supply:
-    """The slots of one kind on one card, and the part of its host that goes with each."""
+    """The slots of one kind on one card, and the part of its host that goes with each.
+
+    `card` is in the shape that has those slots.
+    """
 
     host: GpuHost
-    card: str
+    card: CardFacts
     slots: int
     memory_mb: int | None
     share: Fraction
@@ -57,17 +60,17 @@ def design(
 
     `existing` holds the extra specs of present flavors by name, so that names stay as they are.
     """
-    supplies: dict[_Kind, list[_Supply]] = defaultdict(list)
+    supplies: dict[_Kind, dict[tuple[str, str], _Supply]] = defaultdict(dict)
     notes = []
     for host in hosts:
-        serving = [card for card in host.cards.values() if _slots(card)]
+        serving = [card for card in host.cards.values() if _slots(card) or card.shapes]
         notes += [
             f"No flavor for {host.name} {card.address}: Nova cannot attach it; "
             "`nova-gpu discover` says why"
             for card in host.cards.values()
-            if card.state is State.UNUSABLE
+            if card.state is State.UNUSABLE and not card.shapes
         ]
-        for card in serving:
+        for card in (shaped for each in serving for shaped in _in_each_shape(each)):
             for offer in card.offers:
                 if card.mode.is_pci and not offer.alias:
                     notes.append(
@@ -76,15 +79,17 @@ def design(
                 elif offer.slots:
                     share = Fraction(1, len(serving) * _slots(card))
                     for kind in _kinds(card, offer):
-                        supply = _Supply(host, card.address, offer.slots, offer.memory_mb, share)
-                        supplies[kind].append(supply)
+                        supply = _Supply(host, card, offer.slots, offer.memory_mb, share)
+                        # Of a card's shapes with one profile, that with the most slots counts.
+                        supplies[kind].setdefault((host.uuid, card.address), supply)
     flavors: list[Flavor] = []
     for kind, name in _names(list(supplies), existing).items():
         # Any host that is added later may have another profile in Nova's one standard class.
         shares_handle = kind.handle == "VGPU" or any(
             other.handle == kind.handle and other != kind for other in supplies
         )
-        flavors += _flavors(kind, name, supplies[kind], sizes, shares_handle, disk_gb, notes)
+        own = list(supplies[kind].values())
+        flavors += _flavors(kind, name, own, sizes, shares_handle, disk_gb, notes)
     return sorted(flavors, key=lambda flavor: flavor.name), notes
 
 
@@ -96,6 +101,12 @@ def handles_of(extra_specs: Mapping[str, str]) -> frozenset[str]:
 
 def _slots(card: CardFacts) -> int:
     return sum(offer.slots for offer in card.offers)
+
+
+def _in_each_shape(card: CardFacts) -> list[CardFacts]:
+    """Return the card in each shape, so that flavors do not depend on the one that it has now."""
+    shaped = [replace(card, mode=shape.mode, offers=shape.offers) for shape in card.shapes]
+    return sorted(shaped if card.shape else [*shaped, card], key=_slots, reverse=True)
 
 
 def _kinds(card: CardFacts, offer: Offer) -> Iterator[_Kind]:
@@ -205,7 +216,8 @@ def _with_odd_memory(supplies: Sequence[_Supply]) -> dict[str, str]:
 
 def _pinned_host(size: HostSize, supplies: Sequence[_Supply], count: int) -> PinnedHost:
     servers = sum(supply.slots for supply in supplies) // count
-    return PinnedHost(supplies[0].host, size, {supply.card for supply in supplies}, servers)
+    host, own = supplies[0].host, {supply.card.address: supply.card for supply in supplies}
+    return PinnedHost(replace(host, cards={**host.cards, **own}), size, set(own), servers)
 
 
 def _smallest(parts: Sequence[tuple[HostSize, Fraction]], disk_gb: int) -> Size:

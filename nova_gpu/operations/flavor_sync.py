@@ -13,6 +13,7 @@ from typing import Any, Callable, Iterable, Mapping
 
 from novaclient import exceptions
 
+from nova_gpu.capacity.shaped_hosts import in_each_shape
 from nova_gpu.clients import broker
 from nova_gpu.clients.cloud import Cloud
 from nova_gpu.errors import CloudError
@@ -53,7 +54,8 @@ def plan(cloud: Cloud, options: SyncOptions) -> tuple[list[FlavorStep], list[str
     designed, notes = design(hosts, _host_sizes(cloud, hosts), existing, options.disk_gb)
     begun_private = {name for name in ours.keys() - present.keys() if not ours[name].access.public}
     has_broker = broker.is_in_catalogue(cloud)
-    planner = FlavorPlanner(present, set(existing), begun_private, hosts, has_broker, options)
+    shaped = [each for host in hosts for each in in_each_shape(host)]
+    planner = FlavorPlanner(present, set(existing), begun_private, shaped, has_broker, options)
     steps = [_resumed(step, stored.get(step.flavor.name)) for step in planner.steps(designed)]
     # Last, since a backup must outlast the making of its flavor.
     for name in sorted(ours.keys() - {step.flavor.name for step in steps}):

@@ -50,6 +50,7 @@ class Publisher:
         self._client = client
         self._node_names = node_names
         self._settled: dict[str, tuple[int, Record]] = {}
+        self._classes: set[str] = set()
         self.root: dict[str, Any] = {}
 
     def publish(
@@ -68,6 +69,7 @@ class Publisher:
         `is_left_over` judges the address of each mdev parent that has a provider.
         """
         root = self.root = self._find_root()
+        self._declare_classes(cards)
         node = root["name"]
         tree = {p["name"]: p for p in self._client.providers(in_tree=root["uuid"])}
         prefix = schema.card_provider_name(node, "")
@@ -84,6 +86,14 @@ class Publisher:
             self._settle(tree.get(name) or self._create(name, root["uuid"]), record)
             for name, record in wanted.items()
         )
+
+    def _declare_classes(self, cards: Sequence[CardFacts]) -> None:
+        """Create the classes of every shape, since Placement refuses a query for one it lacks."""
+        offers = (offer for card in cards for shape in card.shapes for offer in shape.offers)
+        for name in {offer.resource_class for offer in offers} - self._classes:
+            if name.startswith("CUSTOM_"):
+                self._client.put(f"/resource_classes/{name}")
+            self._classes.add(name)
 
     def _find_root(self) -> dict[str, Any]:
         for name in self._node_names:

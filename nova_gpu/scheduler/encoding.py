@@ -9,7 +9,17 @@ import sys
 from typing import Any
 
 from nova_gpu.model.card import Hypervisor, Mode, RemoteFx
-from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, State, Stock
+from nova_gpu.model.cloud import (
+    CardFacts,
+    ChangeStage,
+    GpuHost,
+    Offer,
+    Provider,
+    Shape,
+    ShapeChange,
+    State,
+    Stock,
+)
 from nova_gpu.model.floors import Floor
 from nova_gpu.model.numa import NumaNode
 from nova_gpu.placement.holds import Hold
@@ -73,13 +83,21 @@ def _card(text: str) -> CardFacts:
     if remotefx := fields["remotefx"]:
         remotefx["max_monitors"] = tuple(map(tuple, remotefx["max_monitors"]))
         fields["remotefx"] = RemoteFx(**remotefx)
+    if change := fields["change"]:
+        fields["change"] = ShapeChange(**{**change, "stage": ChangeStage(change["stage"])})
     fields.update(
         mode=Mode(fields["mode"]),
         state=State(fields["state"]),
         offers=tuple(Offer(**offer) for offer in fields["offers"]),
         faults=tuple(fields["faults"]),
+        shapes=tuple(map(_shape, fields["shapes"])),
     )
     return CardFacts(**fields)
+
+
+def _shape(fields: dict[str, Any]) -> Shape:
+    offers = tuple(Offer(**offer) for offer in fields["offers"])
+    return Shape(fields["name"], Mode(fields["mode"]), offers)
 
 
 def _provider(fields: dict[str, Any]) -> Provider:

@@ -13,7 +13,7 @@ from nova_gpu.layout.offers import card_facts
 from nova_gpu.layout.planning import plan_host
 from nova_gpu.layout.steps import plan_cards
 from nova_gpu.model.change import Action, CardState, VgpuType
-from nova_gpu.model.release import NovaTarget
+from nova_gpu.model.release import NEWEST, NovaTarget
 from tests.layout.rig import COMPUTE
 from tests.support import cards_in
 
@@ -54,7 +54,8 @@ def build(site, kind, shape):
 
 def change(site, text, shape):
     """Write Nova's settings for the first card in this shape, as a change does."""
-    cards, target = cards_in(site.root), NovaTarget()
+    cards = cards_in(site.root)
+    target = NovaTarget(release=novaconf.installed_release() or NEWEST)
     nova = NovaFiles(site.etc, conf_files.read(novaconf.files_in(site.etc / "nova")))
     layout = choosing.pinned(parse_layout(text), cards, "gpu-07", FIRST, shape)
     plan = plan_host(layout, cards, "gpu-07", target, nova.compute(cards, target))
