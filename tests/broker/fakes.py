@@ -192,6 +192,9 @@ class Nova:
             raise UsageError(f"there is no image {name!r}")
         return name, name == "windows"
 
+    def image_name(self, image_id):
+        return image_id
+
     def is_windows(self, name):
         return name == "windows"
 

@@ -59,6 +59,9 @@ class Drain(Base):
     def is_on(self) -> bool:
         return self.stage in (DrainStage.ON, DrainStage.REACHED)
 
+    def is_overdue(self, now: float) -> bool:
+        return self.stage == DrainStage.ON and self.empty_by is not None and now > self.empty_by
+
     def enter(self, stage: DrainStage, now: float) -> None:
         self.stage, self.changed_at = stage.value, now
 
@@ -69,6 +72,7 @@ class Move(Base):
     Its notice ends at `due_at`. `asked_at` is when Nova was last asked to bring about its phase,
     and that call `is_accepted` once Nova has answered. `refusals` says why each way has failed.
     `launched_at` is Nova's from before the move, and shows whether it has been unshelved since.
+    `target` is the node that it is sent to, or that it has arrived on.
     """
 
     __tablename__ = "moves"
@@ -83,6 +87,7 @@ class Move(Base):
     phase: Mapped[str]
     reason: Mapped[str] = mapped_column(Text)
     target: Mapped[str | None] = mapped_column(String(255))
+    target_service: Mapped[str | None] = mapped_column(String(255))
     disturbs: Mapped[bool]
     was_off: Mapped[bool]
     launched_at: Mapped[float | None]
@@ -103,6 +108,11 @@ class Move(Base):
     def key(self) -> str:
         """Names its claim and its step."""
         return f"move {self.server_id}"
+
+    @property
+    def state(self) -> str:
+        """Its phase as operators see it. One that Nova has left half moved needs them too."""
+        return MovePhase.LEFT.value if self.is_stuck else self.phase
 
     @property
     def is_unbegun(self) -> bool:

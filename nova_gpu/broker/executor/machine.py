@@ -56,6 +56,7 @@ class Intent:
     A call that shows no effect is made again if it `repeats`, and else is a failure. A server that
     `must_yield` its slot is taken out of rescue for it, and is never stopped, paused or rebooted.
     A move leaves the node `source`. It, or an unshelve, goes to the host `target` if one is named.
+    A server whose owner has had no notice is moved cold or shelved `only_if_off`.
     """
 
     goal: Goal
@@ -67,6 +68,7 @@ class Intent:
     must_yield: bool = False
     discards_ephemeral: bool = False
     cannot_shelve: bool = False
+    only_if_off: bool = False
     source: str | None = None
     target: str | None = None
 
@@ -102,6 +104,8 @@ def next_call(intent: Intent, server: NovaServer | None, now: float) -> Call | N
         return Call("create") if goal is Goal.BOOT and may_ask else None
     if goal is Goal.DELETE:
         return Call("delete") if may_ask else None
+    if intent.only_if_off and asked_at is None and server.status == "ACTIVE":
+        return None
     if goal in _MOVERS:
         return _way_to_move(intent, server, now)
     if server.task is not None:

@@ -354,6 +354,12 @@ class Nova:
             raise UsageError(f"several images are named {name_or_id!r}; give the ID")
         return found[0]["id"], is_windows(found[0])
 
+    def image_name(self, image_id: str) -> str:
+        with explained(), contextlib.suppress(keystone_errors.NotFound):
+            found = self._sessions.service("image").get(f"/v2/images/{image_id}").json()
+            return str(found.get("name") or image_id)
+        return image_id
+
     def is_windows(self, image_id: str) -> bool:
         """A server outlives its image."""
         try:

@@ -26,7 +26,7 @@ def upgrade() -> None:
     )
     table(
         "moves",
-        *optional(target=NAME),
+        *optional(target=NAME, target_service=NAME),
         *optional(**dict.fromkeys(("due_at", "asked_at", "launched_at"), sa.Double)),
         sa.PrimaryKeyConstraint("drain_id", "server_id"),
         sa.ForeignKeyConstraint(["drain_id"], ["drains.id"], name="moves_drain_id_fkey"),
