@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.database import Database
 from nova_gpu.broker.db.tables import Stage
+from nova_gpu.broker.drains import metrics as drain_metrics
 from nova_gpu.broker.harvest import report
 from nova_gpu.broker.pools import sizing
 from nova_gpu.broker.pools.state import read_in
@@ -53,7 +54,8 @@ class _Collector(Collector):
             ),
         ]
         with db.reading() as session:
-            return [*own, *_pools(db, session), *_harvest(session)]
+            hosts = [_card_changes(session), *drain_metrics.collect(session, db.clock())]
+            return [*own, *_pools(db, session), *_harvest(session), *hosts]
 
 
 def _pools(db: Database, session: Session) -> Iterator[Metric]:
@@ -86,6 +88,15 @@ def _pools(db: Database, session: Session) -> Iterator[Metric]:
         buckets = list(zip(figures.WAIT_BOUNDS, counts))
         waits.add_metric([pool.name], buckets, logins.get(figures.WAIT_SUM, 0))
     yield from (desktops, maximum, wanted, queue, waits)
+
+
+def _card_changes(session: Session) -> Metric:
+    text = "Changes of a card's shape, by how they ended."
+    changes = Counter("nova_gpu_card_changes", text, labels=["result"])
+    counted = figures.subjects(session, figures.CARD_CHANGES)
+    for result in ("changed", "failed", "called-off"):
+        changes.add_metric([result], counted.get(result, {}).get("", 0))
+    return changes
 
 
 def _harvest(session: Session) -> Iterator[Metric]:
