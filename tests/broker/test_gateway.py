@@ -12,6 +12,7 @@ import pytest
 
 from nova_gpu.broker.db.tables import Lease, Pool
 from nova_gpu.broker.gateway import path_guacd, watch
+from nova_gpu.broker.help_desk import acts
 from nova_gpu.broker.pools import catalog, leases, probes
 from nova_gpu.demo import displays, viewer
 from nova_gpu.errors import DemoError
@@ -134,6 +135,22 @@ def test_losing_the_desktop_ends_the_live_connection(scenario, change):
 
     with pytest.raises(DemoError, match=r"^gateway: "):
         scenario(connected)
+
+
+def test_the_help_desks_disconnect_ends_only_the_connections_made_before_it(scenario):
+    async def connected(broker, url, ticket):
+        lease = only(broker, Lease)
+        with pytest.raises(DemoError, match="the help desk has disconnected you"):
+            async with viewer.connected(url, ticket) as seen:
+                await seen.picture()
+                acts.disconnect(broker.db, ADMIN, lease)
+                await seen.next("never")
+        async with viewer.connected(url, rig.ticket_for(broker, lease.id)) as seen:
+            await seen.picture()
+            # The first figures come after many checks of the connection.
+            return await seen.next("stats")
+
+    assert scenario(connected)
 
 
 def test_one_user_cannot_take_every_connection(scenario):

@@ -19,7 +19,7 @@ from nova_gpu.model.times import timestamp
 # What the help desk sees of the desktop as its user sees it.
 SHARED_FACTS = (
     *("id", "title", "user_id", "user_name", "project_id", "pool", "kind", "protocol"),
-    *("state", "ended", "place", "waiting_for", "server_id", "renderer"),
+    *("state", "hook", "slept_for", "ended", "place", "waiting_for", "server_id", "renderer"),
     *("ends_at", "delete_at", "extensions_left", "notice", "messages"),
 )
 MOST_AT_ONCE = 200

@@ -22,7 +22,7 @@ COMPONENTS: dict[str, Schema] = {
     "message": record({**dict.fromkeys(("id", "sender", "text"), TEXT), "at": TIME}),
     "helped_desktop": record(
         {
-            **{name: _OF_A_DESKTOP.get(name, {}) for name in help_desk.SHARED_FACTS},
+            **{name: _OF_A_DESKTOP[name] for name in help_desk.SHARED_FACTS},
             "server_name": or_null(TEXT),
             **dict.fromkeys(("created_at", "last_used_at"), TIME),
         }

@@ -108,6 +108,7 @@ function situation(desktop) {
     return `Its user is number ${desktop.place} in the queue. ${why}.`;
   }
   if (!desktop.pool) return "Its user booted this server, and manages it through Nova.";
+  if (desktop.hook === "failed") return "Its user’s files could not be connected. A restart tries that again.";
   if (desktop.state === "broken") return "Its server has failed, or its display does not answer. Try a restart.";
   if (AT_REST.includes(desktop.state)) return "Its files are kept. Wake it to bring it back.";
   return desktop.state === "ready" ? "Its user can open it." : "It is starting.";
