@@ -12,6 +12,7 @@ from nova_gpu.capacity.flavor_needs import FlavorNeeds as FlavorNeeds
 from nova_gpu.capacity.flavor_needs import demand_of as demand_of
 from nova_gpu.capacity.flavor_wants import Traits, Want
 from nova_gpu.capacity.numa_fit import DEFAULT_PCI_POLICY, NumaHost
+from nova_gpu.capacity.shaped_hosts import possible_offers
 from nova_gpu.model.card import Hypervisor, Mode
 from nova_gpu.model.cloud import CardFacts, GpuHost, Offer, Provider, State, Stock
 from nova_gpu.model.numa import NumaLoad
@@ -30,6 +31,8 @@ REFUSED = "refused"
 REQUEST_GROUP = "request-group"
 LIMIT_OF_CLASS = {"VCPU": "cpu", "PCPU": "pinned-cpu", "MEMORY_MB": "ram", "DISK_GB": "disk"}
 _HYPERTHREADING = "HW_CPU_HYPERTHREADING"
+# On a host whose service is enabled, only a change of a card puts this.
+_DISABLED = "COMPUTE_STATUS_DISABLED"
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,8 @@ def emptied(node: Node) -> Node:
     host = dataclasses.replace(
         node.host,
         heartbeat=0,
+        changer_heartbeat=0,
+        traits=node.host.traits - {_DISABLED},
         providers={k: dataclasses.replace(p, used=0) for k, p in node.host.providers.items()},
         pooled_use={},
         stock={name: Stock(stock.capacity) for name, stock in node.host.stock.items()},
@@ -132,7 +137,8 @@ def at_its_best(node: Node) -> Node:
 
 
 def handles_of(hosts: Sequence[GpuHost]) -> frozenset[str]:
-    offers = [offer for host in hosts for card in host.cards.values() for offer in card.offers]
+    """Return the classes and aliases that are GPUs', in any shape that a card may take."""
+    offers = [o for host in hosts for card in host.cards.values() for o in possible_offers(card)]
     return frozenset(name for o in offers for name in (o.resource_class, o.alias) if name)
 
 
@@ -153,6 +159,8 @@ def _host_limits(
     host = node.host
     if node.barred:
         yield 0, node.barred, "the host takes no servers"
+    elif _DISABLED in host.traits:
+        yield 0, State.CHANGING.value, "nova-compute is restarting for a change of a card"
     if demand.constraints.hypervisors and host.hypervisor not in demand.constraints.hypervisors:
         yield 0, "gpu:hypervisor", f"the host runs {host.hypervisor.value}"
     if demand.cpu_control_specs and host.lacks_cpu_controller:

@@ -11,10 +11,11 @@ from nova_gpu.capacity import outlook
 from nova_gpu.capacity.remedies import remedy
 from nova_gpu.cli.base import Lines
 from nova_gpu.cli.brokered import BrokerCommand, many
+from nova_gpu.cli.shape import prospects
 from nova_gpu.errors import NeedsAdmin
 from nova_gpu.planner import room
 
-_COLUMNS = ("flavor", "can_start", "hosts", "stranded_gpus", "causes", "resources")
+_COLUMNS = ("flavor", "can_start", "hosts", "stranded_gpus", "causes", "resources", "changes")
 _MEMBERS_COLUMNS = ("flavor", "can_start", "waiting", "next_at")
 _STRANDED_COLUMNS = ("host", "cards", "stranded_gpus", "cause", "remedy")
 
@@ -23,8 +24,9 @@ class ShowCapacity(BrokerCommand, Lister):
     """Show how many servers of each GPU flavor can start now.
 
     Each count stands alone, since flavors share cards. A flavor's stranded GPUs are the free ones
-    of its kind that it could not use. A member is answered by the broker, with a guess at when the
-    next can start, and sees nothing of hosts.
+    of its kind that it could not use, and its changes are the cards that would serve it in another
+    shape. A member is answered by the broker, with a guess at when the next can start, and sees
+    nothing of hosts.
     """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -69,6 +71,7 @@ class ShowCapacity(BrokerCommand, Lister):
                 round(sum(flavor.stranded.values()), 2),
                 _causes(flavor.stranded),
                 _amounts(outlook.resources(flavor.demand, classes)),
+                prospects(flavor.demand, nodes),
             )
             for flavor in flavors
         ]

@@ -12,6 +12,7 @@ from nova_gpu.capacity.fitting import NO_SUCH_GPU
 from nova_gpu.capacity.remedies import remedy
 from nova_gpu.cli.base import Lines
 from nova_gpu.cli.brokered import BrokerCommand, one
+from nova_gpu.cli.shape import prospects
 from nova_gpu.errors import NeedsAdmin
 
 _WIDTH = 90
@@ -64,6 +65,7 @@ class Explain(BrokerCommand, ShowOne):
             summary=_text(answer.summary),
             hosts=Lines(hosts, lines),
             remedies=Lines(remedies, [f"{limit}: {text}" for limit, text in remedies.items()]),
+            changes=prospects(answer.prospect.demand, found.nodes),
             nearest_flavor=answer.nearest and _text(answer.nearest.demand.name),
         )
         return tuple(fields), tuple(fields.values())

@@ -11,10 +11,10 @@ from cliff.lister import Lister
 from nova_gpu.cli.base import Command, whole_number
 from nova_gpu.cli.simulate import seed_list
 from nova_gpu.errors import UsageError
-from nova_gpu.simulator import research, week
+from nova_gpu.simulator import mixed, research, week
 from nova_gpu.simulator.batch import Batch
 
-_SCENARIOS: dict[str, Any] = {"desktops": week, "research": research}
+_SCENARIOS: dict[str, Any] = {"desktops": week, "research": research, "mixed": mixed}
 _ASSUMPTIONS = (
     ("disk_gb", 0, "The largest disk that a park uploads, or 0 for jobs on volumes."),
     ("park_s_per_gb", 0, "The seconds that each GB of a job's disk adds to a park."),
@@ -31,11 +31,12 @@ class SimulateWeek(Command, Lister):
             "--scenario",
             choices=_SCENARIOS,
             default="desktops",
-            help="Logins and classes, or reservations and a waiting line. Default: %(default)s.",
+            help="Logins and classes; reservations and a waiting line; or logins and classes "
+            "beside jobs that need whole cards. Default: %(default)s.",
         )
         parser.add_argument(
             "--policy",
-            choices=dict.fromkeys((*week.POLICIES, *research.POLICIES)),
+            choices=dict.fromkeys(name for each in _SCENARIOS.values() for name in each.POLICIES),
             action="append",
             help="Repeatable. Default: all of the scenario's.",
         )

@@ -81,6 +81,11 @@ class CardFacts:
     shape: str | None = field(default=None, compare=False)
     change: ShapeChange | None = field(default=None, compare=False)
 
+    @property
+    def is_ailing(self) -> bool:
+        """Whether it is out of service for another reason than a change of its shape."""
+        return self.state not in (State.OK, State.CHANGING)
+
     def offer(self, resource_class: str) -> Offer | None:
         return next((o for o in self.offers if o.resource_class == resource_class), None)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from typing import Iterable, Mapping, NamedTuple
+from typing import Iterable, Mapping, NamedTuple, Sequence
 
-from nova_gpu.planner.inventory import Amounts, Footprint, count_within
+from nova_gpu.planner.inventory import Amounts, ChangeableCard, Footprint, count_within
 
 
 class Use(NamedTuple):
@@ -20,15 +20,23 @@ class Use(NamedTuple):
 
 
 class Calendar:
-    """A host's `room` is all that no server without an end has. The `uses` take from it."""
+    """A host's `room` is all that no server without an end has. The `uses` take from it.
 
-    def __init__(self, room: Mapping[str, Amounts]) -> None:
+    The `changeable` cards are wholly in that room. It counts on the `changes` of some of them.
+    """
+
+    def __init__(
+        self, room: Mapping[str, Amounts], changeable: Sequence[ChangeableCard] = ()
+    ) -> None:
         self.room = room
+        self.changes: dict[ChangeableCard, str] = {}
+        self._changeable = changeable
         self.uses: dict[str, list[Use]] = {}
         self._left: dict[str, dict[tuple[float, float], Amounts]] = {}
 
     def copy(self) -> Calendar:
-        other = Calendar(self.room)
+        other = Calendar(self.room, self._changeable)
+        other.changes = dict(self.changes)
         other.uses = {host: list(uses) for host, uses in self.uses.items()}
         other._left = dict(self._left)
         return other
@@ -82,6 +90,33 @@ class Calendar:
         if host not in self.room or not footprint.cards.get(host):
             return 0
         return count_within(self.left(host, start, end), footprint.amounts(host))
+
+    def change_for(self, footprint: Footprint, start: float, end: float = math.inf) -> str | None:
+        """Change, for good, cards that nothing needs as they are, so that one more fits.
+
+        Return their host. Those that are already being emptied go first.
+        """
+        cards = [each for each in self._changeable if each not in self.changes]
+        cards.sort(key=lambda card: not card.asked)
+        bookable = set(footprint.bookable)
+        for host in dict.fromkeys(card.host for card in cards if card.host in bookable):
+            amounts, room = footprint.amounts(host), Counter(self.room[host])
+            left, unused = Counter(self.left(host, start, end)), Counter(self.left(host, -math.inf))
+            before, chosen = count_within(left, amounts), {}
+            for card in (each for each in cards if each.host == host):
+                shape, lost = card.shape_for(footprint), card.by_class(card.slots)
+                if shape is None or shape == card.shape or count_within(unused, lost) < 1:
+                    continue
+                chosen[card] = shape
+                for each in (room, left, unused):
+                    each.subtract(lost)
+                    each.update(card.by_class(card.shapes[shape]))
+                if count_within(left, amounts) > before:
+                    self.room = {**self.room, host: room}
+                    self._left.pop(host, None)
+                    self.changes.update(chosen)
+                    return host
+        return None
 
     def ends(self, hosts: Iterable[str]) -> list[float]:
         """Return the times at which room comes free on these hosts."""

@@ -7,7 +7,13 @@ import math
 from dataclasses import dataclass, field
 from typing import Collection, Mapping, Sequence
 
-from nova_gpu.planner.inventory import SLACK_S, Amounts, Footprint, MeasuredDurations
+from nova_gpu.planner.inventory import (
+    SLACK_S,
+    Amounts,
+    ChangeableCard,
+    Footprint,
+    MeasuredDurations,
+)
 
 
 class Rank(enum.IntEnum):
@@ -96,7 +102,7 @@ class PlanSettings:
 
     def reclaim_s(self, durations: MeasuredDurations) -> float:
         """Return how long it takes to get a lent slot back."""
-        return self.notice_s + durations.park_s + SLACK_S
+        return self.notice_s + durations.park_s + durations.change_s + SLACK_S
 
 
 class Verb(enum.Enum):
@@ -122,9 +128,22 @@ class Action:
 
 
 @dataclass(frozen=True)
+class Change:
+    """A claim on a card: it is to take no more servers, and then this shape."""
+
+    card: ChangeableCard
+    shape: str
+    reason: Reason
+
+
+@dataclass(frozen=True)
 class Plan:
-    """`holds` keep harvest servers off part of a host. The `short` claims found too little free."""
+    """`holds` keep harvest servers off part of a host. The `short` claims found too little free.
+
+    A card that has been asked to change, and is not among the `changes`, is to stay as it is.
+    """
 
     actions: Sequence[Action]
     holds: Mapping[str, Amounts]
     short: Collection[Claim]
+    changes: Sequence[Change] = ()

@@ -6,12 +6,12 @@ import functools
 import math
 from collections import Counter
 from dataclasses import replace
-from typing import Mapping, NamedTuple, Sequence
+from typing import Iterator, Mapping, NamedTuple, Sequence
 
-from nova_gpu.capacity import fitting
+from nova_gpu.capacity import fitting, shapes
 from nova_gpu.capacity.fitting import Fit, FlavorNeeds, Node
-from nova_gpu.model.cloud import State
-from nova_gpu.planner.inventory import UNKNOWN, Amounts, Footprint
+from nova_gpu.model.cloud import ChangeStage, State
+from nova_gpu.planner.inventory import UNKNOWN, Amounts, ChangeableCard, Footprint
 
 
 class Slots(NamedTuple):
@@ -26,7 +26,10 @@ class Slots(NamedTuple):
 
 
 class CloudInventory:
-    """The free amounts of each host, by UUID. `previous` saves judging unchanged hosts again."""
+    """The free amounts of each host, by UUID. `previous` saves judging unchanged hosts again.
+
+    Beside the `cards` as they are, it knows the slots that they would have in their other shapes.
+    """
 
     def __init__(self, nodes: Sequence[Node], previous: CloudInventory | None = None) -> None:
         self.handles = fitting.handles_of([node.host for node in nodes])
@@ -41,14 +44,34 @@ class CloudInventory:
         self._usable: dict[str, dict[str, Sequence[str] | None]] = {}
         self._keys: dict[int, tuple[FlavorNeeds, str]] = {}
         self._footprints: dict[str, Footprint] = {}
+        self._reshaped: dict[str, dict[str, Node]] = {}
+        self._possible: dict[str, dict[str, Slots]] = {}
+        self.changeable: list[ChangeableCard] = []
         for uuid, host in self.hosts.items():
             own = fitting.LIMIT_OF_CLASS.keys() & host.stock.keys()
             self.free[uuid] = {name: host.stock[name].free for name in own}
             for key, card in self.cards[uuid].items():
                 self.free[uuid][key] = card.total - card.used
                 self.slots[card.kind] += card.total if card.in_service else card.used
+            node, self._possible[uuid] = self._nodes[uuid], dict(self.cards[uuid])
+            self._reshaped[uuid] = {n: shapes.reshaped(node, n) for n in shapes.names_on(host)}
+            self.changeable += self._changeable(uuid) if self._reshaped[uuid] else ()
             same = previous is not None and previous._empty.get(uuid) == self._empty[uuid]
+            same = (
+                same and previous is not None and previous._reshaped[uuid] == self._reshaped[uuid]
+            )
             self._usable[uuid] = previous._usable[uuid] if previous and same else {}
+
+    @property
+    def has_shapes(self) -> bool:
+        return any(self._reshaped.values())
+
+    def is_barred(self, host: str) -> bool:
+        return self._nodes[host].barred is not None
+
+    def slots_of(self, host: str, key: str) -> Slots:
+        """Return what a footprint's name for a card's slots stands for."""
+        return self._possible[host][key]
 
     def footprint(self, demand: FlavorNeeds) -> Footprint:
         """Return what one such server takes. It is UNKNOWN if no card offers what it asks for."""
@@ -80,7 +103,8 @@ class CloudInventory:
 
     def reached(self, host: str, demand: FlavorNeeds) -> list[str]:
         """Return the cards that it can be on, preferring those where it could start today."""
-        return list(self.footprint(demand).cards.get(host, ())) or self._named(host, demand)
+        usable = self.footprint(demand).cards.get(host, ())
+        return [key for key in usable if key in self.cards[host]] or self._named(host, demand)
 
     def takes(self, host: str, demand: FlavorNeeds, allocations: Mapping[str, Amounts]) -> Amounts:
         """Return what parking a server would free. `allocations` are its own, by provider."""
@@ -101,14 +125,40 @@ class CloudInventory:
         """Return the amounts by resource class, as Placement counts them."""
         classes: Counter[str] = Counter()
         for key, amount in amounts.items():
-            card = self.cards[host].get(key)
+            card = self._possible[host].get(key)
             classes[card.resource_class if card else key] += amount
         return dict(classes)
 
     def free_by_class(self, host: str) -> dict[str, int]:
         """Return what is free and in service."""
-        out = {key: 0 for key, card in self.cards[host].items() if not card.in_service}
+        out = {key: 0 for key, card in self._possible[host].items() if not card.in_service}
         return self.by_class(host, {**self.free[host], **out})
+
+    def _changeable(self, uuid: str) -> Iterator[ChangeableCard]:
+        """The shape that a card has keeps its slots' names, for as long as it is in service."""
+        possible, reshaped = self._possible[uuid], self._reshaped[uuid]
+        of_shape = {name: _slots_of(node) for name, node in reshaped.items()}
+        for address, card in self.hosts[uuid].cards.items():
+            if not card.shapes or card.is_ailing:
+                continue
+            present = {k: s.total for k, s in self.cards[uuid].items() if s.address == address}
+            found: dict[str, Amounts] = {}
+            for name in (shape.name for shape in card.shapes):
+                if name == card.shape and card.state is State.OK:
+                    found[name] = present
+                    continue
+                own = {
+                    f"{k} as {name}": s for k, s in of_shape[name].items() if s.address == address
+                }
+                possible.update({k: s._replace(in_service=False) for k, s in own.items()})
+                found[name] = {key: slots.total for key, slots in own.items()}
+            classes = {k: s.resource_class for k, s in possible.items() if s.address == address}
+            change = card.change if card.state is State.CHANGING else None
+            is_started = change is not None and change.stage is ChangeStage.STARTED
+            asked = change.shape if change and change.shape in found else None
+            if asked or not change:
+                facts = card.shape, present, found, classes, asked, is_started
+                yield ChangeableCard(uuid, address, *facts)
 
     def _key_of(self, demand: FlavorNeeds) -> str:
         # Thousands of servers share a few of these objects, and spelling one out is slow.
@@ -131,14 +181,17 @@ class CloudInventory:
         if demand.cells and not cards:
             # It fits nowhere as it is, so its image may be what sets its NUMA layout.
             return self.footprint(replace(demand, cells=()))
-        kind = min((self.cards[u][card].kind for u in cards for card in cards[u]), default="")
-        classes = {u: self.cards[u][own[0]].resource_class for u, own in cards.items() if own}
-        choosy = (u for u in classes if together > 1 or cards[u] != self._serving(u, classes[u]))
+        possible = self._possible
+        kind = min((possible[u][card].kind for u in cards for card in cards[u]), default="")
+        classes = {u: possible[u][own[0]].resource_class for u, own in cards.items() if own}
+        present = {u: [key for key in cards[u] if key in self.cards[u]] for u in classes}
+        choosy = (u for u in classes if together > 1 or present[u] != self._serving(u, classes[u]))
         return Footprint(
             *(kind, demand.own, slots, cards, lambda host: self.fit(host, demand).count),
             together=together,
             classes=classes,
             choosy=frozenset(choosy),
+            may_change=any(self._reshaped[host] for host in classes),
         )
 
     def _serving(self, host: str, resource_class: str) -> list[str]:
@@ -148,19 +201,32 @@ class CloudInventory:
     def _usable_cards(self, host: str, demand: FlavorNeeds) -> list[str] | None:
         """Return the cards that it could use on the empty host, or None if it has no such GPU."""
         fit = fitting.count_fitting(self._empty[host], demand, self.handles)
-        if fit.limit == fitting.NO_SUCH_GPU:
-            return None
-        named = self._named(host, demand) if fit.count else []
-        return [key for key in named if self.cards[host][key].address in fit.usable]
+        found = _usable(self._empty[host], demand, fit)
+        is_known = fit.limit != fitting.NO_SUCH_GPU
+        served = {self.cards[host][key].address for key in found}
+        for name, node in self._reshaped[host].items():
+            fit = fitting.count_fitting(node, demand, self.handles)
+            is_known = is_known or fit.limit != fitting.NO_SUCH_GPU
+            for key in (f"{each} as {name}" for each in _usable(node, demand, fit)):
+                if key in self._possible[host] and self._possible[host][key].address not in served:
+                    found.append(key)
+        return found if is_known else None
 
     def _named(self, host: str, demand: FlavorNeeds) -> list[str]:
-        cards = self.hosts[host].cards
-        return [
-            key
-            for key, slots in self.cards[host].items()
-            if (offer := cards[slots.address].offer(slots.resource_class)) is not None
-            and any(want.reaches(cards[slots.address], offer) for want in demand.wants)
-        ]
+        return list(_named(self._nodes[host], self.cards[host], demand))
+
+
+def _usable(node: Node, demand: FlavorNeeds, fit: Fit) -> list[str]:
+    slots = _slots_of(node) if fit.count else {}
+    return [key for key in _named(node, slots, demand) if slots[key].address in fit.usable]
+
+
+def _named(node: Node, slots: Mapping[str, Slots], demand: FlavorNeeds) -> Iterator[str]:
+    for key, each in slots.items():
+        card = node.host.cards[each.address]
+        offer = card.offer(each.resource_class)
+        if offer is not None and any(want.reaches(card, offer) for want in demand.wants):
+            yield key
 
 
 def _key(address: str, resource_class: str) -> str:

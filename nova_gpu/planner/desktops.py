@@ -70,11 +70,13 @@ def claims(
     A claim for a server that exists has that server's ID. The others are for new spares.
     """
     footprints = {}
-    for pool in pools:
+    reclaim_s = settings.reclaim_s(inventory.durations)
+    # Of spares that are wanted alike, a class's come first, since its users are sure to come.
+    for pool in sorted(pools, key=lambda pool: not (pool.wanted and pool.wanted(reclaim_s).seats)):
         footprints[pool.footprint.kind] = pool.footprint
         wanted = pool.spares_wanted(0)
         yield from _of_servers(pool, wanted, now)
-        yield from _Wishes(pool, now).all(wanted, settings.reclaim_s(inventory.durations), settings)
+        yield from _Wishes(pool, now).all(wanted, reclaim_s, settings)
     for kind, footprint in footprints.items():
         count = int(inventory.slots.get(kind, 0) * settings.reserve_pct / 100)
         yield Claim(f"reserve of {kind}", "", footprint, Rank.RESERVE, count=count)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import sys
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Callable, Mapping, Sequence
 
@@ -17,6 +19,7 @@ SLACK_S = 30
 class Footprint:
     """What one server of a flavor takes. `cards` has, by host, the cards that it can use.
 
+    After them come those that it could use in another shape, of which nothing is free yet.
     `most` gives how many could start on a host when the cloud was read. It knows what amounts do
     not show, such as a host's limit for one server. So many of the slots must be `together` on
     one card. `classes` has the resource class of its slots on each host. On the `choosy` hosts it
@@ -31,6 +34,7 @@ class Footprint:
     together: int = 1
     classes: Mapping[str, str] = field(default_factory=dict)
     choosy: frozenset[str] = frozenset()
+    may_change: bool = False  # Some of its cards can change their shape.
 
     @property
     def bookable(self) -> list[str]:
@@ -51,7 +55,7 @@ class Footprint:
         """Return how many such servers the `free` amounts of a host are enough for."""
         if host not in self.cards:
             return 0
-        slots = sum(free[card] - free[card] % self.together for card in self.cards[host])
+        slots = sum(free.get(card, 0) // self.together for card in self.cards[host]) * self.together
         count = slots // self.slots if self.slots else self.most(host)
         for name, amount in self.own.items():
             if count > 0 and name in free:
@@ -79,6 +83,44 @@ class MeasuredDurations:
     park_s: float = 120
     boot_s: float = 120
     parallel_boots: int = 10
+    change_s: float = 0  # Of a card's shape, in a cloud where any can change.
+
+
+@dataclass(frozen=True, eq=False)
+class ChangeableCard:
+    """A card with the `slots` that it has, and those that it would have in each of its `shapes`.
+
+    `classes` has the resource class of any of those. From when it is `asked` to take a shape it
+    takes no server, and once that `is_started` it cannot be called back. Demand has no say over
+    one that is `pinned` to a shape.
+    """
+
+    host: str
+    address: str
+    shape: str | None
+    slots: Amounts
+    shapes: Mapping[str, Amounts]
+    classes: Mapping[str, str] = field(default_factory=dict)
+    asked: str | None = None
+    is_started: bool = False
+    pinned: str | None = None
+    changed_at: float = -math.inf
+
+    def shape_for(self, footprint: Footprint) -> str | None:
+        """Return the shape in which it would hold the most such servers, if it must change."""
+        usable = footprint.cards.get(self.host, ())
+        counts = {
+            name: sum(count for key, count in slots.items() if key in usable)
+            for name, slots in self.shapes.items()
+            if name != self.shape or self.asked
+        }
+        return max(filter(counts.get, counts), key=counts.__getitem__, default=None)
+
+    def by_class(self, slots: Amounts) -> Counter[str]:
+        found: Counter[str] = Counter()
+        for key, count in slots.items():
+            found[self.classes.get(key, key)] += count
+        return found
 
 
 @dataclass(frozen=True)
@@ -92,6 +134,7 @@ class Inventory:
     slots: Amounts = field(default_factory=dict)
     durations: MeasuredDurations = field(default_factory=MeasuredDurations)
     firm: Mapping[str, Amounts] = field(default_factory=dict)
+    changeable: Sequence[ChangeableCard] = ()
 
 
 def remeasured(known_s: float | None, took_s: float) -> float:

@@ -21,9 +21,47 @@ class Ledger:
         self._now = {host: dict(amounts) for host, amounts in free.items()}
         self._taken: Counter[tuple[Footprint, str]] = Counter()
         self._not_full: dict[tuple[Footprint, bool], deque[str]] = {}
+        self._aside: dict[tuple[str, str], int] = {}
 
     def host_now(self, footprint: Footprint, lasting: bool = False) -> str | None:
         """Return a host on which such a server could start at once."""
+        while (host := self._first_with_room(footprint, lasting)) is None:
+            usable = (each for each in self._aside if each[1] in footprint.cards.get(each[0], ()))
+            if (found := next(usable, None)) is None:
+                return None
+            host, card = found
+            self._now[host][card] = self.soon[host][card] = self._aside.pop(found)
+            self._not_full.clear()
+        return host
+
+    def set_aside(self, host: str, slots: Amounts) -> None:
+        """Use an empty card only when nothing else will do, so that it stays free to change."""
+        self.close(host, slots)
+        self._aside.update({(host, card): count for card, count in slots.items()})
+
+    def unspoken(self, host: str, card: str) -> int:
+        return self._aside.get((host, card)) or self.soon[host].get(card, 0)
+
+    def close(self, host: str, slots: Amounts) -> None:
+        """Take a card's slots out, with those that its servers are going to leave."""
+        for card in slots:
+            self._aside.pop((host, card), None)
+            self._now[host].pop(card, None)
+            self.soon[host].pop(card, None)
+
+    def expect(self, host: str, slots: Amounts) -> None:
+        self.soon[host].update(slots)
+
+    def is_reserved(self, host: str, classes: Amounts) -> bool:
+        """Return whether the host's reservations would be short without these."""
+        firm = self._firm.get(host)
+        return firm is not None and any(firm.get(name, 0) < n for name, n in classes.items())
+
+    def add_firm(self, host: str, classes: Amounts, sign: int = 1) -> None:
+        if firm := self._firm.get(host):
+            firm.update({name: firm.get(name, 0) + sign * n for name, n in classes.items()})
+
+    def _first_with_room(self, footprint: Footprint, lasting: bool) -> str | None:
         if (footprint, lasting) not in self._not_full:
             self._not_full[footprint, lasting] = deque(footprint.cards)
         hosts = self._not_full[footprint, lasting]
@@ -67,11 +105,15 @@ class Ledger:
         """Speak for one server's room. One `in_doubt` may be counted already, so none is parked."""
         now, soon = self._now[host], self.soon[host]
         taken = Counter({name: n for name, n in footprint.own.items() if name in now})
-        cards, step = footprint.cards[host], footprint.together
+        cards, step = [card for card in footprint.cards[host] if card in soon], footprint.together
+
+        def merit(card: str) -> tuple[bool, int]:
+            return now.get(card, 0) - taken[card] >= step, soon[card] - taken[card]
+
         for _ in range(footprint.slots // step):
-            taken[max(cards, key=lambda c: (now[c] - taken[c] >= step, soon[c] - taken[c]))] += step
+            taken[max(cards, key=merit)] += step
         for name, amount in taken.items():
-            now[name] -= amount
+            now[name] = now.get(name, 0) - amount
             soon[name] -= 0 if in_doubt else amount
         self._taken[footprint, host] += 1
         if in_doubt:

@@ -49,6 +49,7 @@ class Lending:
             elif claim.rank is Rank.HARVEST:
                 self._sort(claim, can_yield)
         self._waiting.sort(key=_seniority)
+        self._parkable = {job.id for job in self._candidates}
 
     def _sort(self, job: Claim, can_yield: bool) -> None:
         if job.state in (State.WANTED, State.PARKED):
@@ -96,8 +97,15 @@ class Lending:
         chosen = victims.choose(claim.footprint, count, soon, fair, allowed)
         if urgent and not chosen:
             chosen = victims.choose(claim.footprint, count, soon, ranked, allowed)
-        self._park(chosen, claim.reason)
+        self.park(chosen, claim.reason)
         return bool(chosen)
+
+    def running(self, jobs: Sequence[Claim]) -> list[Claim]:
+        """Return those that are not leaving, nor to leave by this plan."""
+        return [j for j in jobs if j.state is not State.LEAVING and j.id not in self._parked]
+
+    def may_park(self, job: Claim, urgent: bool) -> bool:
+        return job.id in self._parkable and (urgent or self._fair(job))
 
     def keep_from(self, footprint: Footprint) -> None:
         """Note that such a server still lacks room, and would take a slot freed for a turn."""
@@ -113,10 +121,15 @@ class Lending:
         reason = Reason("fair-share", "a project with fewer slots is waiting")
         self._serve(lambda job: self._is_behind(job) and self._give_turn(job, reason))
 
-    def lend(self) -> None:
-        """Give out what is still free, and the slots of servers that have stopped."""
+    def lend(self, change_for: Callable[[Claim], bool]) -> None:
+        """Give out what is free, the slots of servers that have stopped, and then empty cards."""
         reason = Reason("finished", "it is stopped, and another server is waiting")
-        self._serve(lambda job: self._give_turn(job, reason, only_stopped=True))
+
+        def give(job: Claim) -> bool:
+            return self._give_turn(job, reason, only_stopped=True)
+
+        self._serve(give)
+        self._serve(lambda job: give(job) or (change_for(job) and give(job)))
 
     def _serve(self, attempt: Callable[[Claim], bool]) -> None:
         """The owner with the least goes first. Those behind one that fails would fail too."""
@@ -139,7 +152,7 @@ class Lending:
             chosen = self._rivals(job, only_stopped) if self._leaving < SWAPS_AT_ONCE else ()
             if not chosen:
                 return False
-            self._park(chosen, reason)
+            self.park(chosen, reason)
             host = str(chosen[0].host)
         self._ledger.take(footprint, host)
         self._count(job, 1)
@@ -188,7 +201,7 @@ class Lending:
         if not job.stopped:
             self._shares[_account(job)] += sign * job.footprint.slots
 
-    def _park(self, chosen: Sequence[Claim], reason: Reason) -> None:
+    def park(self, chosen: Sequence[Claim], reason: Reason) -> None:
         for job in chosen:
             self._parked[job.id] = job, reason
             self._count(job, -1)

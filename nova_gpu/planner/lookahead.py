@@ -15,14 +15,16 @@ from nova_gpu.planner.timetable import DesktopsWanted
 _HISTORY_S = 3600
 # The share of logins that may find no warm spare, while the rate is steady.
 _MISSES = 0.003
-# A rate is measured over each of these and the highest counts, so it rises fast and falls slowly.
-_WINDOWS_S = (420, 1800)
-_DAY_S, _RISE_S = 86400, 1200
+_DEVIATIONS = 2.75  # Of a normal distribution, for that share.
+# The rate of logins is measured over the longer, unless it has plainly risen in the shorter.
+_LONG_S, _SHORT_S = 1800, 420
+# No recent rate shows that the working day is about to begin, but these earlier days do.
+_EARLIER_S = (86400, 7 * 86400)
 
 # The timetable's demand, from a time until so many seconds later.
 Timetable = Callable[[float, float], DesktopsWanted]
-# The times of a pool's logins between two times, in order.
-Logins = Callable[[float, float], Sequence[float]]
+# The times of a pool's logins or logouts between two times, in order.
+Times = Callable[[float, float], Sequence[float]]
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ class Readiness:
 
 def readiness(
     timetable: Timetable,
-    logins: Logins,
+    logins: Times,
+    logouts: Times,
     pace: MeasuredDurations,
     settings: PlanSettings,
     now: float,
@@ -55,15 +58,22 @@ def readiness(
                 found.append(at)
         return found[:-1]
 
-    recent = unplanned(now - _HISTORY_S, now)
-    rate = max(sum(math.exp((at - now) / w) for at in recent) / w for w in _WINDOWS_S)
-    # No recent rate shows that the working day is about to begin, but yesterday's does.
-    then = now - _DAY_S
-    around = unplanned(then - _RISE_S, then + _RISE_S)
-    rate += max(sum(1 if at > then else -1 for at in around), 0) / _RISE_S
     replace_s = settings.reclaim_s(pace) + pace.boot_s
-    rounds = math.ceil(timetable(now, _HISTORY_S).seats / pace.parallel_boots)
-    return Readiness(_stock(rate * replace_s), rounds * (pace.boot_s + SLACK_S))
+    recent = unplanned(now - _HISTORY_S, now)
+    coming = _rate(recent, now) * replace_s
+    for then in (now - ago_s for ago_s in _EARLIER_S):
+        around = unplanned(then - _HISTORY_S, then + replace_s)
+        before = sum(at <= then for at in around)
+        if not _is_more(before, len(recent)) and _is_more(len(around) - before, coming, 1):
+            coming = len(around) - before
+    # Logouts free slots without a park. A class that has just ended says nothing of the next.
+    ended, half_s = logouts(now - _HISTORY_S, now), _HISTORY_S / 2
+    earlier = sum(at < now - half_s for at in ended)
+    going = min(min(earlier, len(ended) - earlier) / half_s * replace_s, coming)
+    seats = timetable(now, _HISTORY_S + replace_s).seats
+    boots_s = math.ceil(seats / pace.parallel_boots) * (pace.boot_s + SLACK_S)
+    # A park's time is a mean, and for a class the slowest must be over too.
+    return Readiness(_stock(coming, going), boots_s and boots_s + pace.park_s / 2)
 
 
 def demand(
@@ -74,13 +84,24 @@ def demand(
     return DesktopsWanted(stated.spares and max(stated.spares, ready.spares), stated.seats)
 
 
-def _stock(mean: float) -> int:
-    """The fewest spares that random logins, `mean` in the time to replace one, rarely use up."""
-    if mean > 100:
-        return math.ceil(mean + 3 * math.sqrt(mean))
-    count, chance, used_up = 0, math.exp(-mean), 1.0
+def _rate(times: Sequence[float], now: float) -> float:
+    long, short = (sum(math.exp((at - now) / s) for at in times) for s in (_LONG_S, _SHORT_S))
+    rate = long / _LONG_S / (1 - math.exp(-_HISTORY_S / _LONG_S))
+    return short / _SHORT_S if _is_more(short, rate * _SHORT_S, 1) else rate
+
+
+def _is_more(count: float, expected: float, deviations: float = 3) -> bool:
+    """Return whether a count of random events is too high to be chance."""
+    return count > expected + deviations * math.sqrt(expected + 1)
+
+
+def _stock(coming: float, going: float) -> int:
+    """The fewest spares that random logins rarely use up, in the time to replace one."""
+    if coming > 5:
+        return math.ceil(coming - going + _DEVIATIONS * math.sqrt(coming + going))
+    count, chance, used_up = 0, math.exp(-coming), 1.0
     while used_up > _MISSES:
         used_up -= chance
         count += 1
-        chance *= mean / count
+        chance *= coming / count
     return count

@@ -11,6 +11,7 @@ from nova_gpu.planner.claims import Action, Claim, Plan, PlanSettings, Rank, Sta
 from nova_gpu.planner.inventory import UNKNOWN, Inventory
 from nova_gpu.planner.ledger import Ledger
 from nova_gpu.planner.lending import Lending
+from nova_gpu.planner.shaping import Shaping
 
 
 def plan(inventory: Inventory, claims: Sequence[Claim], settings: PlanSettings, now: float) -> Plan:
@@ -18,20 +19,23 @@ def plan(inventory: Inventory, claims: Sequence[Claim], settings: PlanSettings, 
 
     Those that are due are served first, then those that are due before a lent slot could be taken
     back, and then the later ones; each lot by rank, and the oldest first. Harvest servers share
-    what is left.
+    what is left. A card changes its shape for a claim that has no other room.
     """
     planner = _Planner(inventory, claims, settings, now)
     wishes = sorted(filter(planner.is_wish, claims), key=planner.urgency)
-    for claim in wishes:
-        if claim.rank < Rank.RESERVE:
-            planner.serve(claim)
+    unmet = [(claim, planner.serve(claim)) for claim in wishes if claim.rank < Rank.RESERVE]
+    # The waiting line's servers never leave, so they get no card that a pool is about to want.
+    for claim, count in unmet:
+        while count and claim.rank is Rank.WAITING and planner.change_for(claim):
+            count = planner.hold(claim, count)
     planner.lending.take_turns()
     # Nobody is parked for the reserve, so a logout and the next login cancel out.
     for claim in wishes:
         if claim.rank >= Rank.RESERVE:
             planner.hold(claim, claim.count)
-    planner.lending.lend()
-    return Plan([*planner.actions, *planner.lending.actions()], planner.ledger.holds, planner.short)
+    planner.lending.lend(planner.shaping.use_empty)
+    actions = [*planner.actions, *planner.lending.actions()]
+    return Plan(actions, planner.ledger.holds, planner.short, planner.shaping.changes)
 
 
 class _Planner:
@@ -42,6 +46,7 @@ class _Planner:
         self.short: list[Claim] = []
         self.ledger = Ledger(inventory.free, inventory.firm)
         self.lending = Lending(self.ledger, claims, settings, now)
+        self.shaping = Shaping(self.ledger, self.lending, inventory, claims, settings, now)
         self._now = now
         self._soon = now + settings.reclaim_s(inventory.durations)
         self._deletable: list[Claim] = []
@@ -62,18 +67,28 @@ class _Planner:
         when = claim.start > self._soon, claim.start > self._now
         return claim.state is not State.COMING, *when, claim.rank, claim.since
 
-    def serve(self, claim: Claim) -> None:
+    def serve(self, claim: Claim) -> int:
+        """Return for how many there will be no room."""
         count = claim.count
         if claim.state is State.COMING:
             for _ in self._take_free(claim):
                 pass
-            return
+            return 0
         if claim.start <= self._now:
             count -= self._start(claim)
+        may_change, is_near = claim.rank < Rank.WAITING, claim.start <= self._soon
         while count := self.hold(claim, count):
-            if claim.start > self._soon or not self._make_room(claim, count):
+            if not (
+                (may_change and self.shaping.use_empty(claim))
+                or (is_near and self._make_room(claim, count))
+                or (is_near and may_change and self.shaping.use_lent(claim))
+            ):
                 self.lending.keep_from(claim.footprint)
-                return
+                break
+        return count
+
+    def change_for(self, claim: Claim) -> bool:
+        return self.shaping.use_empty(claim) or self.shaping.use_lent(claim)
 
     def hold(self, claim: Claim, count: int) -> int:
         """Keep room for so many, and return for how many there is none."""

@@ -15,7 +15,7 @@ from typing import Callable, Collection, Iterator, Mapping, NamedTuple, Sequence
 
 from nova_gpu.planner.calendar import Calendar
 from nova_gpu.planner.claims import Claim, PlanSettings, Rank, Reason
-from nova_gpu.planner.inventory import Amounts, Footprint, MeasuredDurations
+from nova_gpu.planner.inventory import Amounts, ChangeableCard, Footprint, MeasuredDurations
 
 # For a time, how many more desktops of each sort the timetables want at once until then.
 Timetables = Callable[[float], Sequence[Tuple[Footprint, int]]]
@@ -29,10 +29,14 @@ class ReservationSettings:
 
 @dataclass(frozen=True)
 class Stock:
-    """By host and class: what is `free` and in service, and what is `lent` to harvest servers."""
+    """By host and class: what is `free` and in service, and what is `lent` to harvest servers.
+
+    All slots of the `changeable` cards are among those.
+    """
 
     free: Mapping[str, Amounts]
     lent: Mapping[str, Amounts] = field(default_factory=dict)
+    changeable: Sequence[ChangeableCard] = ()
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,7 @@ class Bookings:
         # What the reservations' servers have. One that outstays its turnaround is not counted on.
         self.in_use: dict[str, Counter[str]] = {}
         room = {host: Counter(free) for host, free in stock.free.items()}
-        self.calendar = Calendar(room)
+        self.calendar = Calendar(room, stock.changeable)
         for booking in (each for each in bookings if self._until(each) > now):
             for host in booking.servers.keys() & room.keys():
                 count = booking.servers[host]
@@ -151,6 +155,8 @@ class Bookings:
             key = tuple(timetables(start + length_s))
             if key not in known:
                 calendar = self._beside(timetables, start + length_s)
+                while calendar.change_for(footprint, start):
+                    pass
                 booked = [host for host in hosts if host in self.calendar.uses]
                 others = (host for host in hosts if host not in self.calendar.uses)
                 steady = sum(calendar.fits(footprint, host, self.now) for host in others)
@@ -217,6 +223,10 @@ class Bookings:
                 for host, most in room.most_common():
                     calendar.add(host, footprint, min(most, count), start, math.inf)
                     count -= min(most, count)
+                while count and (changed := calendar.change_for(footprint, start)):
+                    most = min(calendar.fits(footprint, changed, start), count)
+                    calendar.add(changed, footprint, most, start, math.inf)
+                    count -= most
                 if not count:
                     break
         return calendar
@@ -234,7 +244,10 @@ class Bookings:
         return booking if places == booking.places else dataclasses.replace(booking, places=places)
 
     def _fill(self, calendar: Calendar, booking: Booking) -> Booking:
-        """Use first the room that is kept anyway, and then the hosts with the least to spare."""
+        """Use first the room that is kept anyway, and then the hosts with the least to spare.
+
+        Cards change their shape for what is still lacking.
+        """
         if not booking.lacking or self.now >= booking.end:
             return booking
         footprint, places, lacking = booking.footprint, Counter(booking.places), booking.lacking
@@ -248,6 +261,11 @@ class Bookings:
                 calendar.add(host, footprint, count, booking.start, when[1])
                 places[host] += count
                 lacking -= count
+        while lacking and (changed := calendar.change_for(footprint, *when)):
+            count = min(calendar.fits(footprint, changed, *when), lacking)
+            calendar.add(changed, footprint, count, booking.start, when[1])
+            places[changed] += count
+            lacking -= count
         return dataclasses.replace(booking, places=dict(+places))
 
 

@@ -44,6 +44,9 @@ class Batch:
 class BatchCloud:
     """Hosts with harvest jobs on them. It does with the jobs what the plan says."""
 
+    job_footprint = FOOTPRINT
+    slots_a_job = 1
+
     def __init__(self, batch: Batch, dice: random.Random, now: float = MONDAY) -> None:
         self.now = now
         self.free = {host: {"card": SLOTS_A_HOST} for host in FOOTPRINT.cards}
@@ -74,10 +77,15 @@ class BatchCloud:
     def measure(self, name: str, took_s: float) -> None:
         self._took[name] = remeasured(self._took.get(name), took_s)
 
+    def occupy(self, footprint: Footprint, host: str) -> tuple[str, str]:
+        """Take a slot for a server that the plan starts on `host`, and return its host and card."""
+        self.free[host]["card"] -= 1
+        return host, "card"
+
     def submit(self) -> None:
         """Keep a few jobs of each project queued."""
         queued = Counter(job.owner for job in self.jobs.values() if job.state is State.WANTED)
-        facts = FOOTPRINT, Rank.HARVEST
+        facts = self.job_footprint, Rank.HARVEST
         for project in _PROJECTS:
             for _ in range(4 - queued[project]):
                 key = str(next(self.numbers))
@@ -103,13 +111,13 @@ class BatchCloud:
         every_s = self._batch.checkpoint_minutes * 60
         self._change(job, state=State.LEAVING, notice_ends_at=math.inf)
         self.parks += 1
-        self.working -= 1
-        self.lost_s += every_s and (self.now - job.since) % every_s
+        self.working -= self.slots_a_job
+        self.lost_s += every_s and (self.now - job.since) % every_s * self.slots_a_job
 
         def parked() -> None:
             self.measure("park_s", took_s)
-            self.free[str(job.host)]["card"] += 1
-            self._change(job, state=State.PARKED, since=self.now, host=None)
+            self.free[str(job.host)][min(job.takes)] += 1
+            self._change(job, state=State.PARKED, since=self.now, host=None, takes={})
 
         self.at(self.now + took_s, parked)
 
@@ -118,11 +126,11 @@ class BatchCloud:
         if job.state is State.PARKED:
             self.longest_parked_s = max(self.longest_parked_s, self.now - job.since)
             took_s += self._disk_gb[job.id] * self._batch.resume_s_per_gb
-        self.free[host]["card"] -= 1
-        self._change(job, state=State.COMING, host=host, takes=FOOTPRINT.on(host))
+        host, card = self.occupy(job.footprint, host)
+        self._change(job, state=State.COMING, host=host, takes={card: 1})
 
         def started() -> None:
-            self.working += 1
+            self.working += self.slots_a_job
             self._change(job, state=State.RUNNING, since=self.now)
 
         self.at(self.now + took_s, started)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import timezone
 
 from nova_gpu.planner import desktops, lookahead, pool_rules, timetable
-from nova_gpu.planner.claims import Action, Rank, State, Verb
+from nova_gpu.planner.claims import Action, Plan, Rank, State, Verb
 from nova_gpu.planner.desktops import PoolFacts, PoolServer, QueuedUser
 from nova_gpu.planner.inventory import Inventory, MeasuredDurations
 from nova_gpu.planner.lookahead import Readiness
@@ -56,9 +56,11 @@ class _Pool:
     in_use: int = 0
     queue: deque[Login] = field(default_factory=deque)
     logins: list[float] = field(default_factory=list)
+    logouts: list[float] = field(default_factory=list)
 
-    def between(self, since: float, until: float) -> list[float]:
-        return self.logins[bisect_left(self.logins, since) : bisect_right(self.logins, until)]
+
+def _between(times: list[float]) -> lookahead.Times:
+    return lambda since, until: times[bisect_left(times, since) : bisect_right(times, until)]
 
 
 def logins(seed: int) -> list[Login]:
@@ -75,7 +77,7 @@ def logins(seed: int) -> list[Login]:
 
 
 def run(policy: str, seed: int, batch: Batch) -> dict[str, float]:
-    return _Week(policy, batch, random.Random(seed)).run(logins(seed))
+    return Week(policy, batch, seed).run(logins(seed))
 
 
 def _pools(policy: str) -> tuple[_Pool, _Pool]:
@@ -87,15 +89,23 @@ def _pools(policy: str) -> tuple[_Pool, _Pool]:
     return _Pool(spec), _Pool(dataclasses.replace(spec, name="class", spares=0, timetable=lines))
 
 
-class _Week(BatchCloud):
+class Week(BatchCloud):
     """The cloud and its users. It reports them as claims, and does what the plan says."""
 
-    def __init__(self, policy: str, batch: Batch, dice: random.Random) -> None:
-        super().__init__(batch, dice)
+    desktop_footprint = FOOTPRINT
+
+    def __init__(self, policy: str, batch: Batch, seed: int) -> None:
+        super().__init__(batch, random.Random(seed))
         self._policy = policy
         self._open, self._classes = _pools(policy)
         self._pools = {pool.spec.name: pool for pool in (self._open, self._classes)}
         self._waits: list[float] = []
+        self._cards: dict[str, str] = {}
+        self.has_jobs = policy != "none"
+        # The pools have been open for a week, with other users, and remember their logins.
+        self._open.logins += (
+            each.at - 7 * 86400 for each in logins(seed + 1_000_003) if not each.in_class
+        )
 
     def run(self, arrivals: list[Login]) -> dict[str, float]:
         for login in arrivals:
@@ -117,27 +127,34 @@ class _Week(BatchCloud):
             "lost_work_pct": 100 * self.lost_s / (SLOTS * WEEK_S),
         }
 
-    def _pass(self) -> None:
-        if self._policy != "none":
-            self.submit()
-        inventory = Inventory(self.free, {FOOTPRINT.kind: SLOTS}, self.durations)
-        pools = [self._facts(pool, inventory.durations) for pool in self._pools.values()]
-        claims = [*self.jobs.values(), *desktops.claims(pools, inventory, SETTINGS, self.now)]
-        for action in plan(inventory, claims, SETTINGS, self.now).actions:
+    def inventory(self) -> Inventory:
+        return Inventory(self.free, {FOOTPRINT.kind: SLOTS}, self.durations)
+
+    def carry_out(self, decided: Plan) -> None:
+        for action in decided.actions:
             if action.claim.rank is Rank.HARVEST:
                 self.act(action)
             else:
                 self._act_on_pool(self._pools[action.claim.owner], action)
 
+    def _pass(self) -> None:
+        if self.has_jobs:
+            self.submit()
+        inventory = self.inventory()
+        pools = [self._facts(pool, inventory.durations) for pool in self._pools.values()]
+        claims = [*self.jobs.values(), *desktops.claims(pools, inventory, SETTINGS, self.now)]
+        self.carry_out(plan(inventory, claims, SETTINGS, self.now))
+
     def _facts(self, pool: _Pool, durations: MeasuredDurations) -> PoolFacts:
         spec, ready, booting = pool.spec, Readiness(), len(pool.booting)
         wanted = timetable.of(tuple(spec.timetable), timezone.utc, spec.spares)
         if self._policy == "default":
-            ready = lookahead.readiness(wanted, pool.between, durations, SETTINGS, self.now)
+            past = _between(pool.logins), _between(pool.logouts)
+            ready = lookahead.readiness(wanted, *past, durations, SETTINGS, self.now)
         spares = [*pool.ready.values(), *pool.booting.values()]
         return PoolFacts(
             spec=spec,
-            footprint=FOOTPRINT,
+            footprint=self.desktop_footprint,
             boot_s=durations.boot_s,
             wanted=functools.partial(lookahead.demand, spec, wanted, ready, self.now),
             in_use=pool.in_use,
@@ -163,6 +180,7 @@ class _Week(BatchCloud):
 
         def log_out() -> None:
             pool.in_use -= 1
+            pool.logouts.append(self.now)
             self._delete(pool, server)
 
         self.at((login.at if login.in_class else self.now) + login.stay_s, log_out)
@@ -171,9 +189,10 @@ class _Week(BatchCloud):
         if action.verb is Verb.DELETE:
             spares = pool.ready if action.claim.id in pool.ready else pool.booting
             self._delete(pool, spares.pop(action.claim.id))
-        for host in Counter(action.hosts).elements():
+        for planned in Counter(action.hosts).elements():
+            host, card = self.occupy(action.claim.footprint, str(planned))
             server = PoolServer(str(next(self.numbers)), State.RUNNING, host)
-            self.free[str(host)]["card"] -= 1
+            self._cards[server.id] = card
             pool.booting[server.id] = server
             self.at(self.now + BOOT_S, functools.partial(self._booted, pool, server))
 
@@ -187,7 +206,7 @@ class _Week(BatchCloud):
 
     def _delete(self, pool: _Pool, server: PoolServer) -> None:
         def deleted() -> None:
-            self.free[str(pool.leaving.pop(server.id).host)]["card"] += 1
+            self.free[str(pool.leaving.pop(server.id).host)][self._cards.pop(server.id)] += 1
 
         pool.leaving[server.id] = server._replace(state=State.LEAVING)
         self.at(self.now + DELETE_S, deleted)

@@ -49,7 +49,9 @@ class Rig:
         def is_settled():
             server.get()
             idle = getattr(server, "OS-EXT-STS:task_state") is None
-            return idle and server.status in (status, "ERROR")
+            # Nova records the fault a moment after the status.
+            has_failed = server.status == "ERROR" and "fault" in server.to_dict()
+            return idle and (has_failed or server.status == status != "ERROR")
 
         self.until(is_settled)
         assert server.status == status, getattr(server, "fault", None)

@@ -190,14 +190,15 @@ def test_parking_a_server_on_a_sick_card_frees_no_slot():
 
 
 def test_spares_follow_the_rate_and_the_pace_but_not_a_class():
-    def spares(logins, seats=0, park_s=90):
+    def spares(logins, seats=0, park_s=90, logouts=()):
         pace = MeasuredDurations(park_s, 60)
 
-        def between(since, until):
-            return [at for at in logins if since <= at <= until]
+        def between(times):
+            return lambda since, until: [at for at in times if since <= at <= until]
 
+        past = between(logins), between(logouts)
         return lookahead.readiness(
-            lambda *_: DesktopsWanted(1, seats), between, pace, PlanSettings(), NOW
+            lambda *_: DesktopsWanted(1, seats), *past, pace, PlanSettings(), NOW
         ).spares
 
     busy = [NOW - 72 * n for n in reversed(range(50))]
@@ -205,3 +206,7 @@ def test_spares_follow_the_rate_and_the_pace_but_not_a_class():
     assert spares([NOW] * 40, seats=40) == spares([NOW]) == spares([])
     yesterday = [at - 86400 for at in busy]
     assert spares(yesterday) == spares([]) < spares([at + 3600 for at in yesterday])
+    after_a_weekend = [at + 3600 - 7 * 86400 for at in busy]
+    assert spares([], park_s=600) < spares(after_a_weekend, park_s=600)
+    assert spares(busy, park_s=1200, logouts=busy) < spares(busy, park_s=1200)
+    assert spares(busy, park_s=1200, logouts=[NOW - 60] * 40) == spares(busy, park_s=1200)

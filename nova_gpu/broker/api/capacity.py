@@ -21,6 +21,7 @@ from nova_gpu.errors import ApiError, UsageError
 from nova_gpu.model.floors import key_of
 from nova_gpu.model.times import timestamp, zoned_seconds
 from nova_gpu.planner import room
+from nova_gpu.planner.inventory import Footprint
 from nova_gpu.planner.jobs import Phase
 from nova_gpu.planner.reservations import Bookings
 
@@ -42,6 +43,7 @@ class _Outlook:
 
     def __init__(self, call: Call, survey: Survey, more: Sequence[FlavorNeeds] = ()) -> None:
         state, self._inputs, project = survey.state, survey.reading.inputs, call.caller.project_id
+        self._stock = survey.reading.stock
         of_gpus = {demand.name for demand in state.demands}
         flavors = (each for each in state.flavors if each.name in of_gpus)
         self.ids = {
@@ -68,12 +70,22 @@ class _Outlook:
         footprint = self._inputs.cloud.footprint(flavor.demand)
         has_guess = footprint.slots and not flavor.can_start and not flavor.demand.is_harvest
         at = self._guesses.at(footprint, self._slots_ahead[footprint.kind]) if has_guess else None
+        if has_guess and not self.waiting[footprint.kind] and self._is_card_lent(footprint):
+            inputs = self._inputs
+            at = inputs.now + inputs.settings.reclaim_s(inputs.inventory.durations)
         return {
             "flavor": flavor.demand.name,
             "can_start": flavor.can_start,
             "waiting": self.waiting[footprint.kind],
             "next_at": timestamp(at),
         }
+
+    def can_change(self, flavor: FlavorCapacity) -> bool:
+        footprint = self._inputs.cloud.footprint(flavor.demand)
+        return any(card.shape_for(footprint) for card in self._inputs.inventory.changeable)
+
+    def _is_card_lent(self, footprint: Footprint) -> bool:
+        return any(card.shape_for(footprint) for card in self._stock.changeable)
 
 
 def index(call: Call) -> Any:
@@ -118,6 +130,8 @@ def explain(call: Call) -> Any:
         name = flavor_of(call.broker, survey, call.caller, subject).name
         needs = next((each for each in survey.state.demands if each.name == name), None)
     except UsageError:
+        # One that is newer than the shared reading must be explained by a newer one too.
+        survey = survey if _named(call, survey, subject) else call.surveyor.read(fresh=True)
         server = _own_server(call, survey, subject)
         needs = survey.reading.inputs.needs_of(server)
     if needs is None or not (needs.wants or needs.remotefx):
@@ -134,18 +148,19 @@ def explain(call: Call) -> Any:
             # Other faults can name a host.
             "fault": server and ("No valid host was found." if _found_no_host(server) else None),
             **facts,
-            "summary": _summary(wanted, server),
+            "summary": _summary(wanted, server, found.can_change(wanted)),
             "nearest_flavor": nearest and nearest.demand.name,
         }
     }
 
 
-def _own_server(call: Call, survey: Survey, subject: str) -> NovaServer:
-    def matching(found: Survey) -> list[NovaServer]:
-        own = (s for s in found.reading.servers.values() if s.project_id == call.caller.project_id)
-        return [server for server in own if subject in (server.id, server.name)]
+def _named(call: Call, survey: Survey, subject: str) -> list[NovaServer]:
+    own = (s for s in survey.reading.servers.values() if s.project_id == call.caller.project_id)
+    return [server for server in own if subject in (server.id, server.name)]
 
-    named = matching(survey) or matching(call.surveyor.read(fresh=True))
+
+def _own_server(call: Call, survey: Survey, subject: str) -> NovaServer:
+    named = _named(call, survey, subject)
     if len(named) > 1:
         raise UsageError(f"{len(named)} servers are named {subject!r}; give the ID of one")
     if not named:
@@ -158,16 +173,19 @@ def _found_no_host(server: NovaServer) -> bool:
     return server.fault.startswith("No valid host")
 
 
-def _summary(flavor: FlavorCapacity, server: NovaServer | None) -> str:
-    if server and server.status == "ERROR" and not _found_no_host(server):
+def _summary(flavor: FlavorCapacity, server: NovaServer | None, can_change: bool) -> str:
+    # Nova shows the fault a moment after the status.
+    if server and server.status == "ERROR" and server.fault and not _found_no_host(server):
         return "It did not fail for want of a GPU. `openstack server show` gives its fault."
     if flavor.can_start:
         return f"{flavor.can_start} can start now." + " Try it again." * bool(
             server and not server.node
         )
     limits = Counter(fit.limit for fit in flavor.fits.values() if fit.limit != fitting.NO_SUCH_GPU)
+    advice = "Use `nova-gpu harvest submit`." if flavor.demand.is_harvest else _WAIT
+    if can_change:
+        return f"None can start at once, but a card can be changed for it. {advice}"
     if not limits:
         return "None can start: the cloud has no such GPU. Tell your operators."
     limit = fitting.RESERVED if fitting.RESERVED in limits else limits.most_common(1)[0][0]
-    advice = "Use `nova-gpu harvest submit`." if flavor.demand.is_harvest else _WAIT
     return f"None can start: {_CAUSES.get(limit, 'its free GPUs are out of service')}. {advice}"

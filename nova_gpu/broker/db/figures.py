@@ -19,9 +19,12 @@ RULE = "rule"
 # An action, with the codes of its reasons as details.
 ACTIONS = "actions"
 PARK_S = "park_s"
+CHANGE_S = "change_s"
 RECOVERED_GPU_S = "recovered_gpu_s"
 COUNTED_AT = "counted_at"
 PLANNED_AT = "planned_at"
+# How a change of a card's shape has ended.
+CARD_CHANGES = "card_changes"
 # A kind of slot: how often one comes free for the waiting line, and when one last did.
 SLOT_EVERY_S = "slot_every_s"
 TURN_AT = "turn_at"
@@ -49,8 +52,8 @@ def subjects(session: Session, name: str) -> dict[str, dict[str, float]]:
 
 
 def durations(session: Session) -> dict[tuple[str, str], float]:
-    """Return the measured times to boot and to park, by name and subject."""
-    rows = session.scalars(select(Figure).where(Figure.name.in_((BOOT_S, PARK_S))))
+    """Return the measured times to boot, to park and to change a card, by name and subject."""
+    rows = session.scalars(select(Figure).where(Figure.name.in_((BOOT_S, PARK_S, CHANGE_S))))
     return {(row.name, row.subject): row.value for row in rows}
 
 

@@ -12,6 +12,7 @@ from nova_gpu.broker.executor.steps import Tracked
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.pools.state import PoolState
 from nova_gpu.broker.service import Broker
+from nova_gpu.broker.shapes import cards
 from nova_gpu.capacity.fitting import FlavorNeeds
 from nova_gpu.clients import cloud_state
 from nova_gpu.errors import ExtraSpecError
@@ -96,9 +97,16 @@ class PlannerInputs:
         )
         with broker.db.reading() as session:
             self._took_s = figures.durations(session)
+            self.shapes = cards.records(session) if self.cloud.has_shapes else {}
+        is_halted = this.halted_by is not None or conf.dry_run
+        changeable = list(cards.changeable(self.cloud, self.shapes, is_halted, self.now))
         park_s = self._took_s.get((figures.PARK_S, ""), MeasuredDurations.park_s)
-        durations = MeasuredDurations(park_s, parallel_boots=broker.conf.gpu_broker.parallel_boots)
-        self.inventory = Inventory(self.cloud.free, self.cloud.slots, durations)
+        durations = MeasuredDurations(
+            park_s,
+            parallel_boots=broker.conf.gpu_broker.parallel_boots,
+            change_s=self._took_s.get((figures.CHANGE_S, ""), cards.CHANGE_S) if changeable else 0,
+        )
+        self.inventory = Inventory(self.cloud.free, self.cloud.slots, durations, {}, changeable)
         self._flavors = {flavor.id: flavor for flavor in state.flavors}
         self._needs: dict[object, FlavorNeeds | None] = {}
         self._copies: dict[object, list[tuple[Mapping[str, Any], FlavorNeeds | None]]] = {}

@@ -6,19 +6,19 @@ import dataclasses
 import functools
 import logging
 from collections import defaultdict
-from typing import Callable, Iterable, Iterator, Sequence
+from typing import Iterable, Iterator, Sequence
 
 from oslo_db.exception import DBError
-from sqlalchemy import func, select
 
 from nova_gpu.broker.db import figures
-from nova_gpu.broker.db.tables import Event, Server, Stage
+from nova_gpu.broker.db.tables import Server, Stage
 from nova_gpu.broker.executor.steps import Tracked
 from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.planning.inputs import Claimant, Pass, PlannerInputs
 from nova_gpu.broker.pools import sizing
 from nova_gpu.broker.pools.state import PoolState, lock_pool
 from nova_gpu.broker.pools.tracked import TrackedDesktop
+from nova_gpu.broker.pools.traffic import Traffic
 from nova_gpu.broker.service import Broker
 from nova_gpu.planner import desktops, lookahead
 from nova_gpu.planner.claims import Action, Claim, Plan, State
@@ -32,24 +32,24 @@ LOG = logging.getLogger(__name__)
 _DELETE_PATIENCE_S = 60
 _MOST_FINISHED_FIRST = {Stage.READY.value: 0, Stage.STARTING.value: 1, Stage.BOOTING.value: 2}
 
-_AllLogins = Callable[[float, float], "dict[str, list[float]]"]
-
 
 class PoolClaimant(Claimant):
     def __init__(self, broker: Broker) -> None:
         super().__init__(broker)
         self._claims: set[int] = set()
         self._readiness: dict[str, dict[str, float]] = {}
+        self._traffic: Traffic | None = None
 
     def is_due(self, this: Pass) -> bool:
         return any(state.needs_plan for state in this.pools)
 
     def claims(self, inputs: PlannerInputs) -> list[Claim]:
-        lent, logins = inputs.lent_kinds, functools.cache(self._logins)
+        lent = inputs.lent_kinds
+        self._traffic = traffic = Traffic(self.broker.db, inputs.now, self._traffic)
         self._readiness, pools = {}, []
         for state in inputs.this.pools:
             try:
-                pools.append(self._facts(inputs, state, lent, logins))
+                pools.append(self._facts(inputs, state, lent, traffic))
             except DBError:
                 raise  # It is no fault of this pool's, whose slots must not be lent for it.
             except Exception:
@@ -90,17 +90,19 @@ class PoolClaimant(Claimant):
         ]
 
     def _facts(
-        self, inputs: PlannerInputs, state: PoolState, lent: set[str], logins: _AllLogins
+        self, inputs: PlannerInputs, state: PoolState, lent: set[str], traffic: Traffic
     ) -> PoolFacts:
         spec, pool, now = state.spec, state.pool, inputs.now
         footprint = inputs.footprint(spec.flavor, bool(spec.boot_volume_gb))
         durations, timetable = inputs.durations_of(spec.name), sizing.timetable_of(spec)
         ready = in_force = Readiness() if inputs.is_whole else state.readiness
-        # A pool gets ready sooner only if its kind of slot is lent.
-        if inputs.is_whole and footprint.kind in lent and not pool.closing:
+        # A pool gets ready sooner only if its kind of slot is lent, or may have to be made.
+        is_lent = footprint.kind in lent or footprint.may_change
+        if inputs.is_whole and is_lent and not pool.closing:
             ready = lookahead.readiness(
                 timetable,
-                lambda since, until: logins(since, until).get(spec.name, []),
+                functools.partial(traffic.logins, spec.name),
+                functools.partial(traffic.logouts, spec.name),
                 durations,
                 inputs.settings,
                 now,
@@ -125,20 +127,6 @@ class PoolClaimant(Claimant):
             moving=list(_moving(inputs, state.present())),
             retry_at=pool.retry_at if pool.failures else None,
         )
-
-    def _logins(self, since: float, until: float) -> dict[str, list[float]]:
-        """Return the times of each pool's logins, oldest first.
-
-        Each user counts once, or one who asks again and again would empty the cloud.
-        """
-        asked = Event.action == "request", Event.at.between(since, until)
-        latest = select(Event.pool, func.max(Event.at)).where(*asked)
-        with self.broker.db.reading() as session:
-            rows = session.execute(latest.group_by(Event.pool, Event.actor)).all()
-        found: dict[str, list[float]] = {}
-        for pool, at in sorted(rows, key=lambda row: row[1]):
-            found.setdefault(str(pool), []).append(at)
-        return found
 
 
 def _queue(state: PoolState) -> Iterator[QueuedUser]:

@@ -40,7 +40,7 @@ def create(
             f"{flavor.name} can use only some of each host's like GPUs; choose another"
         )
     host, now = footprint.bookable[0], broker.db.clock()
-    card = survey.reading.inputs.cloud.cards[host][footprint.cards[host][0]]
+    card = survey.reading.inputs.cloud.slots_of(host, footprint.cards[host][0])
     row = Reservation(
         id=new_id(),
         name=body["name"],

@@ -48,7 +48,13 @@ class ReservationClaimant(Claimant):
             return []
         read = Reading(self.broker, inputs)
         bookings, near = self._follow(read)
-        inputs.inventory = dataclasses.replace(inputs.inventory, firm=bookings.firm())
+        pins = bookings.calendar.changes
+        cards = [
+            dataclasses.replace(card, pinned=pins[card]) if card in pins else card
+            for card in inputs.inventory.changeable
+        ]
+        firm = bookings.firm()
+        inputs.inventory = dataclasses.replace(inputs.inventory, firm=firm, changeable=cards)
         calendar = bookings.calendar.copy()
         if inputs.line:
             with opened(self.broker.db) as records:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Callable, Iterable, Mapping, Sequence
 
 from sqlalchemy import select
@@ -19,6 +19,7 @@ from nova_gpu.broker.service import Broker
 from nova_gpu.model import floors
 from nova_gpu.model.cloud import State
 from nova_gpu.model.request import is_harvest
+from nova_gpu.planner.claims import Rank
 from nova_gpu.planner.inventory import Footprint
 from nova_gpu.planner.reservations import Booking, ReservationSettings, Stock, Timetables
 
@@ -68,7 +69,7 @@ class Reading:
         with_sick_cards = {
             uuid
             for uuid in self.ailing
-            if any(card.state is not State.OK for card in cloud.hosts[uuid].cards.values())
+            if any(card.is_ailing for card in cloud.hosts[uuid].cards.values())
         }
         doubted = [server for host, server in hosted if host in with_sick_cards]
         self.sick = broker.supply.card_troubles(doubted) if doubted else {}
@@ -79,7 +80,48 @@ class Reading:
                 footprint = cloud.footprint(needs)
                 if footprint.cards.get(host):
                     lent.setdefault(host, Counter()).update(footprint.amounts(host))
-        self.stock = Stock({host: cloud.free_by_class(host) for host in cloud.hosts}, lent)
+        self._lent = lent
+        self._jobs_take: Counter[tuple[str | None, str]] = Counter()
+        for claim in (each for each in inputs.claims if each.rank is Rank.HARVEST):
+            self._jobs_take.update({(claim.host, key): n for key, n in claim.takes.items()})
+        self.stock = self.stock_without("", "")
+
+    def stock_without(self, host: str, address: str) -> Stock:
+        """Return the stock but for this card.
+
+        The slots of a card that is changing count as lent, since they are soon to be had: in the
+        new shape once its host has started, and until then in the old.
+        """
+        cloud, changeable = self.inputs.cloud, []
+        free = {each: cloud.free_by_class(each) for each in cloud.hosts}
+        lent = defaultdict(Counter, {each: Counter(own) for each, own in self._lent.items()})
+        for card in self.inputs.inventory.changeable:
+            is_out = cloud.hosts[card.host].cards[card.address].state is State.CHANGING
+            unused = card.by_class({key: cloud.free[card.host][key] for key in card.slots})
+            is_lent = self.is_lent(card.host, card.address)
+            if (card.host, card.address) == (host, address) or card.pinned not in (
+                None,
+                card.shape,
+            ):
+                lent[card.host].update(unused if is_out else {})
+                lent[card.host].subtract(card.by_class(card.slots) if is_lent else unused)
+            elif is_out and card.is_started:
+                lent[card.host].update(card.by_class(card.shapes[str(card.asked)]))
+            else:
+                lent[card.host].update(unused if is_out else {})
+                changeable += [card] if is_lent and not (card.pinned or card.is_started) else []
+        return Stock(free, dict(lent), changeable)
+
+    def is_lent(self, host: str, address: str) -> bool:
+        """Return whether the card is sure to have none but harvest servers."""
+        cards, lent = self.inputs.cloud.cards[host], self._lent.get(host, Counter())
+        used = Counter(self.inputs.cloud.by_class(host, {k: s.used for k, s in cards.items()}))
+        return all(
+            own.used <= self._jobs_take[host, key]
+            or used[own.resource_class] <= lent[own.resource_class]
+            for key, own in cards.items()
+            if own.address == address
+        )
 
     def booking(self, row: Reservation, server_ids: Iterable[str]) -> Booking:
         own = (self.servers[each] for each in server_ids if each in self.servers)
