@@ -51,5 +51,6 @@ def _card(fields: dict[str, Any]) -> CardShapes:
 
 
 def _slicing(fields: dict[str, Any]) -> Slicing:
-    profiles = tuple(Profile(**{"framebuffer_mb": None, **each}) for each in fields["profiles"])
+    unsized: dict[str, Any] = {"framebuffer_mb": None}
+    profiles = tuple(Profile(**{**unsized, **each}) for each in fields["profiles"])
     return Slicing(Mode(fields["mode"]), profiles, fields["vfs"], fields["vf_product_id"])

@@ -72,7 +72,12 @@ def facts(site):
 def boot_steps(site, text):
     found = novaconf.compute_settings(site.conf())
     states = [
-        CardState(card, types=tuple(map(VgpuType, card.profiles)), max_vfs=len(card.vfs))
+        CardState(
+            card,
+            types=tuple(map(VgpuType, card.profiles)),
+            max_vfs=len(card.vfs),
+            guests_known=True,
+        )
         for card in cards_in(site.root)
     ]
     offered = {each.card.address: state.offered(each, found) for each in states}
@@ -247,3 +252,12 @@ def test_a_slip_under_shapes_is_named_with_its_line(rule, cause):
     with pytest.raises(LayoutError, match=r"layout line [23]: ") as refusal:
         parse_layout(f"cards:\n- {rule}\n")
     assert cause in str(refusal.value)
+
+
+def test_at_boot_a_card_gets_its_first_shape_unless_nova_has_another(site, sysfs):
+    sysfs.mdev(FIRST, T4)
+    text = layout_of("[passthrough, 4Q]")
+    site.put("")
+    assert boot_steps(site, text) == [(None, [Action.BIND])]
+    site.put("[devices]\nenabled_mdev_types = nvidia-232\n")
+    assert boot_steps(site, text) == [(None, [])]
