@@ -215,19 +215,21 @@ def test_the_role_in_a_real_keystone_restarts_a_server_that_nova_hides_from_it(c
     owner = BrokerClient(cloud.sign_in("demo"))
     path = "desktops", owner.call("POST", "desktops", body={"pool": "cad-lab"})["desktop"]["id"]
 
-    def is_ready():
-        return owner.call("GET", *path)["desktop"]["state"] == "ready"
+    def wait_for(state):
+        cloud.until(lambda: owner.call("GET", *path)["desktop"]["state"] == state)
 
-    cloud.until(is_ready)
+    wait_for("ready")
     server_id = owner.call("GET", *path)["desktop"]["server_id"]
+    cloud.admin.nova.servers.reset_state(server_id, "error")
+    wait_for("broken")
     page = visit("helper")
     page.goto(f"{cloud.url}/#/help-desk/{path[1]}")
-    for fact in ("ACTIVE", "vdi-1", "T4 at 0000:17:00.0"):
+    for fact in ("ERROR", "vdi-1", "T4 at 0000:17:00.0"):
         expect(part(page, "Server")).to_contain_text(fact)
     press(page, "Restart")
     press(page, "Restart it")
     expect_event(page, "restart", "helper")
-    cloud.until(is_ready)
+    wait_for("ready")
     assert "reboot" in [each.action for each in cloud.admin.nova.instance_action.list(server_id)]
 
     helper = cloud.sign_in("helper", "support")
