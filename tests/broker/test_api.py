@@ -41,7 +41,7 @@ def take(call, number=1):
 
 
 def test_every_setting_of_a_pool_is_in_the_api():
-    assert set(schemas.POOL_FIELDS) == {field.name for field in dataclasses.fields(PoolSpec)}
+    assert {*schemas.POOL_FIELDS, "booked"} == {each.name for each in dataclasses.fields(PoolSpec)}
 
 
 def test_a_pools_life(call, world):

@@ -276,8 +276,15 @@ COMPONENTS = {
     "error": record(
         {
             "error": record(
-                {"code": TEXT, "message": TEXT, "earliest_start": or_null(TIME)},
-                ("earliest_start",),
+                {
+                    "code": TEXT,
+                    "message": TEXT,
+                    "earliest_start": or_null(TIME),
+                    "problems": array(
+                        record({"pool": TEXT, "setting": or_null(TEXT), "message": TEXT})
+                    ),
+                },
+                ("earliest_start", "problems"),
             )
         }
     ),
