@@ -126,7 +126,8 @@ def _is_dated(state: PoolState, lease: Lease) -> bool:
     if state.pool.closing:
         return True
     if state.spec.kind == FLOATING:
-        return not state.pool.recovered
+        # One that a drain has shelved is woken again when its host returns.
+        return not state.pool.recovered and lease.slept_for != "maintenance"
     has_ended = lease.ends_at is not None and lease.ends_at <= state.now
     return state.spec.destroy_at_end and has_ended
 

@@ -46,8 +46,10 @@ export function afterHook(desktop, then) {
   return [choose("Try again", "retry", ".primary"), choose("Go on without my files", "skip")];
 }
 
-// `tools` are the buttons for which the page has no room.
-export function more(desktop, tools = []) {
+// `tools` have a label, their work and a style each. That work begins once the dialog has closed.
+export async function more(desktop, tools = []) {
+  let chosen;
+  const closing = ([label, work, style]) => button(label, () => (chosen = work), { type: "submit", style });
   const connection = async (kind) => (await act(desktop, "connections", { kind })).connection;
   const visit = (kind) => async () => open((await connection(kind)).url, "_blank", "noopener");
   const ways = {
@@ -60,15 +62,16 @@ export function more(desktop, tools = []) {
     console: button("Open the rescue console", visit("console")),
   };
   const password = h("code", {}, `nova-gpu desktop connect --via rdp ${desktop.id}`);
-  return ask(desktop.title, [
-    tools.length > 0 && h(".choices", {}, tools),
+  await ask(desktop.title, [
+    h(".choices", {}, tools.map(closing)),
     h("h3", {}, "Other ways in"),
     h(".choices", {}, desktop.connections.map((kind) => ways[kind])),
     desktop.connections.includes("rdp") && h("p.quiet", {}, "The .rdp file's password comes from ", password),
     desktop.pool &&
       isUp(desktop) && [
         h("h3", {}, "If it is frozen"),
-        button("Restart the desktop", () => restart(desktop), { type: "submit", style: ".danger" }),
+        closing(["Restart the desktop", () => restart(desktop), ".danger"]),
       ],
   ]);
+  await chosen?.();
 }

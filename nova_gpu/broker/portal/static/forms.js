@@ -42,6 +42,7 @@ export function fillIn(title, content, action, send, remedy = () => null) {
       dialog.close();
     } catch (error) {
       trouble.append(h("p.error", {}, localised(error.message)), remedy(error) ?? "");
+      buttons.scrollIntoView({ block: "nearest" });
     }
     isSending = false;
   }

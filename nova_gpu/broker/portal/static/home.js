@@ -74,7 +74,7 @@ function poolTile(pool, desktops) {
     const { desktop } = await call("POST", "/v1/desktops", { pool: pool.id, held });
     location.hash = `#/desktop/${desktop.id}`;
   }
-  const seats = h("span.quiet", {}, `${pool.in_use} of ${pool.maximum} seats in use`);
+  const seats = h("span.quiet", {}, `${pool.in_use} of ${words.counted(pool.maximum, "seat")} in use`);
   return h(
     "article.tile",
     { "aria-label": `Pool ${pool.name}` },

@@ -14,15 +14,8 @@ export function openToolbar(does, afterwards) {
   const element = h("header", {}, back, h(".name", {}, title, until), h(".facts.on-tablets", {}, stats, hint), tools);
   let shown, offered;
 
-  const tool = ([label, work, style], options) =>
-    button(label, () => Promise.resolve().then(work).finally(afterwards), { style, ...options });
-
-  function showMore() {
-    const hidden = offered.filter((_, at) => !tools.children[at].offsetWidth);
-    // The dialog closes first, so that the tool's work can have the keyboard.
-    const inDialog = ([label, work]) => tool([label, () => (document.querySelector("dialog[open]")?.close(), work())]);
-    return more(shown, hidden.map(inDialog));
-  }
+  const tool = ([label, work, style]) => button(label, () => Promise.resolve().then(work).finally(afterwards), { style });
+  const showMore = () => more(shown, offered.filter(([, , style]) => style));
 
   function draw(desktop) {
     const isReady = desktop.state === "ready";
@@ -38,8 +31,8 @@ export function openToolbar(does, afterwards) {
       desktop.pool && words.isUp(desktop) && [words.leave(desktop), does.leave, `.on-laptops${danger}`],
     ].filter(Boolean);
     redraw(title, desktop.title);
-    redraw(until, words.isUp(desktop) && desktop.ends_at && `Yours until ${words.when(desktop.ends_at)}`);
-    redraw(tools, offered.map((each) => tool(each)), words.isUp(desktop) && tool(["More", showMore]));
+    redraw(until, words.isUp(desktop) && desktop.ends_at && `Yours until ${words.end(desktop)}`);
+    redraw(tools, offered.map(tool), words.isUp(desktop) && tool(["More", showMore]));
   }
 
   return { element, stats, draw, focus: () => back.focus() };

@@ -5,6 +5,7 @@ import { h, table } from "./dom.js";
 import { section } from "./section.js";
 import { forBroker, HOUR_MS } from "./times.js";
 
+const YEAR = "year";
 const BY = { user: "User", server: "Server", model: "Model" };
 
 // The broker gives an operator that of every project.
@@ -13,14 +14,17 @@ export function usage(isOperator, signal) {
   const choice = (label, options) =>
     h("select", { "aria-label": label, onchange: () => part.refresh() }, options.map(([value, text]) => h("option", { value }, text)));
   const grouping = choice("Group by", Object.keys(names).map((by) => [by, `By ${by}`]));
-  const period = choice("Period", [30, 7, 365].map((days) => [days, `Last ${days} days`]));
+  const period = choice("Period", [[30, "Last 30 days"], [7, "Last 7 days"], [YEAR, "Last 12 months"]]);
   const title = isOperator ? "Usage of all projects" : "Usage";
   const subject = () => `${grouping.value} ${period.value}`;
   const part = section(title, { controls: [grouping, period], content, subject, signal, everyMs: 300000 });
 
   async function content() {
     const by = grouping.value;
-    const since = forBroker(Date.now() - (period.value - 1) * 24 * HOUR_MS).slice(0, 10);
+    const now = new Date();
+    // Older hours are kept by the month.
+    const start = period.value === YEAR ? Date.UTC(now.getUTCFullYear(), now.getUTCMonth() - 11) : now - (period.value - 1) * 24 * HOUR_MS;
+    const since = forBroker(start).slice(0, 10);
     const { usages } = await get(`/v1/usage?${new URLSearchParams({ by, since })}`);
     if (!usages.length) return h("p.empty", {}, "No GPU was held in this time.");
     const hours = (value) => value?.toFixed(1) ?? "unknown";

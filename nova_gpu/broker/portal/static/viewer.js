@@ -133,9 +133,10 @@ export function viewer(session, id, signal) {
     connecting = true;
     try {
       const [Guacamole, path] = await Promise.all([library, bestPath()]);
-      if (!Guacamole && !session.missing_client) {
-        library = loadLibrary(Date.now());
-        return retryLater("The viewer could not be loaded.");
+      const failedToLoad = !Guacamole || (!path && desktop.paths.includes("vnc"));
+      if (failedToLoad && !session.missing_client) {
+        if (!Guacamole) library = loadLibrary(Date.now());
+        return retryLater("The viewer could not be loaded. If that lasts, reload this page.");
       }
       if (!Guacamole || !path) return giveUp(words.noPath(session));
       const { ticket } = (await act(desktop, "connections")).connection;

@@ -68,13 +68,16 @@ export function when(timestamp) {
   return date.toLocaleString([], { timeStyle: "short", dateStyle: today ? undefined : "medium" });
 }
 
+// A warning that came late puts the end off.
+export const end = ({ ends_at, notice }) => when(notice?.reason === "loan-ended" && notice.action === "shelve" ? notice.at : ends_at);
+
 export function keeps({ kind, discard_ephemeral }) {
   if (!kind) return "Your own server";
   if (kind !== "personal") return "Erased after use";
   return discard_ephemeral ? "Keeps your files, except on its scratch disk" : "Keeps your files";
 }
 
-const counted = (count, unit) => `${count} ${unit}${count === 1 ? "" : "s"}`;
+export const counted = (count, unit) => `${count} ${unit}${count === 1 ? "" : "s"}`;
 
 function span(minutes) {
   const [unit, each] = minutes >= 2880 ? ["day", 1440] : minutes >= 120 ? ["hour", 60] : ["minute", 1];
@@ -113,7 +116,7 @@ export function progress(desktop, { isOpen } = {}) {
   const sleeps = `It goes to sleep after ${counted(desktop.idle_minutes, "minute")} disconnected`;
   const idle = desktop.idle_minutes ? `${sleeps}${desktop.kind === "personal" ? "" : `, ${later}`}.` : "";
   const then = desktop.destroy_at_end ? ` Then it sleeps, ${later}.` : "";
-  if (desktop.ends_at) return `Yours until ${when(desktop.ends_at)}.${then} ${idle}`;
+  if (desktop.ends_at) return `Yours until ${end(desktop)}.${then} ${idle}`;
   return idle || `Yours until you ${desktop.kind === "personal" ? "destroy" : "release"} it.`;
 }
 
