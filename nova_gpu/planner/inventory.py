@@ -55,7 +55,9 @@ class Footprint:
         """Return how many such servers the `free` amounts of a host are enough for."""
         if host not in self.cards:
             return 0
-        slots = sum(free.get(card, 0) // self.together for card in self.cards[host]) * self.together
+        slots = 0
+        for card in self.cards[host]:
+            slots += free.get(card, 0) // self.together * self.together
         count = slots // self.slots if self.slots else self.most(host)
         for name, amount in self.own.items():
             if count > 0 and name in free:

@@ -128,8 +128,17 @@ class Lending:
         def give(job: Claim) -> bool:
             return self._give_turn(job, reason, only_stopped=True)
 
+        def give_changed(job: Claim) -> bool:
+            if job.footprint in changed and give(job):
+                return True
+            if not change_for(job):
+                return False
+            changed.add(job.footprint)
+            return give(job)
+
+        changed: set[Footprint] = set()
         self._serve(give)
-        self._serve(lambda job: give(job) or (change_for(job) and give(job)))
+        self._serve(give_changed)
 
     def _serve(self, attempt: Callable[[Claim], bool]) -> None:
         """The owner with the least goes first. Those behind one that fails would fail too."""

@@ -50,9 +50,9 @@ def readiness(
 
         The newest is dropped, so that one login does not raise the rate.
         """
-        found, seated = [], 0
+        found, seated, most = [], 0, timetable(since, until - since).seats
         for at in logins(since, until):
-            if seated < timetable(at, 0).seats:
+            if seated < most and seated < timetable(at, 0).seats:
                 seated += 1
             else:
                 found.append(at)

@@ -29,18 +29,19 @@ def run(policy: str, seed: int, batch: Batch) -> dict[str, float]:
 
 def _least_split(seed: int) -> int:
     """Return the fewest cards for desktops that keep this very week's logins instant."""
-    low, high = 0, CARDS
-    while high - low > 1:
-        middle = (low + high) // 2
-        week = _MixedWeek(Batch(), seed, middle, may_change=False)
+
+    @functools.lru_cache(CARDS)
+    def is_enough(split: int) -> bool:
+        week = _MixedWeek(Batch(), seed, split, may_change=False)
         week.has_jobs = False
-        # A layout that cannot even hold those who are logged in needs no run.
-        is_enough = middle * SLOTS_A_CARD >= 0.9 * _most_at_once(seed)
-        if is_enough and week.run(logins(seed))["instant_login_pct"] >= INSTANT_PCT:
-            high = middle
-        else:
-            low = middle
-    return high
+        return week.run(logins(seed))["instant_login_pct"] >= INSTANT_PCT
+
+    split = min(_most_at_once(seed) // SLOTS_A_CARD, CARDS)
+    while split < CARDS and not is_enough(split):
+        split += 1
+    while split > 1 and is_enough(split - 1):
+        split -= 1
+    return split
 
 
 def _most_at_once(seed: int) -> int:

@@ -174,7 +174,7 @@ class Week(BatchCloud):
             pool.queue.append(login)
 
     def _seat(self, pool: _Pool, login: Login, waited_s: float) -> None:
-        server = pool.ready.popitem()[1]
+        server = pool.ready.pop(next(iter(pool.ready)))  # The broker hands out the oldest.
         pool.in_use += 1
         self._waits.append(waited_s)
 
