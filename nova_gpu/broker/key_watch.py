@@ -20,7 +20,7 @@ from nova_gpu.errors import ConfigError
 LOG = logging.getLogger(__name__)
 
 # A broker that has not reported for this long counts as stopped.
-SILENCE_S = 60
+SILENCE_S = 40
 _REPORT_S = 10
 _LOOK_S = 1
 _PREFIX = "keys of "

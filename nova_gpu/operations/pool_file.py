@@ -36,22 +36,35 @@ class Entry:
     lines: Mapping[str, int]
 
 
+class _Script(str):
+    """Text that is written as a block, even if it is one line."""
+
+
 class _Dumper(yaml.SafeDumper):
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
         super().increase_indent(flow, False)
 
     def text(self, value: str) -> yaml.ScalarNode:
-        style = "|" if "\n" in value else "'" if PASTED.search(value) else None
+        is_block = "\n" in value or isinstance(value, _Script)
+        style = "|" if is_block else "'" if PASTED.search(value) else None
         is_printable = value.replace("\n", "").isprintable()
         return self.represent_scalar("tag:yaml.org,2002:str", value, style if is_printable else '"')
 
 
-_Dumper.add_representer(str, _Dumper.text)
+for _kind in (str, _Script):
+    _Dumper.add_representer(_kind, _Dumper.text)
 
 
 def dump(pools: Sequence[Mapping[str, Any]]) -> str:
     """Return the file's text. The same settings always give the same text."""
-    ordered = [{key: pool[key] for key in POOL_FIELDS if key in pool} for pool in pools]
+    ordered = [
+        {
+            key: _Script(pool[key]) if key in _SCRIPTS else pool[key]
+            for key in POOL_FIELDS
+            if key in pool
+        }
+        for pool in pools
+    ]
     options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": MAX_BYTES}
     return str(yaml.dump({"pools": ordered}, Dumper=_Dumper, **options))
 
@@ -65,12 +78,21 @@ def load(path: Path) -> list[Entry]:
     except RecursionError:
         raise PoolFileError(f"{path} is nested more than a YAML parser can follow") from None
     except yaml.MarkedYAMLError as error:
-        raise PoolFileError(not_yaml(str(path), error)) from error
+        message = not_yaml(str(path), error)
+        end = error.problem_mark.line + 1 if error.problem_mark else 0
+        for line, written in list(enumerate(text.splitlines()[:end], 1))[-2:]:
+            if pasted := PASTED.search(written):
+                message += f"; line {line} holds the character {_name_of(pasted[0])}"
+        raise PoolFileError(message) from error
     except (UnicodeError, yaml.YAMLError):
         raise PoolFileError(f"{path} is not plain UTF-8 text; save it as such") from None
     if root is None:
         raise PoolFileError(f"{path} is empty; `pool export` writes one to start from")
     return _Reader(path).pools(root)
+
+
+def _name_of(character: str) -> str:
+    return repr(unicodedata.name(character).lower())
 
 
 def _is_empty(node: yaml.Node) -> bool:
@@ -164,8 +186,8 @@ class _Reader:
         if key not in _PROSE and runs_on:
             raise self._error(node, f"its value runs on to line {last}; is a `: ` missing there?")
         if key not in _PROSE and not node.style and (pasted := PASTED.search(text)):
-            what = unicodedata.name(pasted[0]).lower()
-            raise self._error(node, f"it holds the character {what!r}; type it again, or quote it")
+            what = _name_of(pasted[0])
+            raise self._error(node, f"it holds the character {what}; type it again, or quote it")
         return "" if _is_empty(node) else text
 
     def _mapping(self, node: yaml.Node, known: Collection[str]) -> dict[str, tuple[int, yaml.Node]]:

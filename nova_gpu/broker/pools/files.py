@@ -45,7 +45,7 @@ class _Names:
 
     def _look_up(self, setting: str, value: Any) -> Any:
         nova, keystone, networks = self._broker.nova, self._broker.keystone, self._broker.networks
-        project = (lambda key: self._projects.get(key, key), keystone.project_id)
+        project = (lambda key: self._projects.get(key) or str(key), keystone.project_id)
         ways: dict[str, tuple[Callable[[str], str], Callable[[str], str]]] = {
             "project": project,
             "entitled_projects": project,
