@@ -79,14 +79,15 @@ class Seating:
         return sorted(at for at in found if since <= at < until)
 
     def _wanted_by_others(self, at: float) -> list[tuple[PoolSpec, int]]:
-        """Their spares are not counted, since those give way to a user who waits."""
+        """Their spares count too, since no pool takes another's."""
         found = []
         for state in self._others:
-            spec, seats = state.spec, 0
+            spec = state.spec
+            count = sum(at < until for until in self._staying[spec.name])
             if sizing.wants_spares(state):
-                seats = sizing.timetable_of(spec)(at, spec.lead_minutes * 60).seats
-            staying = sum(at < until for until in self._staying[spec.name])
-            if count := max(min(seats, spec.maximum), staying):
+                spares = sizing.timetable_of(spec)(at, spec.lead_minutes * 60).spares_beside(count)
+                count = max(min(count + spares, spec.maximum), count)
+            if count:
                 found.append((spec, count))
         return found
 
