@@ -33,7 +33,15 @@ def many(names: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> tuple[Seque
 
 def _cell(value: Any) -> Any:
     if isinstance(value, dict):
-        return Lines(value, [f"{key}={item}" for key, item in value.items()])
+        return Lines(value, _lines(value))
     if isinstance(value, str):
         return Lines(value, value.splitlines())
-    return Lines(value) if isinstance(value, list) else value
+    return Lines(value, _lines(value)) if isinstance(value, list) else value
+
+
+def _lines(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return [f"{key}={item}" for key, item in value.items()]
+    if isinstance(value, list):
+        return [line for item in value for line in _lines(item)]
+    return [str(value)]

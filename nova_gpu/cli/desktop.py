@@ -53,6 +53,11 @@ class RequestDesktop(BrokerCommand, ShowOne):
         desktop = self.broker.call("POST", "desktops", body={"pool": parsed_args.pool})["desktop"]
         deadline, said = time.monotonic() + (parsed_args.wait or 0), None
         while parsed_args.wait and desktop["state"] != "ready":
+            if desktop["hook"] == "failed":
+                raise LaunchError(
+                    f"your files could not be connected; run `desktop start {desktop['id']}` with "
+                    "--hook retry, or with --hook skip to go on without them"
+                )
             state = (
                 f"number {desktop['place']} in the queue" if desktop["place"] else desktop["state"]
             )
@@ -79,33 +84,57 @@ class ListDesktops(BrokerCommand, Lister):
 
 
 class ShowDesktop(_OnDesktop, ShowOne):
-    """Show a desktop, with its place in the queue and any warning."""
+    """Show a desktop, with its place in the queue, any warning, and the help desk's messages."""
 
-    call: tuple[str, ...] = ("GET",)
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument("--dismiss", action="store_true", help="Mark its messages as read.")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        method, *action = self.call
-        return one(
-            self.broker.call(method, "desktops", self.desktop_id(parsed_args), *action)["desktop"]
+        desktop = self.broker.call("GET", "desktops", self.desktop_id(parsed_args))["desktop"]
+        for message in desktop["messages"] if parsed_args.dismiss else ():
+            self.broker.call("DELETE", "desktops", desktop["id"], "messages", message["id"])
+        return one(desktop)
+
+
+class _Action(_OnDesktop, ShowOne):
+    action: str
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        path = "desktops", self.desktop_id(parsed_args), self.action
+        return one(self.broker.call("POST", *path)["desktop"])
+
+
+class StartDesktop(_Action):
+    """Bring back a desktop that is shelved, stopped or broken. An operator can start anyone's."""
+
+    action = "start"
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument(
+            "--hook",
+            choices=("retry", "skip"),
+            help="If your files could not be connected: try again, or go on without them.",
         )
 
-
-class StartDesktop(ShowDesktop):
-    """Bring back a desktop that is shelved, stopped or broken."""
-
-    call = ("POST", "start")
-
-
-class RestartDesktop(ShowDesktop):
-    """Reboot a desktop that no longer answers."""
-
-    call = ("POST", "restart")
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        if parsed_args.hook is None:
+            return super().take_action(parsed_args)
+        path = "desktops", self.desktop_id(parsed_args), "hook"
+        return one(self.broker.call("POST", *path, body={"choice": parsed_args.hook})["desktop"])
 
 
-class ExtendDesktop(ShowDesktop):
-    """Extend a desktop's loan."""
+class RestartDesktop(_Action):
+    """Reboot a desktop that no longer answers. An operator can restart anyone's."""
 
-    call = ("POST", "extend")
+    action = "restart"
+
+
+class ExtendDesktop(_Action):
+    """Extend a desktop's loan. An operator can extend anyone's."""
+
+    action = "extend"
 
 
 class ReleaseDesktop(_OnDesktop):

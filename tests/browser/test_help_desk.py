@@ -192,6 +192,10 @@ def test_every_command(campus, desktop):
     assert [(each["action"], each["actor"]) for each in shown["history"]] == done
     table = campus.command("helper", "helpdesk", "show", CALLER)
     assert "restart by helper" in table and "T4 at 0000:10:00.0" in table and TEXT in table
+    assert TEXT in campus.command(CALLER, "desktop", "show", "lab", "--dismiss")
+    assert run("desktop", "show", "lab", user=CALLER)["messages"] == []
+    refusal = campus.command(CALLER, "desktop", "start", "lab", "--hook", "skip", status=1)
+    assert "hook has not failed" in refusal
     campus.down.add("nova")
     assert run("helpdesk", "show", CALLER)["host"] is None
 
