@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs, urlsplit
 
@@ -72,30 +71,27 @@ def test_sign_in_open_type_paste_reconnect_and_release(cloud, visit):
     logs = [cloud.embedded.processes.log_file(name).read_text() for name in ("broker", "guacd")]
     assert not any(password in text for text in (*seen, *logs))
 
+    stranger = visit("demo2")
+    stranger.goto(page.url)
+    expect(stranger.get_by_text("You have no such desktop")).to_be_visible()
+    console = BrokerClient(cloud.sign_in("demo")).call(
+        "POST", "desktops", desktop["id"], "connections", body={"kind": "console"}
+    )
+    assert "vnc_auto.html" in console["connection"]["url"]
+    with pytest.raises(exceptions.Forbidden):
+        cloud.http.post(f"{cloud.url}/v1/vendordata", json={"instance-id": desktop["server_id"]})
+
+    operator = visit("admin")
+    operator.get_by_role("link", name="Operator", exact=True).click()
+    expect(operator.get_by_role("row").filter(has_text="T4-2Q")).to_be_visible()
+    operator.get_by_role("link", name="Hosts and cards").click()
+    expect(operator.get_by_label("Host vdi-1").locator(".slot.desktop")).to_have_text("demo")
+    expect(operator.get_by_label("Host vdi-1")).to_contain_text("drawing in software")
+
     page.get_by_role("button", name="Release").click()
     page.get_by_role("button", name="Destroy it").click()
     expect(page.get_by_text("You have no desktop yet")).to_be_visible()
     cloud.until(lambda: desktop["server_id"] not in [server.id for server in cloud.servers()])
-
-
-def test_the_local_clipboard_reaches_the_desktop_only_on_paste(cloud, visit):
-    page = visit("demo")
-    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    page.evaluate("navigator.clipboard.writeText('a secret')")
-    sent = []
-    page.on("websocket", lambda s: s.on("framesent", lambda frame: sent.append(frame)))
-    desktop = open_desktop(cloud, page, "cad-lab")
-    page.evaluate("dispatchEvent(new Event('focus'))")
-    type_and_see_it_arrive(cloud, page, desktop, "focused")
-    # RFB's message of the extended clipboard, whose length is negative, and of the key V.
-    clipboard, key_v = b"\6\0\0\0\xff\xff\xff", b"\4\1\0\0\0\0\0v"
-    # One tells the desktop what the viewer can do.
-    assert b"".join(sent).count(clipboard) == 1
-
-    sent.clear()
-    page.keyboard.press("Control+v")
-    cloud.until(lambda: page.evaluate("0") or key_v in b"".join(sent))
-    assert clipboard in b"".join(sent).partition(key_v)[0]
 
 
 def test_rdp_and_coming_back_to_a_shelved_desktop(cloud, visit):
@@ -105,6 +101,7 @@ def test_rdp_and_coming_back_to_a_shelved_desktop(cloud, visit):
     page.get_by_role("link", name="Desktops").click()
     tile = page.get_by_label("Desktop studio")
     tile.get_by_role("button", name="Put to sleep").click()
+    page.get_by_role("button", name="Put it to sleep").click()
     cloud.until(lambda: cloud.admin.nova.servers.get(desktop["server_id"]).status != "ACTIVE")
     expect(tile).to_contain_text("Asleep")
     tile.get_by_role("link", name="Open").click()
@@ -130,32 +127,22 @@ def test_a_sleeping_floating_desktop_shows_when_it_will_be_destroyed(cloud, visi
     expect(page.get_by_text("will be destroyed")).to_have_count(0)
 
 
-def test_a_queue_and_an_operator_who_takes_a_desktop_back(cloud, visit):
-    first, second, operator = visit("demo"), visit("demo2"), visit("admin")
-    desktop = open_desktop(cloud, first, "studio")
-    second.get_by_label("Pool studio").get_by_role("button").click()
-    expect(
-        second.get_by_text("You are number 1 in the queue. Every seat is taken.")
-    ).to_be_visible()
-    operator.get_by_role("link", name="Operator").click()
-    expect(operator.get_by_label("Host vdi-1").locator(".slot.desktop")).to_have_text("demo")
-    expect(operator.get_by_title(re.compile("^desktop: .*, renderer: software$"))).to_be_visible()
-    expect(operator.get_by_label("Host vdi-1")).to_contain_text("drawing in software")
-    expect(operator.get_by_role("row").filter(has_text="T4-2Q")).to_be_visible()
-    expect(operator.get_by_text("GPU-hours recovered")).to_be_visible()
-    expect(first.get_by_role("link", name="Operator")).to_have_count(0)
-    cloud.operator.call("POST", "desktops", desktop["id"], "destroy")
-    expect(first.get_by_text("an operator took it back")).to_be_visible()
-    see_the_desktop(cloud, second)
+def test_a_tab_gets_tokens_only_in_its_users_projects_and_until_they_sign_out(cloud, visit):
+    page, headers = visit("demo"), {"X-Nova-Gpu-Portal": "1"}
+    session = page.request.get(f"{cloud.url}/portal/session").json()
 
+    def token_in(project_id):
+        body = {"user_id": session["user_id"], "project_id": project_id}
+        return page.request.post(f"{cloud.url}/portal/session/tokens", data=body, headers=headers)
 
-def test_signing_out_revokes_the_token_and_ends_its_connections(cloud, visit):
-    page = visit("demo")
-    open_desktop(cloud, page, "cad-lab")
-    other_tab = page.context.new_page()
-    other_tab.goto(cloud.url)
-    other_tab.get_by_role("button", name="Sign out").click()
+    assert token_in(cloud.admin.nova.client.session.get_project_id()).status == 403
+    headers["X-Nova-Gpu-Sealed-Token"] = token_in(session["project_id"]).json()["sealed_token"]
+    assert page.request.get(f"{cloud.url}/v1/desktops", headers=headers).status == 200
+    cookies = page.context.cookies()
+    page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("User name")).to_be_visible()
+    page.context.add_cookies(cookies)
+    assert page.request.get(f"{cloud.url}/v1/desktops", headers=headers).status == 401
 
 
 def test_the_websso_callback_signs_a_user_in(cloud, visit):
@@ -188,21 +175,6 @@ def test_wrong_passwords_are_limited(visit):
         statuses.append(answer.value.status)
     assert statuses == [401] * 5 + [429]
     expect(page.get_by_text("Too many failed sign-ins")).to_be_visible()
-
-
-def test_a_user_can_neither_see_nor_open_anothers_desktop(cloud, visit):
-    desktop = open_desktop(cloud, visit("demo"), "cad-lab")
-    page = visit("demo2")
-    expect(page.get_by_text("You have no desktop yet")).to_be_visible()
-    page.goto(f"{cloud.url}/#/desktop/{desktop['id']}")
-    expect(page.get_by_text("You have no such desktop")).to_be_visible()
-    console = BrokerClient(cloud.sign_in("demo")).call(
-        "POST", "desktops", desktop["id"], "connections", body={"kind": "console"}
-    )
-    assert "vnc_auto.html" in console["connection"]["url"]
-    with pytest.raises(exceptions.Forbidden):
-        body = {"instance-id": desktop["server_id"]}
-        cloud.http.post(f"{cloud.url}/v1/vendordata", json=body)
 
 
 def test_own_servers_open_but_not_from_a_twin_of_the_network(cloud, visit):

@@ -1,4 +1,4 @@
-"""The researchers' pages in Chromium, against the broker in the embedded cloud."""
+"""The researchers' pages in Chromium. What needs Nova runs against the embedded cloud."""
 
 import re
 from datetime import datetime, timedelta
@@ -31,10 +31,10 @@ def fill_in(page, *values):
         page.keyboard.press("Tab" if number < len(values) else "Enter")
 
 
-def test_reserving_by_keyboard_taking_the_offered_time_changing_and_deleting(cloud, visit):
-    page = gpus(visit("demo", timezone_id="Asia/Kolkata"))
+def test_reserving_by_keyboard_taking_the_offered_time_changing_and_deleting(campus):
+    page = gpus(campus.visit("researcher", timezone_id="Asia/Kolkata"))
     expect(page.get_by_text(re.compile("your time zone, Asia/(Kolkata|Calcutta)"))).to_be_visible()
-    flavor, dialog = page.get_by_label(f"Flavor {FLAVOR}", exact=True), page.get_by_role("dialog")
+    flavor, dialog = page.get_by_label("Flavor vgpu", exact=True), page.get_by_role("dialog")
     expect(flavor).to_contain_text("can start")
     flavor.get_by_role("button", name="Reserve").press("Enter")
     expect(page.locator(".calendar :focus")).to_be_visible()
@@ -45,8 +45,8 @@ def test_reserving_by_keyboard_taking_the_offered_time_changing_and_deleting(clo
     page.keyboard.press("Enter")
     fill_in(page, "<b>all</b>", free)
     first = page.get_by_label("Reservation <b>all</b>")
-    expect(first).to_contain_text(f"{free} × {FLAVOR}")  # noqa: RUF001
-    (made,) = BrokerClient(cloud.sign_in("demo")).call("GET", "reservations")["reservations"]
+    expect(first).to_contain_text(f"{free} × vgpu")  # noqa: RUF001
+    (made,) = campus.api("researcher", "GET", "/reservations")["reservations"]
     assert datetime.fromisoformat(made["start"]).timestamp() * 1000 == start_ms
     expect(hour).to_have_text("0")
     expect(hour).to_be_focused()
@@ -68,7 +68,7 @@ def test_reserving_by_keyboard_taking_the_offered_time_changing_and_deleting(clo
     expect(hour).to_have_text(free)
 
 
-def test_a_phones_calendar_across_both_changes_of_the_clocks(visit):
+def test_a_phones_calendar_across_both_changes_of_the_clocks(campus):
     """The broker takes no reservation so far ahead, so the test answers for it."""
 
     def answer(route):
@@ -77,7 +77,7 @@ def test_a_phones_calendar_across_both_changes_of_the_clocks(visit):
         starts = (first + timedelta(hours=n) for n in range(int(query["hours"][0])))
         route.fulfill(json={"hours": [{"start": at.isoformat(), "count": 2} for at in starts]})
 
-    page = visit("demo", timezone_id="Europe/Berlin", locale="en-GB", **PHONE)
+    page = campus.visit("researcher", timezone_id="Europe/Berlin", locale="en-GB", **PHONE)
     page.route("**/v1/capacity/calendar?*", answer)
     grid, dialog = page.get_by_role("grid"), page.get_by_role("dialog")
     for today, hours, label, start in (
@@ -95,6 +95,13 @@ def test_a_phones_calendar_across_both_changes_of_the_clocks(visit):
         expect(dialog.get_by_role("alert")).to_contain_text("days ahead")
         page.go_back()
         expect(dialog).to_have_count(0)
+
+
+def test_a_years_usage_begins_with_a_whole_month(campus):
+    page = gpus(campus.visit("researcher"))
+    with page.expect_response("**/v1/usage?*since=2026-02-01") as usage:
+        page.get_by_label("Period").select_option(label="Last 12 months")
+    assert usage.value.ok
 
 
 def test_joining_and_leaving_the_line_and_asking_why(cloud, visit):
@@ -130,6 +137,7 @@ def test_an_operators_limit_ends_a_server_that_its_owner_keeps(cloud, visit):
     server = nova.servers.create("notebook", nova.glance.find_image(IMAGE), flavor, nics=nics)
     operator = visit("admin")
     operator.get_by_role("link", name="Operator").click()
+    operator.get_by_role("link", name="Usage").click()
     press(operator, "Add a limit")
     fill_in(operator, "a-day", "demo", FLAVOR, "24", "", "1", "1")
     rule = operator.get_by_role("region", name="Limits").get_by_role("row").filter(has_text="a-day")

@@ -98,7 +98,7 @@ def firefox(driver, downloads, tmp_path_factory):
     speaker.stop()
 
 
-@pytest.fixture(params=["chromium", "firefox"])
+@pytest.fixture(params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)])
 def show(request, site):
     """Open a pool's desktop, and give its terminal the keys."""
     is_chromium = request.param == "chromium"
@@ -225,6 +225,7 @@ def test_a_played_tone_is_in_the_decoded_sound(show, site, pool):
     assert page.evaluate(f"loudness({1.5 * rdp_rig.TONE_HZ})") < 0.2 * rdp_rig.LOUDNESS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pool", "folder"), [("h264", "Desktop"), ("rdp", "Transfer")])
 def test_100_mb_go_both_ways(show, site, pool, folder, downloads, tmp_path):
     page, desk = show(pool), site.desks[pool]
@@ -268,6 +269,7 @@ def test_files_that_are_put_in_the_drives_download_folder_arrive_whole(show, sit
     assert {each.suggested_filename: each.path().read_bytes() for each in downloads} == contents
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("show", ["chromium"], indirect=True)
 def test_leaving_during_an_upload_to_the_drive_leaves_no_part_of_the_file(show, site, tmp_path):
     page = show("rdp")
