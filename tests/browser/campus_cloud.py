@@ -157,9 +157,9 @@ class Nova(research.Nova):
     def cards_of(self, server):
         return [use.card for use in self.card_uses() if server.id in use.servers]
 
-    def card_uses(self):
+    def card_uses(self, hosts=None):
         uses = []
-        for host in map(self._host, self.hosts):
+        for host in map(self._host, self.hosts) if hosts is None else hosts:
             for number, card in enumerate(host.cards.values()):
                 here = [s for s in self.on(host.name) if (host.name, number) in self.cards[s.id]]
                 uses.append(CardUse(host, card, len(here), {s.id: s.name for s in here}))
