@@ -46,3 +46,8 @@ def until(condition, what=lambda: None):
         assert time.monotonic() < deadline, what()
         time.sleep(0.1)
     return found
+
+
+def seeds(count):
+    """The first runs in CI, and the others in `tox -e slow`."""
+    return [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, count))]

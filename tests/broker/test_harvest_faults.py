@@ -13,6 +13,7 @@ from nova_gpu.errors import ApiError, CloudError
 from tests.broker.fakes import student
 from tests.broker.lending import Lending
 from tests.broker.test_crashes import Killed
+from tests.support import seeds
 
 CALLS = ("changed", "find", "we_shelved", "survey", "allocations", "hold", "create_for", "act")
 WRITES = ("hold", "create_for", "act")
@@ -106,7 +107,7 @@ def test_no_server_is_lost_or_left_parked(new_world, tmp_path, monkeypatch, erro
     assert fatal > 20
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_whatever_happens_the_invariants_hold(new_world, tmp_path, seed):
     dice, world = random.Random(seed), new_world(tmp_path, Lending)
     nova = world.nova

@@ -17,6 +17,7 @@ from nova_gpu.errors import CloudError
 from nova_gpu.model.times import seconds_of
 from tests.broker.fakes import ADMIN, POOL, student
 from tests.broker.test_crashes import Fuse, Killed
+from tests.support import seeds
 
 USERS = range(1, 6)
 POOLS = {
@@ -159,7 +160,7 @@ class Play:
         self.go_round(self.dice.choice([0, 1, 3]))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_no_server_has_two_users_and_no_disk_goes_unannounced(
     new_world, tmp_path, monkeypatch, seed
 ):

@@ -1,6 +1,5 @@
 """Whatever users and operators do, an accepted reservation is kept, and no disk is lost."""
 
-import os
 import random
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 from nova_gpu.broker.db.research_tables import Reservation
 from nova_gpu.model.times import seconds_of
 from tests.broker.research import CARDS, Research
+from tests.support import seeds
 
 PROJECTS = ("p", "q", "r")
 STEPS = 90
@@ -74,7 +74,7 @@ class Story:
         assert {each.id for each in world.nova.deleted if each.has_run} <= self.removed
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STORY_SEEDS", 2))))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_a_random_day(new_world, tmp_path, seed):
     story = Story(new_world(tmp_path, Research), seed)
     users = [story.reserve] * 2 + [story.boot_a_stranger, story.queue, story.harvest]
