@@ -55,7 +55,9 @@ def test_a_user_whose_home_is_not_mounted_is_told_and_chooses(campus, guests):
     choose("Try again")
     reaches("failed")
     expect(page.get_by_text(FAILED)).to_be_visible()
-    assert guest.runs == ["student1"] * 2 and not guest.is_open and not campus.reasons("start")
+    campus.command("student1", "desktop", "start", "--hook", "retry", "lab")
+    reaches("failed")
+    assert guest.runs == ["student1"] * 3 and not guest.is_open and not campus.reasons("start")
 
     choose("Go on without my files")
     reaches("skipped")
@@ -65,4 +67,4 @@ def test_a_user_whose_home_is_not_mounted_is_told_and_chooses(campus, guests):
     expect(page.get_by_role("article").get_by_text(WITHOUT_FILES)).to_be_visible()
     events = campus.api("admin", "GET", "/events")["events"]
     causes = [each["reason"] for each in events if each["action"] == "hook-failed"]
-    assert len(causes) == 2 and "status 32: the file server is <b>down" in causes[0]
+    assert len(causes) == 3 and "status 32: the file server is <b>down" in causes[0]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from nova_gpu.display import guest
+from nova_gpu.display.hook import Hook
 from nova_gpu.display.metadata import Display
 from nova_gpu.errors import UsageError
 from nova_gpu.model.protocols import Protocol
@@ -63,9 +64,10 @@ def test_a_password_is_one_line(password):
     [
         guest.setup_script(VNC, "password"),
         guest.setup_script(Display(Protocol.H264), "password"),
+        guest.setup_script(RDP, "password", hook=Hook("#!/bin/sh\n", 60)),
         guest.golden_script(list(Protocol)),
     ],
-    ids=["desktop", "h264", "golden"],
+    ids=["desktop", "h264", "hook", "golden"],
 )
 def test_the_assembled_scripts_set_and_use_every_variable(script):
     if not shutil.which("shellcheck"):
