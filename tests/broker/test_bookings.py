@@ -12,6 +12,7 @@ from nova_gpu.broker.db.tables import Event, Pool
 from nova_gpu.broker.identity import Caller
 from tests.broker.fakes import ADMIN, MONDAY, POOL, student
 from tests.broker.research import Research
+from tests.broker.shaped import Shaped
 from tests.broker.test_calendars import NINE, calendar, sample
 
 OWNER = Caller("u200", "student200", "staff", ("member",), "u200", member=True)
@@ -196,6 +197,15 @@ def test_reservations_and_classes_refuse_each_other(school):
     school.book(start="2027-01-12T09:00", seats=6)
     reserve("second", 3, "12", 409)
     reserve("second", 2, "12", 201)
+
+
+def test_cards_that_can_change_their_shape_count_for_a_class(new_world, tmp_path):
+    world = new_world(tmp_path, Shaped)
+    world.open_pool(0, flavor="whole", spares=0, maximum=4)
+    path = "/pools/lab/bookings"
+    refusal = world.call(ADMIN, "POST", path, 409, json=CLASS)["error"]
+    assert world.shapes == ["4Q", "4Q"] and "room for 2" in refusal["message"]
+    world.call(ADMIN, "POST", path, 201, json={**CLASS, "seats": 2})
 
 
 def test_a_class_can_shrink_though_the_cloud_has_lost_its_cards(school):

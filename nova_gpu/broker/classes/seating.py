@@ -37,8 +37,11 @@ class Seating:
     ) -> None:
         self._inputs, self._own = reading.inputs, own
         self._zone = zoneinfo.ZoneInfo(own.time_zone)
-        # A desktop takes whichever card suits it, so it needs no host whose cards are all alike.
+        # Unlike a reservation, a desktop can use a host where only some like cards suit it.
         self._footprint = dataclasses.replace(self._footprint_of(own), choosy=frozenset())
+        cards, slots_of = self._footprint.cards, self._inputs.cloud.slots_of
+        suitable = sum(slots_of(host, key).total for host in cards for key in cards[host])
+        self._most = suitable // self._footprint.slots if self._footprint.slots else own.maximum
         self._others = [
             state
             for state in pools
@@ -99,7 +102,8 @@ class Seating:
 
     def _fits(self, bookings: Bookings, at: float, others: Sequence[tuple[PoolSpec, int]]) -> int:
         wanted = [(self._footprint_of(spec), count) for spec, count in others]
-        return bookings.bookable(self._footprint, [at], _FOR_GOOD_S, lambda _: wanted)[0]
+        (count,) = bookings.bookable(self._footprint, [at], _FOR_GOOD_S, lambda _: wanted)
+        return min(count, self._most)
 
     def _causes(self, at: float, others: Sequence[tuple[PoolSpec, int]], room: int) -> str:
         fits = functools.partial(self._fits, at=at)
