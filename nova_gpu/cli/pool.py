@@ -67,7 +67,7 @@ def _add_settings(parser: argparse.ArgumentParser, new: bool) -> None:
 
 
 def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    found = {name: getattr(arguments, name, None) for name in POOL_FIELDS}
+    found: dict[str, Any] = {name: getattr(arguments, name, None) for name in POOL_FIELDS}
     for name in _FILES:
         if found[name] is not None:
             found[name] = userdata.decode(userdata.read(found[name]))

@@ -223,7 +223,8 @@ class _Reader:
         if given.parameters.get("RANGE"):
             raise ValueError("it changes all later classes too; split the series in two")
         at = self._zones.time(given.value, given, zone)
-        if isinstance(at, datetime) and starts.pop(at.timestamp(), None):
+        if isinstance(at, datetime) and at.timestamp() in starts:
+            del starts[at.timestamp()]
             return
         # Outlook may give midnight, or the hour that the series once had.
         day = _day_of(at, zone) if isinstance(at, datetime) else at
@@ -253,7 +254,7 @@ def _newest(events: Sequence[Component]) -> list[Component]:
 
 
 def _duration(text: str) -> _Length:
-    length = vDuration.from_ical(text.strip().upper())
+    length = vDuration.from_ical(text.strip().upper())  # type: ignore[no-untyped-call]
     if not timedelta() <= length < timedelta(days=36500):
         raise ValueError(f"it cannot last {text[:20]}")
     days = length.days if re.search("[DW]", text.upper()) else 0

@@ -12,7 +12,7 @@ import itertools
 import re
 from dataclasses import dataclass, field
 from datetime import date, datetime, tzinfo
-from typing import Any, Iterator, Mapping, NamedTuple
+from typing import Any, Iterator, Mapping, NamedTuple, cast
 
 import zoneinfo
 from dateutil import rrule, tz
@@ -83,7 +83,7 @@ def calendars(data: bytes) -> list[Component]:
         if not _NEEDED.match(line):
             continue
         try:
-            name, parameters, value = Contentline(line).parts()
+            name, parameters, value = Contentline(line).parts()  # type: ignore[no-untyped-call]
         except ValueError:
             stack[-1].faults.append(line)
             continue
@@ -125,7 +125,8 @@ def date_or_time(text: str) -> date:
     written = text.strip().upper()
     if re.fullmatch(r"\d{8}(T\d{6}Z?)?", written, re.ASCII):
         with contextlib.suppress(ValueError):
-            found: date = (vDatetime if "T" in written else vDate).from_ical(written)
+            kind: Any = vDatetime if "T" in written else vDate
+            found: date = kind.from_ical(written)
             return found
     raise ValueError(f"{text[:40]!r} is no date or time such as 20270112T090000")
 
@@ -193,10 +194,10 @@ class Zones:
         try:
             for part in zone.children:
                 lines += [f"BEGIN:{part.name}", *self._observance(part), f"END:{part.name}"]
-            built: tzinfo = tz.tzical(io.StringIO("\n".join([*lines, "END:VTIMEZONE"]))).get()
+            built: Any = tz.tzical(io.StringIO("\n".join([*lines, "END:VTIMEZONE"]))).get()
         except (ValueError, IndexError) as error:
             raise ValueError(f"its time zone {zone.text('TZID')[:60]!r}: {error}") from None
-        return built
+        return cast(tzinfo, built)
 
     def _observance(self, part: Component) -> Iterator[str]:
         if next(self._rules) > _MOST_ZONE_RULES or len(part.all("RDATE")) > 200:

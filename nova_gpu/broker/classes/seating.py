@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import functools
 from collections import Counter
-from typing import Iterable, Sequence
+from typing import Sequence
 
 import zoneinfo
 
@@ -47,20 +48,27 @@ class Seating:
             for state in pools
             if state.spec.name != own.name and self._shares_hosts(self._footprint_of(state.spec))
         ]
-        self._staying = {state.spec.name: _staying_until(state) for state in self._others}
+        self._staying = [sorted(_staying_until(state)) for state in self._others]
+        self._timetables = [
+            sizing.timetable_of(state.spec) if sizing.wants_spares(state) else None
+            for state in self._others
+        ]
         stock, now = _with_desktops(reading, pools), self._inputs.now
         self._reserved = Bookings(stock, reservations, settings, now)
         self._unreserved = Bookings(stock, (), settings, now)
         self._ends = sorted(each.end + settings.turnaround_s for each in reservations)
         self._known: dict[object, int] = {}
 
-    def check(self, spec: PoolSpec, classes: Iterable[Occurrence]) -> None:
+    def check(self, spec: PoolSpec, classes: Sequence[Occurrence]) -> None:
         """Refuse the first class that cannot be seated. `spec` has all the pool's new bookings."""
         before, after = sizing.timetable_of(self._own), sizing.timetable_of(spec)
-        lead_s = spec.lead_minutes * 60
+        lead_s, now = spec.lead_minutes * 60, self._inputs.now
+        first = min((each.start - lead_s for each in classes), default=now)
+        changes = self._changes(spec, first, max((each.end for each in classes), default=now))
         for each in sorted(classes):
-            since = max(each.start - lead_s, self._inputs.now)
-            for at in self._changes(spec, since, each.end):
+            since = max(each.start - lead_s, now)
+            during = slice(bisect.bisect(changes, since), bisect.bisect_left(changes, each.end))
+            for at in (since, *changes[during]):
                 seats = after(at, lead_s).seats
                 if seats <= before(at, lead_s).seats:
                     continue
@@ -74,21 +82,20 @@ class Seating:
 
     def _changes(self, own: PoolSpec, since: float, until: float) -> list[float]:
         """Return the times at which any pool may begin to want more."""
-        found = {since}
+        found: set[float] = set()
         for spec in (own, *(state.spec for state in self._others)):
             zone, lead_s = zoneinfo.ZoneInfo(spec.time_zone), spec.lead_minutes * 60
             edges = timetable.edges(spec.timetable, zone, spec.booked, since, until + lead_s)
             found.update(at - early for at in edges for early in (0, lead_s))
-        return sorted(at for at in found if since <= at < until)
+        return sorted(found)
 
     def _wanted_by_others(self, at: float) -> list[tuple[PoolSpec, int]]:
         """Their spares count too, since no pool takes another's."""
         found = []
-        for state in self._others:
-            spec = state.spec
-            count = sum(at < until for until in self._staying[spec.name])
-            if sizing.wants_spares(state):
-                spares = sizing.timetable_of(spec)(at, spec.lead_minutes * 60).spares_beside(count)
+        for state, staying, wanted in zip(self._others, self._staying, self._timetables):
+            spec, count = state.spec, len(staying) - bisect.bisect(staying, at)
+            if wanted:
+                spares = wanted(at, spec.lead_minutes * 60).spares_beside(count)
                 count = max(min(count + spares, spec.maximum), count)
             if count:
                 found.append((spec, count))
