@@ -51,7 +51,7 @@ class Demo(Command):
             signal.signal(number, signal.default_int_handler)
         began = time.monotonic()
         with _state_folder(parsed_args.state_dir) as folder:
-            fleet = [*captured, *hosts.standard_hosts(folder / "hardware")]
+            fleet = [*captured, *hosts.standard_hosts(folder / "hardware", ("4Q", "16Q"))]
             self._say("Keystone, Placement, Glance, Nova, the agents and the broker are real.")
             self._say("The hypervisors and the network are simulated, so no guest really runs;")
             self._say("a real X server on this machine stands in for each one's desktop.\n")
@@ -63,6 +63,7 @@ class Demo(Command):
             with starting as embedded:
                 tour = Tour(embedded, self._say)
                 tour.run([host.name for host in captured])
+                tour.change_card()
                 if displays.missing():
                     self._say(f"\nNo desktop can open without {', '.join(displays.missing())}.")
                 else:

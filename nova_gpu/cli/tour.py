@@ -6,17 +6,20 @@ import asyncio
 import io
 import json
 import shlex
+import time
 from collections import Counter
 from typing import Any, Callable, Sequence
 
 from nova_gpu.cli.base import CloudCommand
 from nova_gpu.cli.main import NovaGpu
 from nova_gpu.clients.broker import BrokerClient
+from nova_gpu.clients.cards import cards_of
 from nova_gpu.clients.cloud import Cloud, explained
 from nova_gpu.demo import displays, viewer
 from nova_gpu.demo.cloud import IMAGE, EmbeddedCloud
 from nova_gpu.demo.site import POOLS_PROJECT
 from nova_gpu.errors import DemoError
+from nova_gpu.model.cloud import ChangeStage
 from nova_gpu.model.protocols import Protocol
 from nova_gpu.placement.snapshot import SnapshotReader
 
@@ -31,6 +34,7 @@ _DESKTOPS = (
 )
 
 _LENT = "gpu.m60"
+_WHOLE_T4 = "vgpu.t4-16q"
 _POOL_OPTIONS = ("--project", POOLS_PROJECT, "--entitled-project", "demo", "--image", IMAGE)
 _POOLS = {
     "cad-lab": (
@@ -71,6 +75,39 @@ class Tour:
         for finding in (each for each in findings if each["severity"] != "info"):
             raise DemoError(f"the doctor found: {finding['message']}")
         self._say(f"  no error and no warning; {len(findings)} note(s)")
+
+    def change_card(self) -> None:
+        """Queue a server that no card serves, and see the broker have one changed for it."""
+        member = self._embedded.connect("nova-gpu-demo")
+        reader, told = SnapshotReader(self._cloud.placement), set()
+
+        def has_booted() -> bool:
+            for host in reader.read().hosts.values():
+                for card, change in ((c, c.change) for c in host.cards.values() if c.change):
+                    if change.stage is ChangeStage.FAILED:
+                        raise DemoError(f"{card.address} did not change: {change.reason}")
+                    line = f"  {host.name} {card.address} to {change.shape}: {change.stage.value}"
+                    if line not in told:
+                        told.add(line)
+                        self._say(line)
+            time.sleep(1)
+            return bool(member.nova.servers.list(search_opts={"name": name, "status": "ACTIVE"}))
+
+        self._say("\nCards follow demand: each T4 is cut in four, and may become one whole vGPU.")
+        name = "whole-card"
+        self._command(
+            "queue", "submit", "--flavor", _WHOLE_T4, "--image", IMAGE, name, cloud=member
+        )
+        self._embedded.wait_for("a card to change", has_booted)
+        (server,) = member.nova.servers.list(search_opts={"name": name})
+        record = json.loads(self._embedded.site.guest_file(server.id).read_text())
+        (card,) = cards_of(self._cloud, server.id)
+        if record["cards"] != [card.address]:
+            raise DemoError(
+                f"{name} should have {card.address}, but its guest has {record['cards']}"
+            )
+        self._say(f"  ACTIVE on host {record['host']}, card {card.address}, now {card.shape}")
+        self._say(self._command("card", "list", "--host", record["host"]))
 
     def open_pools(self) -> None:
         """Create the pools, take a desktop as a user would, and see it through the gateway."""

@@ -35,6 +35,9 @@ class EmbeddedCloud:
         fd = self._broker_socket.fileno()
         self.processes.start("broker", "broker", str(fd), [fd])
 
+    def start_changer(self, host: str) -> None:
+        self.processes.start(f"changer-{host}", "changer", host)
+
     def restart(self, *names: str) -> None:
         """Have Nova or Placement read its files again. Its data and its port stay."""
         for name in names:
@@ -119,6 +122,8 @@ def _start_ours(cloud: EmbeddedCloud, desktops: bool) -> None:
             cloud.processes.start(name, name, "")
     for host in cloud.site.hosts:
         cloud.processes.start(f"agent-{host.name}", "agent", host.name)
+        if host.layout_text is not None:
+            cloud.start_changer(host.name)
 
 
 def _upload_image(admin: Cloud, site: Site) -> None:

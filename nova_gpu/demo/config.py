@@ -8,6 +8,7 @@ from typing import Mapping
 
 import yaml
 
+from nova_gpu.demo import changing
 from nova_gpu.demo.hosts import SimulatedHost
 from nova_gpu.demo.site import REGION, USERS, Site
 from nova_gpu.errors import DemoError
@@ -35,6 +36,7 @@ def write_all(site: Site) -> None:
         else:
             _write(nova / "nova.conf", {**compute, **_agent(host)})
             _render_layout(site, host)
+            _write_changer(site, host)
     clouds = {
         name: {"auth": _credentials(site, user), "region_name": REGION}
         for name, user in CLOUDS.items()
@@ -85,6 +87,15 @@ def _render_layout(site: Site, host: SimulatedHost) -> None:
     for files, root in ((controller, site.etc), (compute, site.host_etc(host.name))):
         for change in dropins.compare(files, root):
             dropins.write(change)
+
+
+def _write_changer(site: Site, host: SimulatedHost) -> None:
+    if host.layout_text is not None:
+        own, layout = changing.config_file(site, host.name), changing.layout_file(site, host.name)
+        _write(own, {"gpu_changer": changing.options(site, host.name)})
+        layout.write_text(host.layout_text)
+        for path in (own, layout):
+            path.chmod(0o600)
 
 
 def _credentials(site: Site, user: str) -> dict[str, str]:
@@ -195,7 +206,8 @@ def _plugin(site: Site) -> Sections:
 
 def _agent(host: SimulatedHost) -> Sections:
     source = {"driver": "hyperv"} if host.is_hyperv else {"sysfs_root": host.root}
-    return {"gpu_agent": {**source, "node_name": host.name, "poll_interval": 10}}
+    interval_s = 10 if host.layout_text is None else 3
+    return {"gpu_agent": {**source, "node_name": host.name, "poll_interval": interval_s}}
 
 
 def _write(path: Path, sections: Sections) -> None:

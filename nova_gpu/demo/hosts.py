@@ -11,6 +11,7 @@ from nova_gpu.demo import sysfs
 from nova_gpu.demo.sysfs import Sysfs
 from nova_gpu.discovery import Source, hyperv, load_driver
 from nova_gpu.errors import UsageError
+from nova_gpu.layout.file import parse_layout
 from nova_gpu.model.card import Host
 from nova_gpu.model.layout import Layout, Rule
 
@@ -20,7 +21,10 @@ _EVERY_CARD = Layout((Rule(host="*"),), pci_in_placement=True)
 
 @dataclass(frozen=True)
 class SimulatedHost:
-    """A made-up host. `root` is its sysfs tree, or holds a stand-in for Hyper-V's PowerShell."""
+    """A made-up host. `root` is its sysfs tree, or holds a stand-in for Hyper-V's PowerShell.
+
+    One that has a `layout_text` runs a changer.
+    """
 
     name: str
     description: str
@@ -29,6 +33,15 @@ class SimulatedHost:
     vcpus: int = 64
     ram_mb: int = 256 * 1024
     extra_cards: tuple[str, ...] = ()
+    layout_text: str | None = None
+
+    def with_shapes(self, *shapes: str) -> SimulatedHost:
+        """Return the host with a layout file that allows its cards these shapes, such as `4Q`.
+
+        They start in the first. No driver acts on the tree, so only mdev profiles can change.
+        """
+        text = f"pci_in_placement: true\ncards:\n- shapes: [{', '.join(shapes)}]\n"
+        return replace(self, layout=parse_layout(text), layout_text=text)
 
     @property
     def is_hyperv(self) -> bool:
@@ -52,7 +65,7 @@ def captured_hosts(roots: Sequence[Path]) -> list[SimulatedHost]:
     return hosts
 
 
-def standard_hosts(folder: Path) -> list[SimulatedHost]:
+def standard_hosts(folder: Path, t4_shapes: Sequence[str] = ()) -> list[SimulatedHost]:
     training = Sysfs(folder / "kvm-a100")
     for bus, numa_node in (("17", 0), ("31", 0), ("b1", 1), ("ca", 1)):
         training.passthrough(f"0000:{bus}:00.0", sysfs.A100, numa_node)
@@ -70,9 +83,10 @@ def standard_hosts(folder: Path) -> list[SimulatedHost]:
     for bus in ("05", "06"):
         xen.passthrough(f"0000:{bus}:00.0", sysfs.M60, driver="pciback")
 
+    t4s = SimulatedHost("kvm-t4", "KVM, 2 T4 with mdev vGPUs", desktops.root)
     return [
         SimulatedHost("kvm-a100", "KVM, 4 A100 for passthrough", training.root),
-        SimulatedHost("kvm-t4", "KVM, 2 T4 with mdev vGPUs", desktops.root),
+        t4s.with_shapes(*t4_shapes) if t4_shapes else t4s,
         SimulatedHost(
             "kvm-sriov",
             "KVM, an A10 with mdevs on its VFs and an L40S with vendor VFIO",

@@ -33,6 +33,7 @@ def test_once_with_the_captured_a2_host(a2_root, tmp_path):
     for host in ("kvm-a100", "kvm-t4", "kvm-sriov", "xen-m60", "hyperv-v100"):
         assert re.search(f"{host} +simulated", done.stdout)
         assert f"ACTIVE on host {host}" in done.stdout
+    assert re.search("to 16Q: asked.*ACTIVE on host kvm-t4, card \\S+, now 16Q", done.stdout, re.S)
     assert re.search("1 parked, 1 queued.*1 queued, 1 running.* unpark train-1", done.stdout, re.S)
     assert (processes_in(tmp_path), list(tmp_path.iterdir())) == ([], [])
 

@@ -23,13 +23,18 @@ from nova_gpu.model import resource_names
 from nova_gpu.model.card import Card, Hypervisor, Mode
 
 _TYPES = {Hypervisor.KVM: "QEMU", Hypervisor.XEN: "Xen", Hypervisor.HYPERV: "hyperv"}
+# Each host's guests and what they use, which outlast a restart of its nova-compute.
+_RUNNING: dict[str, tuple[Any, Any]] = {}
 
 
 class SimulatedDriver(fake.FakeDriver):
     local_gb = 4000
+    instances: Any
+    resources: Any
 
     def init_host(self, host: str) -> None:
         super().init_host(host)
+        self.instances, self.resources = _RUNNING.setdefault(host, (self.instances, self.resources))
         self._site = Site.load(Path.cwd())
         simulated = self._site.host(host)
         self.vcpus = self.resources.vcpus = simulated.vcpus

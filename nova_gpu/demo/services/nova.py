@@ -9,6 +9,9 @@ monkey_patch.patch(backend="threading")
 
 import json
 import os
+import threading
+import time
+import traceback
 import uuid
 from pathlib import Path
 
@@ -21,13 +24,15 @@ from nova.db import migration
 from nova.objects import host_mapping
 from nova.virt import fake, node
 
-from nova_gpu.demo import config
+from nova_gpu.demo import changing, config
 from nova_gpu.demo.hosts import SimulatedHost
 from nova_gpu.demo.services import serving
 from nova_gpu.demo.site import Site
 from nova_gpu.layout import novaconf
 
 CONF = nova.conf.CONF
+
+_STARTING = threading.Lock()
 
 
 def run(site: Site, fd: str) -> None:
@@ -44,7 +49,11 @@ def run(site: Site, fd: str) -> None:
     # Nova looks for a driver only inside its own package.
     nova.virt.__path__.append(str(Path(__file__).parent))
     for host in site.hosts:
-        _start_compute(site, host)
+        running = _start_compute(site, host)
+        if host.layout_text is not None:
+            for file in (changing.wanted_file, changing.running_file):
+                file(site, host.name).touch()
+            threading.Thread(target=_supervise, args=(site, host, running), daemon=True).start()
     host_mapping.discover_hosts(admin)
     serving.serve(site, "nova", application, fd)
 
@@ -66,7 +75,29 @@ def _create_databases(site: Site, admin: context.RequestContext) -> None:
             migration.db_sync(context=in_cell)
 
 
-def _start_compute(site: Site, host: SimulatedHost) -> None:
+def _supervise(site: Site, host: SimulatedHost, running: service.Service | None) -> None:
+    """Stop a host's nova-compute, and start a new one, as its changer asks."""
+    wanted, mark = changing.wanted_file(site, host.name), changing.running_file(site, host.name)
+    while True:
+        time.sleep(0.1)
+        if running is not None and not wanted.exists():
+            # It would end the thread pools, which the other services here share.
+            running.manager.cleanup_host = lambda: None
+            running.stop()
+            running = None
+            mark.unlink()
+        elif running is None and wanted.exists():
+            mark.touch()
+            try:
+                with _STARTING:
+                    running = _start_compute(site, host)
+            except Exception:
+                traceback.print_exc()
+                wanted.unlink(missing_ok=True)
+                mark.unlink()
+
+
+def _start_compute(site: Site, host: SimulatedHost) -> service.Service:
     """Start a host's nova-compute. All share one CONF, but read these options only at start."""
     etc = site.host_etc(host.name) / "nova"
     own = novaconf.compute_settings(novaconf.load([etc / "nova.conf.d"]))
@@ -76,9 +107,11 @@ def _start_compute(site: Site, host: SimulatedHost) -> None:
     # A compute that starts again needs an identity file, and the UUID that its node had before.
     node.get_local_node_uuid()
     setattr(fake.uuids, f"node_{host.name}", str(uuid.uuid5(uuid.NAMESPACE_DNS, host.name)))
-    service.Service.create(
+    compute = service.Service.create(
         host=host.name,
         binary="nova-compute",
         topic=compute_rpcapi.RPC_TOPIC,
         topic_alt=compute_rpcapi.RPC_TOPIC_ALT,
-    ).start()
+    )
+    compute.start()
+    return compute
