@@ -49,6 +49,10 @@ class NeedsAdmin(CloudError):
     """Placement has refused a user who is no administrator."""
 
 
+class NoGpuHosts(CloudError):
+    """Placement answers, but has no host that an agent has reported."""
+
+
 class GenerationConflict(CloudError):
     code = "generation-conflict"
 

@@ -13,7 +13,7 @@ from nova_gpu.capacity.fitting import FlavorNeeds, Node
 from nova_gpu.capacity.flavor_wants import wants_of
 from nova_gpu.clients.cloud import Cloud
 from nova_gpu.clients.paging import by_marker
-from nova_gpu.errors import CloudError, ExtraSpecError
+from nova_gpu.errors import ExtraSpecError, NoGpuHosts
 from nova_gpu.model.cloud import GpuHost
 from nova_gpu.model.flavor import Flavor, Size
 from nova_gpu.model.floors import EVERYONE, HARVEST, Floor, binding
@@ -84,7 +84,7 @@ def _state(
 ) -> CloudState:
     notes = [f"Cannot read {name}: {cause}" for name, cause in sorted(snapshot.unreadable.items())]
     if not snapshot.hosts:
-        raise CloudError(
+        raise NoGpuHosts(
             notes[0]
             if notes
             else "no host has reported GPUs; start nova-gpu-agent on the GPU hosts"

@@ -88,3 +88,22 @@ def test_the_last_reading_is_given_with_its_age_while_the_cloud_is_down(world):
     assert world.call(ADMIN, "GET", "/hosts") == {**fresh, "stale": True, "age_seconds": 90}
     assert not world.call(ADMIN, "GET", "/hosts?max_age=91")["stale"]
     world.call(ADMIN, "GET", "/cards", 503)
+
+
+def test_the_servers_are_read_only_of_the_hosts_that_are_shown(world, placement, monkeypatch):
+    asked, consumers = [], placement.client.consumers
+    monkeypatch.setattr(placement.client, "consumers", lambda p: asked.append(p) or consumers(p))
+    assert world.call(ADMIN, "GET", "/hosts?limit=0")["totals"]["in_use"] == 1
+    assert asked == []
+    (host,) = world.call(ADMIN, "GET", "/hosts?search=T4")["hosts"]
+    (server,) = host["cards"][0]["occupants"]
+    assert world.call(ADMIN, "GET", f"/hosts?search={server['server_id']}")["hosts"] == [host]
+    assert world.call(ADMIN, "GET", "/hosts?search=nobody")["found"] == 0
+    assert len(asked) == 1
+
+
+def test_a_cloud_without_agents_has_no_hosts(placement, sysfs, tmp_path):
+    supply = Supply(Site(placement, sysfs).cloud)
+    world = World(dataclasses.replace(make_broker(tmp_path), supply=supply))
+    assert world.call(ADMIN, "GET", "/cards") == {"cards": []}
+    assert world.call(ADMIN, "GET", "/hosts")["totals"]["hosts"] == 0

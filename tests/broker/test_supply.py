@@ -31,5 +31,5 @@ def test_a_leaked_allocation_is_looked_for_among_the_migrations_once(placement, 
     for leaked in (1, 2):
         placement.allocate(provider, VGPU=1)
         for _ in range(3):
-            (card,) = supply.cards()
+            (card,) = supply.cards([node.host for node in supply.survey().nodes])
         assert len(card.servers) == len(asked) == leaked

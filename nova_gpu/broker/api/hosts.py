@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import logging
-from typing import Any, Iterator, Mapping, NamedTuple
+from collections import Counter
+from typing import Any, Iterable, Iterator, Mapping, NamedTuple
 
 from sqlalchemy import select
 
 from nova_gpu.broker.api import operations
 from nova_gpu.broker.api.call import Call
 from nova_gpu.broker.db.tables import Harvested, Lease, Server, Stage
-from nova_gpu.broker.openstack.hosts import HostsReading, HostUse
-from nova_gpu.clients.cards import CardUse
+from nova_gpu.broker.openstack.hosts import HostsReading
+from nova_gpu.capacity import fitting
+from nova_gpu.capacity.fitting import Node
 from nova_gpu.errors import CloudError, UsageError
-from nova_gpu.model.cloud import State
+from nova_gpu.model.cloud import CardFacts, State
 from nova_gpu.model.pci_address import pci_address
 from nova_gpu.model.times import timestamp
 from nova_gpu.options import AGENT_TIMEOUT_S
@@ -25,37 +27,53 @@ _HOST_STATES = {None: "ok", "host-disabled": "disabled", "host-down": "down"}
 _MOST_HOSTS = 100_000
 
 
-class _Servers(NamedTuple):
-    """What is known of servers beyond their names, by their IDs."""
+class _Known(NamedTuple):
+    """A reading, with what the database knows of servers, by their IDs."""
 
+    reading: HostsReading
     desktops: Mapping[str, Any]
     lent: set[str | None]
-    faults: Mapping[str, str]
 
 
 def cards(call: Call) -> Any:
     """List every card with its slots, health, shapes and occupants."""
-    hosts = _views(call, call.broker.hosts.read())
+    reading = call.broker.hosts.read()
+    call.broker.hosts.add_servers(reading, reading.nodes)
+    hosts = _views(_known(call, reading), reading.nodes)
     return {"cards": [card for host in hosts for card in host["cards"]]}
 
 
 def index(call: Call) -> Any:
     """List the hosts with their cards, those in trouble first, and the totals of all of them."""
-    words, only_trouble = operations.search_words(call), call.flag("trouble")
-    offset, limit = call.number("offset", 0, _MOST_HOSTS), call.number("limit", 100, 1000)
-    reader, is_stale = call.broker.hosts, False
+    reader = call.broker.hosts
     try:
-        reading = reader.read(call.number("max_age", 0, 3600))
+        return _page(call, reader.read(call.number("max_age", 0, 3600)), is_stale=False)
     except CloudError as error:
         if reader.last is None:
             raise
         LOG.warning("Cannot read the hosts: %s", error)
-        reading, is_stale = reader.last, True
-    hosts = sorted(_views(call, reading), key=lambda host: not host["trouble"])
-    found = [h for h in hosts if (h["trouble"] or not only_trouble) and _has_all(h, words)]
+        return _page(call, reader.last, is_stale=True)
+
+
+def _page(call: Call, reading: HostsReading, is_stale: bool) -> Any:
+    words, only_trouble = operations.search_words(call), call.flag("trouble")
+    offset, limit = call.number("offset", 0, _MOST_HOSTS), call.number("limit", 100, 1000)
+    known = _known(call, reading)
+
+    def with_servers(some: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        names = [host["name"] for host in some]
+        if not is_stale:
+            call.broker.hosts.add_servers(reading, names)
+        return _views(known, names)
+
+    # Who is on a card is read only for the hosts that are shown, unless the search needs it.
+    hosts = _views(known._replace(reading=reading._replace(uses={})), reading.nodes)
+    hosts.sort(key=lambda host: not host["trouble"])
+    among = [host for host in hosts if host["trouble"] or not only_trouble]
+    found = _matching(among, words) or _matching(with_servers(among), words)
     every_card = [card for host in hosts for card in host["cards"]]
     return {
-        "hosts": found[offset : offset + limit],
+        "hosts": with_servers(found[offset : offset + limit]),
         "found": len(found),
         "totals": {
             **{name: sum(host[name] for host in hosts) for name in SLOT_COUNTS},
@@ -91,41 +109,47 @@ def _set_cordon(call: Call, reason: str | None) -> None:
         broker.db.record(session, None, action, f"{host} {address}", reason or "", actor)
 
 
-def _views(call: Call, reading: HostsReading) -> list[dict[str, Any]]:
+def _known(call: Call, reading: HostsReading) -> _Known:
     ours = select(Server.nova_id, Server.renderer, Server.stage, Lease.id, Lease.user_name)
     with call.broker.db.reading() as session:
         desktops = {row.nova_id: row for row in session.execute(ours.outerjoin(Lease))}
         lent = set(session.scalars(select(Harvested.nova_id).where(~Harvested.in_line)))
-    servers = _Servers(desktops, lent, reading.faults)
-    return [_host(host, servers, reading.at) for host in reading.hosts]
+    return _Known(reading, desktops, lent)
 
 
-def _host(use: HostUse, servers: _Servers, now: float) -> dict[str, Any]:
-    host, state = use.node.host, _HOST_STATES[use.node.barred]
-    own = [_card(card, use, servers) for card in use.cards]
-    is_silent = now - host.heartbeat > AGENT_TIMEOUT_S
-    has_error = any(each["error"] for card in own for each in card["occupants"])
+def _views(known: _Known, names: Iterable[str]) -> list[dict[str, Any]]:
+    errors = Counter(server.node for server in known.reading.in_error.values())
+    return [_host(known.reading.nodes[name], errors[name], known) for name in names]
+
+
+def _host(node: Node, errors: int, known: _Known) -> dict[str, Any]:
+    host, room = node.host, fitting.card_room(node)
+    own = [_card(card, node, room, known) for card in host.cards.values()]
+    is_silent = known.reading.at - host.heartbeat > AGENT_TIMEOUT_S
     return {
         "name": host.name,
-        "state": state,
-        "zone": use.node.zone,
+        "state": _HOST_STATES[node.barred],
+        "zone": node.zone,
         "agent_silent": is_silent,
-        "trouble": is_silent or has_error or not all(card["in_service"] for card in own),
+        "servers_in_error": errors,
+        "trouble": is_silent or errors > 0 or not all(card["in_service"] for card in own),
         **{name: sum(card[name] for card in own) for name in SLOT_COUNTS},
         "cards": own,
     }
 
 
-def _card(use: CardUse, host: HostUse, servers: _Servers) -> dict[str, Any]:
-    card, change = use.card, use.card.change
-    in_service = card.state is State.OK and not host.node.barred
-    room = [each for (address, _), each in host.room.items() if address == card.address]
+def _card(
+    card: CardFacts, node: Node, host_room: Mapping[tuple[str, str], tuple[int, int]], known: _Known
+) -> dict[str, Any]:
+    use, change = known.reading.uses.get(node.host.name, {}).get(card.address), card.change
+    in_service = card.state is State.OK and not node.barred
+    room = [each for (address, _), each in host_room.items() if address == card.address]
     slots = sum(offer.slots for offer in card.offers)
     in_use = sum(total - free for free, total in room)
     free = sum(free for free, _ in room) if in_service else 0
     return {
-        "host": use.host.name,
-        "host_state": _HOST_STATES[host.node.barred],
+        "host": node.host.name,
+        "host_state": _HOST_STATES[node.barred],
         "address": card.address,
         "model": card.model,
         "mode": card.mode.value,
@@ -135,7 +159,7 @@ def _card(use: CardUse, host: HostUse, servers: _Servers) -> dict[str, Any]:
         "cordon_reason": card.cordon_reason,
         "faults": list(card.faults),
         "slots": slots,
-        "used": use.used,
+        "used": use.used if use else None,
         "in_use": in_use,
         "free": free,
         "out_of_service": slots - in_use - free,
@@ -148,14 +172,14 @@ def _card(use: CardUse, host: HostUse, servers: _Servers) -> dict[str, Any]:
             "since": timestamp(change.since),
             "reason": change.reason,
         },
-        "occupants": [_occupant(*each, servers) for each in use.servers.items()],
+        "occupants": [_occupant(*each, known) for each in use.servers.items()] if use else [],
     }
 
 
-def _occupant(server_id: str, name: str, servers: _Servers) -> dict[str, Any]:
-    row, error = servers.desktops.get(server_id), None
-    if server_id in servers.faults:
-        error = f"Nova shows it in ERROR. {servers.faults[server_id]}".strip()
+def _occupant(server_id: str, name: str, known: _Known) -> dict[str, Any]:
+    row, error = known.desktops.get(server_id), None
+    if failed := known.reading.in_error.get(server_id):
+        error = f"Nova shows it in ERROR. {failed.fault}".strip()
     elif row and row.stage == Stage.BROKEN:
         error = "It does not answer."
     return {
@@ -164,15 +188,17 @@ def _occupant(server_id: str, name: str, servers: _Servers) -> dict[str, Any]:
         "role": "server" if row is None else "desktop" if row.id else "spare",
         "desktop_id": row.id if row else None,
         "user_name": row.user_name if row else None,
-        "harvest": server_id in servers.lent,
+        "harvest": server_id in known.lent,
         "renderer": row.renderer if row else None,
         "error": error,
     }
 
 
-def _has_all(host: Mapping[str, Any], words: list[str]) -> bool:
-    text = "\n".join(_texts(host)).lower() if words else ""
-    return all(word.lower() in text for word in words)
+def _matching(hosts: list[dict[str, Any]], words: list[str]) -> list[dict[str, Any]]:
+    def has_all(text: str) -> bool:
+        return all(word.lower() in text for word in words)
+
+    return [host for host in hosts if not words or has_all("\n".join(_texts(host)).lower())]
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -69,6 +69,7 @@ COMPONENTS: dict[str, Schema] = {
             "name": TEXT,
             "state": _HOST_STATE,
             "zone": or_null(TEXT),
+            "servers_in_error": NUMBER,
             **dict.fromkeys(("agent_silent", "trouble"), FLAG),
             **_SLOTS,
             "cards": array(reference("card")),
@@ -119,7 +120,7 @@ ROUTES: tuple[Route, ...] = (
     Route(
         *("GET", "/v1/hosts", hosts.index, _READ, 200, _HOSTS),
         query={
-            "search": _SEARCH,
+            "search": f"{_SEARCH} If no host or card has them, its servers and users count too.",
             "trouble": "`true` for those with a card out of service, an error or a silent agent.",
             "limit": "Up to 1000. Default: 100.",
             "offset": "How many to leave out.",

@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-import dataclasses
-from typing import Callable, Mapping, NamedTuple, Sequence
+from typing import Callable, Collection, Mapping, NamedTuple
 
-from nova_gpu.broker.openstack.nova import Nova
+from nova_gpu.broker.openstack.nova import Nova, NovaServer
 from nova_gpu.broker.openstack.supply import Supply
-from nova_gpu.capacity import fitting
 from nova_gpu.capacity.fitting import Node
+from nova_gpu.capacity.flavor_wants import wants_of
 from nova_gpu.clients.cards import CardUse
-
-
-class HostUse(NamedTuple):
-    """A host with its cards. `room` has the free and all the slots of each card and class."""
-
-    node: Node
-    cards: Sequence[CardUse]
-    room: Mapping[tuple[str, str], tuple[int, int]]
+from nova_gpu.errors import NoGpuHosts
 
 
 class HostsReading(NamedTuple):
-    """`faults` has Nova's message for each server in ERROR, by its ID."""
+    """The `nodes` by name, and the GPU servers in ERROR by ID.
+
+    `uses` has, by host and address, only the cards whose servers have been asked for.
+    """
 
     at: float
-    hosts: Sequence[HostUse]
-    faults: Mapping[str, str]
+    nodes: Mapping[str, Node]
+    in_error: Mapping[str, NovaServer]
+    uses: dict[str, dict[str, CardUse]]
 
 
 class HostReader:
@@ -41,15 +37,17 @@ class HostReader:
         now, last = self._clock(), self.last
         if last is not None and 0 <= now - last.at < max_age_s:
             return last
-        cards: dict[str, list[CardUse]] = {}
-        for use in self._supply.cards():
-            cards.setdefault(use.host.uuid, []).append(use)
-        nodes = {node.host.uuid: node for node in self._supply.survey().nodes} if cards else {}
-        hosts = []
-        for uuid, uses in cards.items():
-            # The slots are counted in the reading of Placement that named their servers.
-            node = dataclasses.replace(nodes.get(uuid, Node(uses[0].host)), host=uses[0].host)
-            hosts.append(HostUse(node, uses, fitting.card_room(node)))
-        faults = {server.id: server.fault for server in self._nova.in_error()}
-        self.last = found = HostsReading(now, hosts, faults)
+        try:
+            nodes = {node.host.name: node for node in self._supply.survey().nodes}
+        except NoGpuHosts:
+            nodes = {}
+        in_error = {each.id: each for each in self._nova.in_error() if wants_of(each.extra_specs)}
+        self.last = found = HostsReading(now, nodes, in_error, {})
         return found
+
+    def add_servers(self, reading: HostsReading, names: Collection[str]) -> None:
+        """Find who is on these hosts' cards. That takes a call for each card that has changed."""
+        found: dict[str, dict[str, CardUse]] = {n: {} for n in names if n not in reading.uses}
+        for use in self._supply.cards([reading.nodes[n].host for n in found]) if found else ():
+            found[use.host.name][use.card.address] = use
+        reading.uses.update(found)

@@ -28,7 +28,7 @@ class Supply:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
         self._reader = cloud_state.Reader(cloud)
-        self._consumers: dict[tuple[str, int, int], list[str]] = {}
+        self._consumers: dict[str, tuple[tuple[int, int], list[str]]] = {}
         self._leaked: set[str] = set()
         self._activity: tuple[float, Sequence[HostActivity]] = (float("-inf"), ())
 
@@ -39,23 +39,23 @@ class Supply:
     def allocations(self, server_id: str) -> Mapping[str, Any]:
         return self._cloud.placement.held_by(server_id)
 
-    def cards(self) -> list[CardUse]:
-        """List every card with its servers, asking again only about the providers that changed."""
+    def cards(self, hosts: Sequence[GpuHost]) -> list[CardUse]:
+        """List their cards with the servers, asking again only about the providers that changed."""
         placement, known = self._cloud.placement, self._consumers
-        kept: dict[tuple[str, int, int], list[str]] = {}
 
         def consumers(provider: Provider) -> list[str]:
             # Freeing a slot does not raise a provider's generation, but taking one does.
-            key = provider.uuid, generations.get(provider.uuid, -1), provider.used
-            kept[key] = known[key] if key in known else list(placement.consumers(provider.uuid))
-            return kept[key]
+            version = generations.get(provider.uuid, -1), provider.used
+            found = known.get(provider.uuid)
+            if found is None or found[0] != version:
+                found = known[provider.uuid] = version, list(placement.consumers(provider.uuid))
+            return found[1]
 
         with explained():
             generations = {each["uuid"]: each["generation"] for each in placement.providers()}
-            hosts = SnapshotReader(placement).read().hosts.values()
-            uses = list_cards(self._cloud, hosts, consumers, self._leaked)
-        self._consumers = kept
-        return uses
+            for gone in set(known) - generations.keys():
+                known.pop(gone, None)
+            return list_cards(self._cloud, hosts, consumers, self._leaked)
 
     def most_desktops(self, spec: PoolSpec) -> int | None:
         """Return how many could run with no other server and all in service, if that is known."""

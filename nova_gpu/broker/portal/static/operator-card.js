@@ -15,10 +15,15 @@ const CHANGES = {
 };
 const EMPTY_SHOWN = 8;
 
+export const hasShapes = (card) => card.could_become.length > 0 || card.change !== null;
 export const cardReasons = (card) => [...card.faults, card.cordon_reason].filter(Boolean);
 
-export function hostTroubles({ state, agent_silent }) {
-  return [state !== "ok" && badge(...HOST_STATES[state]), agent_silent && badge("Its agent is silent", "warn")];
+export function hostTroubles({ state, agent_silent, servers_in_error }) {
+  return [
+    servers_in_error > 0 && badge(`${servers_in_error} in error`, "bad"),
+    state !== "ok" && badge(...HOST_STATES[state]),
+    agent_silent && badge("Its agent is silent", "warn"),
+  ];
 }
 
 // `plan` is its entry in /v1/shapes, if it has one.
@@ -41,15 +46,14 @@ export function cardRow(card, plan, changed) {
       state === "ok" && host_state !== "ok" ? badge(`host ${host_state}`, "warn") : badge(state === "ok" ? "in service" : state, TONES[state] ?? "bad"),
     ),
     cardReasons(card).map((reason) => h("p.notice", {}, reason)),
-    h("ul.slots", { "aria-label": "Slots" }, card.occupants.map(occupant), emptySlots(card)),
-    errors.map(({ server, error }) => h("p.error", {}, `${server}: ${error}`)),
     h(
       ".row",
       {},
-      h("p.quiet.grow", {}, shapeWords(card, plan)),
-      card.could_become.length > 0 && action("Change shape", changeShape, "shape"),
+      h("ul.slots", { "aria-label": "Slots" }, card.occupants.map(occupant), emptySlots(card)),
       isCordoned ? action("Uncordon", uncordon) : action("Cordon", cordon),
     ),
+    errors.map(({ server, error }) => h("p.error", {}, `${server}: ${error}`)),
+    hasShapes(card) && [h("p.quiet", {}, shapeWords(card, plan)), h(".row", {}, action("Change shape", changeShape, "shape"))],
   );
 }
 
@@ -64,21 +68,23 @@ function occupant({ server, role, desktop_id, user_name, harvest, renderer, erro
 function emptySlots({ slots, used, in_use, free, out_of_service, occupants, in_service }) {
   const some = (count, text) =>
     count > EMPTY_SHOWN ? h("li.slot", {}, `${count} ${text}`) : Array.from({ length: count }, () => h("li.slot", {}, text));
-  // Nova picks this host's cards itself, and tells nobody which.
+  // Nova picks this host's cards itself and tells nobody which, or the cloud does not answer.
   if (used === null && in_service) return some(slots, "unknown");
   return [some(in_use - occupants.length, "in use"), some(free, "free"), some(out_of_service, "out of service")];
 }
 
 function shapeWords({ shape, could_become, change }, plan) {
-  if (!could_become.length && !change) return null;
+  const isUnderWay = change && change.stage !== "failed";
   const next = !change && plan?.next_shape && plan.next_shape !== shape;
-  const reason = change?.reason || ((change || next) && plan?.reason);
+  const reason = change?.reason || (change && !plan?.pinned && plan?.reason);
   return [
-    shape && `Its shape is ${shape}${plan?.pinned ? ", as an operator chose" : ""}.`,
-    could_become.length > 0 && `It could become ${could_become.join(" or ")}.`,
+    shape && `Its shape is ${shape}.`,
+    !isUnderWay && `It could become ${could_become.join(" or ")}${plan && !change ? `: ${localised(plan.when)}` : ""}.`,
     change && CHANGES[change.stage](change.shape),
-    next && `It is to become ${plan.next_shape}${plan.next_at ? ` at ${withZone(plan.next_at)}` : ""}.`,
-    reason && `Reason: ${localised(reason)}`,
+    next && `It is to become ${plan.next_shape}.`,
+    plan?.next_at && `That should be done by ${withZone(plan.next_at)}.`,
+    plan?.pinned && "An operator chose its shape.",
+    reason && `Reason: ${localised(reason)}.`,
   ].filter(Boolean).join(" ");
 }
 

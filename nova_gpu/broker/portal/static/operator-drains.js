@@ -27,12 +27,14 @@ const STEPS = {
   waiting: ["Waiting"],
   noticed: ["Has notice", "warn"],
   moving: ["Under way", "warn"],
-  left: ["Has left", "good"],
+  left: ["Needs an operator", "bad"],
   shelved: ["Shelved", "good"],
   returning: ["Coming back", "warn"],
   done: ["Done", "good"],
   failed: ["Failed", "bad"],
 };
+
+const sentence = (text) => localised(text[0].toUpperCase() + text.slice(1)).replace(/\.?$/, ".");
 
 export const isInForce = (drain) => Boolean(drain) && !drain.state.startsWith("return");
 
@@ -57,15 +59,15 @@ export function drains(signal, changed) {
     const { host, state, reason, by, started_at, started_by, is_overdue, done, total, servers, notes } = drain;
     const action = (label, work) => button(label, () => work(host, drain).then(part.refresh), { key: label + host, "aria-label": `${label} ${host}` });
     const ontoggle = ({ target }) => (target.open ? unfolded.add(host) : unfolded.delete(host));
-    const isStuck = (server) => server.way === "stay" || server.state === "failed";
+    const isStuck = (server) => server.way === "stay" || ["left", "failed"].includes(server.state);
     const [stuck, others] = [servers.filter(isStuck), servers.filter((each) => !isStuck(each))];
     return h(
       "article.tile",
       { "aria-label": `Drain of ${host}` },
       h(".row", {}, h("h3.grow", {}, host), is_overdue && badge("Overdue", "bad"), badge(...DRAIN_STATES[state])),
-      h("p.quiet", {}, `Begun by ${started_by}, ${withZone(started_at)}. `, by && `To be empty by ${withZone(by)}. `, reason),
+      h("p.quiet", {}, `Begun by ${started_by}, ${withZone(started_at)}. `, by && `To be empty by ${withZone(by)}. `, reason && sentence(reason)),
       total > 0 && [h("progress", { value: done, max: total, "aria-label": `Progress on ${host}` }), h("p", {}, `${done} of ${plural(total, "server")} done.`)],
-      notes.map((note) => h("p.notice", {}, localised(note))),
+      notes.map((note) => h("p.notice", {}, sentence(note))),
       steps(stuck, true),
       others.length > 0 && h("details", { ontoggle, open: unfolded.has(host) }, h("summary", { "data-key": `servers${host}` }, "Its servers"), steps(others, true)),
       isInForce(drain) && h(".row", {}, action("Return", giveBack), state !== "empty" && action("Change or retry", startDrain)),
@@ -83,7 +85,7 @@ function steps(servers, hasBegun) {
       h("strong", {}, name),
       ` (${kind}) ${WAYS[way]}${to ? `, to ${to}` : ""}. `,
       state === "noticed" && at && `Its notice ends ${withZone(at)}. `,
-      reason && `${localised(reason)} `,
+      reason && `${sentence(reason)} `,
       hasBegun && way !== "stay" && badge(...STEPS[state]),
     );
   return servers.length > 0 && h("ul.drain-steps", {}, servers.map(step));
@@ -102,7 +104,7 @@ export async function startDrain(host, { reason, by } = {}) {
       outlook,
       h("p", {}, drain.servers.length ? "Nothing has changed yet. If you drain it, it takes no new server, and:" : "It has no server. If you drain it, it takes no new one."),
       steps(drain.servers, false),
-      [...drain.notes, ...drain.reservations].map((text) => h("p.notice", {}, localised(text))),
+      [...drain.notes, ...drain.reservations.map((which) => `It breaks ${which}`)].map((text) => h("p.notice", {}, sentence(text))),
       drain.reservations.length > 0 && agreement,
     );
   }
@@ -119,7 +121,7 @@ export async function startDrain(host, { reason, by } = {}) {
 
   await tryOut();
   const when = h("label", {}, `Empty by, in ${zone()}`, deadline);
-  await fillIn(`Drain ${host}`, [outlook, h(".pair", {}, field("Reason", "reason", { maxlength: 200, value: reason }), when)], "Drain it", send);
+  await fillIn(`Drain ${host}`, [outlook, field("Reason, which the owners read", "reason", { maxlength: 200, value: reason }), when], "Drain it", send);
 }
 
 async function giveBack(host) {

@@ -12,7 +12,7 @@ const CLOCK = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 const DATE = { day: "numeric", month: "short", timeZone: "UTC" };
 const PERIODS = {
   day: { name: "Last day", step: "half an hour", tick: CLOCK, isTick: (at, before) => at.getHours() % 6 === 0 && at.getHours() !== before.getHours() },
-  week: { name: "Last week", step: "three hours", tick: { weekday: "short" }, isTick: (at, before) => at.getDay() !== before.getDay() },
+  week: { name: "Last week", step: "three hours", tick: { weekday: "short" }, isTick: (at, before) => at.getHours() >= 12 && before.getHours() < 12 },
   term: { name: "Last term (18 weeks)", step: "a day in UTC", tick: DATE, label: { weekday: "short", ...DATE }, isTick: (at) => at.getUTCDate() === 1 },
 };
 
@@ -37,7 +37,7 @@ export function historyCharts(signal) {
     const most = (key) => Math.max(...steps.map((step) => step[key]));
     const logins = all(LOGINS);
     const meanWait = sum(steps, (step) => step.mean_wait_seconds * sum(LOGINS, ([key]) => step[key])) / logins;
-    const waits = logins ? `${plural(logins, "login")}, ${number(all(LOGINS.slice(0, 1)))} within 5 s. The mean wait was ${Math.round(meanWait)} s.` : "No login.";
+    const waits = logins ? `${plural(logins, "login")}, ${number(all(LOGINS.slice(0, 1)))} within 5 s. The mean wait was ${Math.round(meanWait)}\u00a0s.` : "No login.";
     const use = steps.some((step) => step.slots !== null) ? `At most ${plural(most("most_in_use"), "slot")} in use at once.` : "The slots could not be counted.";
     const waiting = `At most ${plural(most("most_queued"), "user")} and ${plural(most("most_in_line"), "server")}.`;
     return [

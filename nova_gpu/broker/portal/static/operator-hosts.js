@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { badge, button, h, tiles } from "./dom.js";
-import { cardRow, hostTroubles } from "./operator-card.js";
+import { cardRow, hasShapes, hostTroubles } from "./operator-card.js";
 import { DRAIN_STATES, drains, isInForce, startDrain } from "./operator-drains.js";
 import { pager, searchBox, slotFigures, staleHosts } from "./operator-parts.js";
 import { section } from "./section.js";
@@ -12,6 +12,7 @@ const BROWSING_AGE_S = 30;
 
 export function hostsPage(signal, search) {
   let maxAge = 0;
+  let plans;
   const browse = () => ((maxAge = BROWSING_AGE_S), part.refresh());
   const anew = () => ((pages.offset = 0), browse());
   const pages = pager(12, "host", browse);
@@ -25,13 +26,14 @@ export function hostsPage(signal, search) {
   async function content() {
     const [asked, age] = [pages.offset, maxAge];
     maxAge = 0;
-    const [answer, plans] = await Promise.all([get(`/v1/hosts?${query()}&max_age=${age}`), get("/v1/shapes").catch(() => null)]);
+    const answer = await get(`/v1/hosts?${query()}&max_age=${age}`);
     if (asked === pages.offset && pages.settle(answer.found) !== asked) return content();
+    const wantsPlans = !answer.stale && answer.hosts.some((host) => host.cards.some(hasShapes));
+    if (!(age && plans)) plans = wantsPlans ? await get("/v1/shapes").catch(() => null) : null;
     const planOf = (card) => plans?.shapes.find(({ host, address }) => host === card.host && address === card.address);
-    const lacksPlans = !plans && !answer.stale && answer.hosts.some((host) => host.cards.some((card) => card.could_become.length));
     return [
       staleHosts(answer),
-      lacksPlans && h("p.error", {}, "When the cards are to change their shapes cannot be read just now."),
+      wantsPlans && !plans && h("p.error", {}, "When the cards are to change their shapes cannot be read just now."),
       slotFigures(answer.totals),
       tiles(answer.hosts.map((host) => tile(host, planOf)), answer.totals.hosts ? "No host matches." : "No host has reported GPUs. Start nova-gpu-agent on the GPU hosts."),
       pages.buttons(answer.found),

@@ -30,9 +30,8 @@ async function gpus() {
 }
 
 function hostLine(host) {
-  const errors = host.cards.flatMap((card) => card.occupants).filter((each) => each.error).length;
   const out = host.cards.filter((card) => card.state !== "ok").map((card) => [`${card.address} is ${card.state}`, ...cardReasons(card)].join(": "));
-  return [link(host.name, "operator", "hosts", host.name), errors > 0 && badge(`${errors} in error`, "bad"), hostTroubles(host), h("span.quiet", {}, out.join("; "))];
+  return [link(host.name, "operator", "hosts", host.name), hostTroubles(host), h("span.quiet", {}, out.join("; "))];
 }
 
 async function desktops() {
@@ -49,11 +48,11 @@ async function desktops() {
     h(
       ".figures",
       {},
-      figure(number(all("in_use")), "desktops in use"),
+      figure(number(all("in_use")), "in use"),
       figure(number(broken.length), "of them in error", broken.length > 0),
-      figure(number(all("ready")), "warm spares"),
-      figure(number(all("asleep")), "desktops asleep"),
-      figure(number(all("queued")), "users waiting"),
+      figure(number(all("ready")), "ready as spares"),
+      figure(number(all("asleep")), "asleep"),
+      figure(number(all("queued")), "in a queue"),
     ),
     attention(lines.slice(0, SHOWN), lines.length > SHOWN && link(`${number(lines.length - SHOWN)} more, among the pools`, "operator", "pools")),
   ];

@@ -87,8 +87,8 @@ export function slotFigures({ slots, in_use, free, out_of_service, cards, cards_
     ".figures",
     {},
     figure(`${number(in_use)} of ${number(in_use + free)}`, "slots in use"),
-    figure(number(free), "slots free"),
-    figure(number(out_of_service), `out of service, of ${plural(slots, "slot")} in all`, out_of_service > 0),
+    figure(number(free), "free"),
+    figure(number(out_of_service), `of all ${number(slots)} out of service`, out_of_service > 0),
     figure(`${number(cards_in_service)} of ${number(cards)}`, "cards in service"),
   );
 }

@@ -11,7 +11,7 @@ import { TURN_STATES } from "./waiting-line.js";
 const PAGE = 25;
 
 export function reservationsPage(signal, search) {
-  const box = searchBox("reservations", "Search reservations and the line", search, () => parts.forEach((part) => part.anew()), signal);
+  const box = searchBox("reservations", "Search both lists", search, () => parts.forEach((part) => part.anew()), signal);
   const names = projectNames();
 
   // Each list has its own pages, and the one search.
@@ -63,7 +63,7 @@ function reservationRow(reservation, action) {
     h(".row", {}, badge(...RESERVATION_STATES[state]), lacksRoom(reservation) && badge(`No room for ${lacking}`, "bad")),
     state !== "ended" &&
       h(
-        ".row",
+        ".row.actions",
         {},
         state === "lent" && action("Recall", () => call("PATCH", path, { recall: true })),
         action("Change", () => changeReservation(path)),

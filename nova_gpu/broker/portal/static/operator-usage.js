@@ -9,7 +9,6 @@ import { section } from "./section.js";
 import { forBroker, HOUR_MS } from "./times.js";
 
 const BY = { project: "Project", user: "User", server: "Server", model: "Model" };
-const DAYS = { 7: "Last week", 1: "Today", 30: "Last 30 days", 126: "Last term (18 weeks)", 365: "Last year" };
 const HOURS = ["held_hours", "measured_hours", "busy_hours"];
 const EVERY_MS = 300000;
 
@@ -17,13 +16,24 @@ export function usagePage(signal, search) {
   return [gpuHours(signal, search), historyCharts(signal), limitRules(signal)].map((part) => part.element);
 }
 
+// By their first days. Hours that are older than three months are kept by the month.
+function periods() {
+  const now = new Date();
+  const days = (count) => forBroker(now - (count - 1) * 24 * HOUR_MS).slice(0, 10);
+  function months(count) {
+    const first = new Date(Date.UTC(now.getUTCFullYear(), now.getUTCMonth() - count));
+    return [forBroker(first).slice(0, 10), `Since ${first.toLocaleDateString([], { dateStyle: "medium", timeZone: "UTC" })}`];
+  }
+  return [[days(7), "Last 7 days"], [days(1), "Today"], [days(30), "Last 30 days"], months(4), months(12)];
+}
+
 function gpuHours(signal, search) {
   let kept;
   const anew = () => ((pages.offset = 0), part.refresh());
-  const choice = (label, names, first) =>
-    h("select", { "aria-label": label, onchange: anew }, Object.entries(names).map(([value, text]) => h("option", { value, selected: value === first }, text)));
-  const grouping = choice("Group by", Object.fromEntries(Object.keys(BY).map((by) => [by, `By ${by}`])), "project");
-  const period = choice("Period", DAYS, "7");
+  const choice = (label, options) =>
+    h("select", { "aria-label": label, onchange: anew }, options.map(([value, text]) => h("option", { value }, text)));
+  const grouping = choice("Group by", Object.keys(BY).map((by) => [by, `By ${by}`]));
+  const period = choice("Period", periods());
   const box = searchBox("usage", "Search usage", search, anew, signal);
   const pages = pager(20, "row", () => part.refresh());
   const subject = () => `${grouping.value} ${period.value}`;
@@ -31,8 +41,7 @@ function gpuHours(signal, search) {
 
   // Adding up a term takes the broker a while, so a search or a turn of the page does not ask again.
   async function read(by) {
-    const since = forBroker(Date.now() - (period.value - 1) * 24 * HOUR_MS).slice(0, 10);
-    const path = `/v1/usage?${new URLSearchParams({ by, since })}`;
+    const path = `/v1/usage?${new URLSearchParams({ by, since: period.value })}`;
     if (kept?.path !== path || Date.now() - kept.at > EVERY_MS / 2) kept = { path, at: Date.now(), ...(await get(path)) };
     return kept.usages;
   }
