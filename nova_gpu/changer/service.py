@@ -17,7 +17,7 @@ from nova_gpu.placement import changes, schema
 
 LOG = logging.getLogger(__name__)
 
-HEARTBEAT_S = 240
+HEARTBEAT_S = 120
 
 
 class Service:
