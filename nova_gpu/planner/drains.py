@@ -153,13 +153,17 @@ def has_waited_for_room(since: float, empty_by: float | None, now: float) -> boo
 
 
 def room_claim(
-    key: str, kind: Kind, footprint: Footprint, place: int, due_at: float, is_coming: bool = False
+    key: str,
+    is_desktop: bool,
+    footprint: Footprint,
+    place: int,
+    due_at: float,
+    is_coming: bool = False,
 ) -> Claim:
     """Return the claim of a server that needs room at `due_at`.
 
-    A desktop has a user, and gets its room ahead of the spare that replaces one that was deleted.
+    A desktop in use gets its room ahead of the spare that replaces one that was deleted.
     """
-    is_desktop = kind is Kind.DESKTOP
     return Claim(
         key,
         "",

@@ -10,7 +10,7 @@ from typing import Callable, Mapping, NamedTuple, Sequence
 from nova_gpu.capacity import fitting
 from nova_gpu.capacity.fitting import FlavorNeeds, Node
 from nova_gpu.planner import victims
-from nova_gpu.planner.claims import Claim, Rank
+from nova_gpu.planner.claims import Claim, Rank, Reason
 from nova_gpu.planner.cloud_inventory import CloudInventory
 from nova_gpu.planner.drains import Kind, Resident, Step, Way
 from nova_gpu.planner.inventory import UNKNOWN, Amounts, Footprint, Inventory
@@ -30,6 +30,12 @@ class Gathering(NamedTuple):
 
 def host_with_room(footprint: Footprint, inventory: Inventory) -> str | None:
     return Ledger(inventory.free, inventory.firm).host_now(footprint, lasting=True)
+
+
+def kept_room(key: str, footprint: Footprint) -> Claim:
+    """Return the claim that keeps gathered room from harvest servers, and from no other."""
+    reason = Reason("gather", "its slot is needed for a larger server")
+    return Claim(key, "", footprint, Rank.WAITING, reason, since=math.inf, at_once=0)
 
 
 def free_slots(footprint: Footprint, inventory: Inventory, host: str) -> int:

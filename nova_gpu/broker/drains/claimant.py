@@ -20,7 +20,7 @@ from nova_gpu.broker.planning.inputs import Claimant, Pass, PlannerInputs
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import CloudError
 from nova_gpu.planner import drains, gathering
-from nova_gpu.planner.claims import Claim, Plan, Rank, Reason, Verb
+from nova_gpu.planner.claims import Claim, Plan, Reason, Verb
 from nova_gpu.planner.drains import Kind, Resident, Way
 from nova_gpu.planner.inventory import Footprint
 
@@ -83,7 +83,9 @@ class DrainClaimant(Claimant):
                     decide.settle_drain(records, drain, self._seen[drain.id].is_listed_whole)
                 elif inputs.is_whole:
                     fits = gathering.host_with_room(_wanted(inputs, drain), inputs.inventory)
-                    decide.settle_gathering(records, drain, fits is not None)
+                    decide.settle_gathering(
+                        records, drain, fits is not None, _is_used(inputs, drain)
+                    )
             moves = {m.server_id: m for drain in everyone for m in drain.moves if m.is_on_host}
             decide.show_notices(records, moves, known)
         self._known = known
@@ -192,15 +194,12 @@ class DrainClaimant(Claimant):
                 footprint = _room_for(inputs, move, known.footprint(server), closed)
                 is_noticed = move.phase == MovePhase.NOTICED
                 due_at = (move.due_at or 0) if is_noticed else move.retry_at
-                place = places.get(server.id, len(places))
-                yield drains.room_claim(
-                    move.key, Kind(move.kind), footprint, place, due_at, is_coming
-                )
+                is_desktop = move.kind == Kind.DESKTOP
+                place = places.get(server.id, len(places) + (not is_desktop))
+                in_use = is_desktop and drain.is_on and move.way != Way.SHELVE
+                yield drains.room_claim(move.key, in_use, footprint, place, due_at, is_coming)
         if drain.flavor is not None and drain.is_on and _only_parks_remain(drain):
-            reason = Reason("gather", "its slot is needed for a larger server")
-            yield Claim(
-                f"gather {drain.id}", "", _wanted(inputs, drain), Rank.MOVE, reason, at_once=0
-            )
+            yield gathering.kept_room(f"gather {drain.id}", _wanted(inputs, drain))
 
     def _advance(
         self,
@@ -277,6 +276,15 @@ def _stop_waiting(drain: Drain, move: Move, resident: Resident | None) -> None:
 def _room_for(inputs: PlannerInputs, move: Move, own: Footprint, closed: set[str]) -> Footprint:
     target = inputs.cloud.by_name.get(move.target or "", "")
     return own.only(target) if target in own.cards else drains.away_from(own, closed)
+
+
+def _is_used(inputs: PlannerInputs, gathering: Drain) -> bool:
+    """Return whether a server of its flavor has come to its host since it began."""
+    return any(
+        (server.node, server.flavor.get("original_name")) == (gathering.host, gathering.flavor)
+        and (server.hosted_since(inputs.now) or 0) >= gathering.created_at
+        for server in (inputs.servers or {}).values()
+    )
 
 
 def _wanted(inputs: PlannerInputs, gathering: Drain) -> Footprint:

@@ -88,14 +88,14 @@ def settle_drain(records: Records, drain: Drain, is_sure: bool) -> None:
         records.event("returned", drain.host, "nothing is left to bring back")
 
 
-def settle_gathering(records: Records, drain: Drain, fits: bool) -> None:
+def settle_gathering(records: Records, drain: Drain, fits: bool, is_used: bool) -> None:
     """Its `note` says why it has failed."""
     now, moves = records.now, drain.moves
     is_over = all(move.is_over for move in moves)
     stopped = [m for m in moves if m.phase in (MovePhase.LEFT, MovePhase.FAILED) or m.is_stuck]
     if drain.stage == DrainStage.ON and stopped:
         give_up(records, drain, f"{stopped[0].label} cannot move: {stopped[0].reason}")
-    elif drain.stage == DrainStage.ON and is_over and fits:
+    elif drain.stage == DrainStage.ON and is_over and (fits or is_used):
         drain.enter(DrainStage.REACHED, now)
         records.event("gathered", str(drain.flavor), f"it fits on {drain.host}")
     elif drain.stage == DrainStage.ON and is_over:

@@ -10,6 +10,7 @@ from nova_gpu.broker.db.tables import Lease, Server, Stage
 from nova_gpu.broker.pools import deletion, sizing
 from nova_gpu.broker.pools.state import PoolState, lock_pool
 
+# A desktop that sleeps for this gets no date of deletion, since it will be woken again.
 MAINTENANCE = "maintenance"
 
 
@@ -52,11 +53,12 @@ def was_restarted(db: Database, desktop: Pooled) -> None:
             now.row.move_to(Stage.STARTING, now.state.now)
 
 
-def is_being_shelved(db: Database, desktop: Pooled) -> None:
+def is_being_shelved(db: Database, desktop: Pooled, was_off: bool) -> None:
     with _current(db, desktop) as now:
         if now and now.lease and now.row.stage not in (Stage.DELETING, Stage.ASSIGNING):
             now.state.put_to_sleep(now.lease)
-            now.row.asked_at, now.lease.slept_for = now.state.now, MAINTENANCE
+            now.row.asked_at = now.state.now
+            now.lease.slept_for = None if was_off else MAINTENANCE
 
 
 def begin_wake(db: Database, desktop: Pooled) -> bool:

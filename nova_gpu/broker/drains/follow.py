@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Collection
 
+from sqlalchemy import update
+
 from nova_gpu.broker.db.drain_tables import Drain, Move, MovePhase
-from nova_gpu.broker.drains import letters, tracked
+from nova_gpu.broker.db.tables import Lease
+from nova_gpu.broker.drains import desktops, letters, tracked
 from nova_gpu.broker.drains.reading import Seen
 from nova_gpu.broker.drains.records import Records, add_move, cause_of
 from nova_gpu.broker.drains.residents import Residents
@@ -95,6 +98,10 @@ def _moving(
         move.due_at, move.failures = None, 0
         if move.was_off:
             records.end(move, "it was off, so it stays shelved")
+        elif (pooled := residents.pooled.get(server.id)) and pooled.lease:
+            # The broker may have died before it told the pool.
+            own = update(Lease).filter_by(id=pooled.lease.id)
+            records.session.execute(own.values(slept_for=desktops.MAINTENANCE))
 
 
 def _failed(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from typing import Mapping, NamedTuple
 
@@ -145,9 +144,15 @@ def forget_old(records: Records) -> None:
 
 
 def _switch(broker: Broker, row: Drain) -> None:
-    """The order stands even if Nova cannot be reached, since the loop does this too."""
-    with contextlib.suppress(CloudError):
+    """The order stands even if Nova cannot be reached, since the loop does this too.
+
+    The note of that is for the answer alone, and is not stored.
+    """
+    try:
         reading.keep_switched(broker.nova, row)
+    except CloudError as error:
+        verb = "disabled" if row.is_on else "enabled"
+        row.note = f"{row.host} is not {verb} yet, and the broker goes on trying: {error}"
 
 
 def _named(broker: Broker, name: str) -> tuple[str, str]:
@@ -171,16 +176,14 @@ def _host(survey: Survey, node: str) -> GpuHost | None:
 
 
 def _faults(broker: Broker, row: Drain, is_up: bool) -> list[str]:
-    # A host without GPUs may be in a cloud in which no agent reports.
+    found = {} if is_up else {"its nova-compute is down": "host-down"}
     try:
         nodes = broker.supply.survey().nodes
     except CloudError as error:
-        return [f"its cards cannot be read: {error} (cloud-unreadable)"] * bool(
-            row.cards or not is_up
-        )
-    host = next((each.host for each in nodes if each.host.name == row.host), None)
-    found = {} if is_up else {"its nova-compute is down": "host-down"}
-    found.update(readiness.faults(host, row.cards, broker.db.clock()))
+        found[f"its cards cannot be read: {error}"] = "cloud-unreadable"
+    else:
+        host = next((each.host for each in nodes if each.host.name == row.host), None)
+        found.update(readiness.faults(host, row.cards, broker.db.clock()))
     return [f"{text} ({code})" for text, code in found.items()]
 
 

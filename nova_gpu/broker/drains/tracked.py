@@ -87,7 +87,7 @@ class TrackedMove(Tracked):
         if error is not None and not isinstance(error, ApiError):
             raise error
         if error is None and self._pooled is not None and action == "shelve":
-            desktops.is_being_shelved(db, self._pooled)
+            desktops.is_being_shelved(db, self._pooled, self._move.was_off)
         elif error is None and self._pooled is not None and action == "confirm_resize":
             desktops.was_restarted(db, self._pooled)
         # Nova refuses these while it is doing them. Their time limits tell of a lasting refusal.
