@@ -87,6 +87,15 @@ def test_acting_after_the_sign_in_has_expired_leads_to_signing_in_and_back(campu
     expect(page.get_by_role("grid")).to_be_visible()
 
 
+def test_a_sign_in_that_only_the_api_refuses_leads_to_the_form(campus):
+    page = campus.visit("student1")
+    expect(page.get_by_role("heading", name="My desktops")).to_be_visible()
+    error = {"code": "not-signed-in", "message": "sign in, or send a valid X-Auth-Token"}
+    page.route("**/v1/**", lambda route: route.fulfill(status=401, json={"error": error}))
+    poll_now(page)
+    expect(page.locator("main.sign-in")).to_contain_text(ENDED)
+
+
 def test_a_live_desktop_outlasts_the_sign_in_and_offers_to_renew_it(campus, display):
     campus.open_pool(spares=1)
     page = see_it_live(campus.visit("student1", address_of(campus.give_desktop("student1"))))

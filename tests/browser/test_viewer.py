@@ -15,6 +15,7 @@ from nova_gpu.demo.displays.session import Session
 from tests import portal_rig
 from tests.broker import gateway_rig, rdp_rig
 from tests.browser.conftest import CHROMIUM_OPTIONS, PATIENCE_MS
+from tests.browser.steps import Tunnels, see_it_live
 from tests.support import missing, until
 
 TEXT = "Zażółć gęślą jaźń € “Привет” 你好 🚀\nand a second line"
@@ -314,6 +315,27 @@ def test_an_input_method_sends_only_the_chosen_text(show, site, pool):
     page.keyboard.press("Enter")
     home = site.desks[pool].home
     assert until(lambda: [path.name for path in home.glob("ime*")]) == ["ime你好"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("show", ["chromium"], indirect=True)
+def test_two_windows_do_not_take_an_rdp_desktop_from_each_other_for_ever(show):
+    """The stand-in shares its screen, so the test says what guacd would."""
+    page = show("rdp")
+    tunnels = Tunnels(page)
+    page.reload()
+
+    def end(count, instruction):
+        until(lambda: page.evaluate("0") or len(tunnels.opened) == count)
+        see_it_live(page)
+        tunnels.opened[-1][0].send(instruction)
+
+    end(1, "5.error,8.Conflict,3.521;")
+    expect(page.get_by_text("This desktop has been opened in another window.")).to_be_visible()
+    page.get_by_role("button", name="Try again").click()
+    for count in range(2, 6):
+        end(count, "10.disconnect;")
+    expect(page.get_by_text("It may be open in another window.")).to_be_visible()
 
 
 def test_the_viewer_says_what_it_is_getting(show, site):

@@ -48,11 +48,11 @@ export function home(session, signal) {
       messages(desktop, refresh),
       desktop.hook === "skipped" && h("p.notice", {}, words.WITHOUT_FILES),
       desktop.notice && h("p.notice", { role: "status" }, words.warning(desktop)),
+      !desktop.ended &&
+        h(".row.opening", {}, h("a.button.primary.grow", link, "Open"), words.canExtend(desktop) && action("Extend", extend)),
       h(
         ".row.actions",
         {},
-        !desktop.ended && h("a.button.primary", link, "Open"),
-        words.canExtend(desktop) && action("Extend", extend),
         words.isUp(desktop) && action("More", more),
         words.canLeave(desktop) && action(words.leave(desktop), release, words.releaseDestroys(desktop) ? ".danger" : ""),
         kept && action("Destroy", destroy, ".danger"),

@@ -24,6 +24,7 @@ const PAGES = new Map([
 let leaving = new AbortController();
 // The session of whoever this tab last showed, until they sign out here.
 let last;
+let isLoading = false;
 
 const mayOpen = (session, page) => page && (!page.right || session.rights[page.right]);
 
@@ -61,10 +62,11 @@ async function render() {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
   const waiting = h("p", { role: "status" }, "Loading…");
-  const wait = () => signal.aborted || waiting.isConnected || show(h("main.waiting", {}, waiting));
+  const wait = () => signal.aborted || waiting.isConnected || show(h("main.waiting", {}, h(".spinner"), waiting));
   const slow = setTimeout(wait, SLOW_MS);
   document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
   let session;
+  isLoading = true;
   while (!session && !signal.aborted) {
     try {
       session = await fetchSession(signal);
@@ -76,6 +78,7 @@ async function render() {
   }
   clearTimeout(slow);
   if (signal.aborted) return;
+  isLoading = false;
   if (session.user && last && last.user_id !== session.user_id) history.replaceState(null, "", "#/");
   if (session.user) last = session;
   show(...content(session, signal));
@@ -86,7 +89,10 @@ async function fetchSession(signal) {
   signal.throwIfAborted();
   useSession(session);
   if (!session.user) return session;
-  const withoutRights = (error) => (error.isOutage ? Promise.reject(error) : { rights: {} });
+  function withoutRights(error) {
+    if (error.isOutage) throw error;
+    return error.code === "not-signed-in" ? { user: null } : { rights: {} };
+  }
   return { ...session, ...(await get("/v1/rights").catch(withoutRights)) };
 }
 
@@ -123,7 +129,10 @@ async function signOut() {
 
 addEventListener("hashchange", render);
 // Whoever is working in a desktop keeps it when the sign-in expires.
-addEventListener("not-signed-in", () => (document.querySelector(".viewer.live") ? signInAgain(last, render) : render()));
+addEventListener("not-signed-in", () => {
+  if (document.querySelector(".viewer.live")) signInAgain(last, render);
+  else if (!isLoading) render();
+});
 addEventListener("other-user", render);
 returnFromWebsso();
 render();

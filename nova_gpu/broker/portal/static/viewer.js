@@ -23,6 +23,9 @@ const PATHS = { h264, vnc, guacd };
 const PAUSES_MS = [1000, 1000, 2000, 5000, 10000];
 // A connection that lasted this long ends such a row.
 const STABLE_MS = 5000;
+// An RDP server drops one window for another, often with no reason. Both must not try for ever.
+const MOST_EVICTIONS = 4;
+const EVICTION_MS = 20000;
 const CONNECT_MS = 60000;
 const CTRL_ALT_DEL = [0xffe3, 0xffe9, 0xffff];
 const LOST = "gateway: the connection to it was lost";
@@ -36,7 +39,7 @@ export function viewer(session, id, signal) {
   let desktop, connection, connecting, opened, patience;
   // Why it no longer connects by itself, and why its last try failed.
   let refusal, trouble;
-  let [failures, retryAt, liveSince] = [0, 0, Infinity];
+  let [failures, evictions, retryAt, liveSince] = [0, 0, 0, Infinity];
   // The paths that gave no picture, each with the reason. The next best is tried.
   const failed = new Map();
 
@@ -173,7 +176,7 @@ export function viewer(session, id, signal) {
   function reconnect() {
     disconnect();
     failed.clear();
-    [refusal, opened, failures, retryAt] = [null, false, 0, 0];
+    [refusal, opened, failures, evictions, retryAt] = [null, false, 0, 0, 0];
     say("Connecting…", { isBusy: true });
     refresh();
   }
@@ -194,9 +197,13 @@ export function viewer(session, id, signal) {
 
   async function ended(path, message, isFinal) {
     const blamesPath = message.startsWith("browser:") || (liveSince === Infinity && !message.startsWith("gateway:"));
-    if (performance.now() - liveSince > STABLE_MS) failures = 0;
+    const liveMs = performance.now() - liveSince;
+    const isEviction = desktop.protocol === "rdp" && message.startsWith("guest:") && liveMs >= 0 && liveMs < EVICTION_MS;
+    evictions = isEviction ? evictions + 1 : 0;
+    if (liveMs > STABLE_MS) failures = 0;
     disconnect();
     if (isFinal) return giveUp(words.ending(message));
+    if (evictions >= MOST_EVICTIONS) return giveUp(words.EVICTED);
     say("Reconnecting…", { isBusy: true });
     if (blamesPath) {
       failed.set(path, message);

@@ -169,6 +169,7 @@ export function stats({ frames_per_s, bits_per_s, delay_ms, encoder }, { rendere
 }
 
 export const WITHOUT_FILES = "Your files are not connected. What you save here stays on this desktop alone.";
+export const EVICTED = "This desktop keeps closing the connection. It may be open in another window.";
 export const SILENT = "The connection has stalled. What you type may not arrive.";
 
 // Why the gateway ended a connection for good, without the name of the part that did.
