@@ -28,6 +28,9 @@ case "$1 ${2:-}" in
         if is_service_enabled nova-gpu-agent; then
             configure_nova_gpu_agent
         fi
+        if is_service_enabled nova-gpu-changer; then
+            configure_nova_gpu_changer
+        fi
         if is_service_enabled nova-gpu-broker; then
             create_nova_gpu_accounts
             configure_nova_gpu_broker
@@ -38,6 +41,9 @@ case "$1 ${2:-}" in
         echo_summary "Starting nova-gpu"
         if is_service_enabled nova-gpu-agent; then
             start_nova_gpu
+        fi
+        if is_service_enabled nova-gpu-changer; then
+            start_nova_gpu_changer
         fi
         if is_service_enabled nova-gpu-broker; then
             start_nova_gpu_broker
@@ -51,7 +57,7 @@ case "$1 ${2:-}" in
         stop_nova_gpu
         ;;
     "clean "*)
-        cleanup_nova_gpu_broker
         cleanup_nova_gpu
+        cleanup_nova_gpu_broker
         ;;
 esac

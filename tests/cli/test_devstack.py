@@ -1,9 +1,12 @@
 """The plugin's phases that need no cloud. tests/devstack runs them all."""
 
 import json
+from pathlib import Path
 
 import pytest
 
+from nova_gpu.changer import options
+from nova_gpu.changer.main import trusted_layout
 from nova_gpu.demo.sysfs import T4
 from nova_gpu.layout import novaconf
 from tests.devstack import node
@@ -64,6 +67,20 @@ def test_post_config_enables_the_filter_beside_devstacks_own_and_clean_undoes_it
     one.phase("clean")
     assert files(one) == {"nova.conf"}
     assert (one.etc / "nova/nova.conf").read_text() == STOCK
+
+
+def test_the_changer_gets_its_own_copy_of_the_layout_and_runs_as_root(machine, sysfs, tmp_path):
+    sysfs.mdev("0000:17:00.0", T4)
+    (tmp_path / "layout.yaml").write_text("cards: [{shapes: [4Q, 16Q]}]")
+    one = machine(f"{node.COMPUTE},nova-gpu-changer", NOVA_GPU_LAYOUT=tmp_path / "layout.yaml")
+    one.stack("post-config")
+    conf = one.etc / "nova-gpu/changer.conf"
+    own = options.load(conf)
+    assert len(trusted_layout(Path(own.layout)).rules[0].shapes) == 2
+    assert (own.etc_dir, own.sysfs_root) == (str(one.etc), str(sysfs.root))
+    lib = ROOT / "devstack/lib/nova-gpu"
+    started = one.shell(f'source "{lib}"; run_process() {{ echo "$@"; }}; start_nova_gpu_changer')
+    assert started.stdout.endswith(f"/nova-gpu-changer --config-file {conf} root root\n")
 
 
 def test_a_controller_gets_no_settings_of_a_compute_node_and_loses_stale_ones(machine):

@@ -41,7 +41,7 @@ def test_the_example_is_what_layout_render_writes(nova_gpu, sysfs, tmp_path):
     ] == "success"
 
 
-@pytest.mark.parametrize(("name", "exposure"), [("agent", 30), ("broker", 20)])
+@pytest.mark.parametrize(("name", "exposure"), [("agent", 30), ("broker", 20), ("changer", 50)])
 def test_systemd_takes_the_unit_and_finds_it_confined(name, exposure, tmp_path):
     unit = tmp_path / f"nova-gpu-{name}.service"
     text = (UNITS / unit.name).read_text()
