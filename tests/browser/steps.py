@@ -34,6 +34,11 @@ def type_and_see_it_arrive(page, display):
     until(lambda: page.evaluate("0") or (display.home / name).exists())
 
 
+def stop_the_clock(page):
+    """From here the page's time passes only on command."""
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 600)
+
+
 def hurry_until(page, condition):
     """Run the page's timers early until the condition holds."""
     until(lambda: condition() or page.clock.fast_forward(2500))

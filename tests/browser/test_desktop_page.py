@@ -12,6 +12,7 @@ from tests.browser.steps import (
     button,
     poll_now,
     see_it_live,
+    stop_the_clock,
     type_and_see_it_arrive,
 )
 from tests.support import until
@@ -72,6 +73,7 @@ def test_extending_from_the_warning_shows_the_new_end_and_typing_goes_on(campus,
 def test_a_failure_is_seen_in_full_screen_and_over_a_dialog(campus):
     campus.open_pool(spares=1)
     page = connect(campus)
+    stop_the_clock(page)
     toast = page.get_by_role("alert").filter(has_text="does not answer")
     button(page, "Full screen").click()
     expect(page.locator(":fullscreen")).to_have_count(1)

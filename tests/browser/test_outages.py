@@ -5,7 +5,15 @@ import re
 from playwright.sync_api import expect
 
 from tests.browser.checks import check_page
-from tests.browser.steps import Tunnels, address_of, button, hurry_until, poll_now, see_it_live
+from tests.browser.steps import (
+    Tunnels,
+    address_of,
+    button,
+    hurry_until,
+    poll_now,
+    see_it_live,
+    stop_the_clock,
+)
 
 
 def connect_through_tunnels(campus):
@@ -42,8 +50,8 @@ def test_the_viewer_keeps_reconnecting_through_drops_and_failed_tickets(campus, 
 def test_a_silent_drop_is_told_within_three_seconds_and_then_mended(campus, display):
     page, tunnels = connect_through_tunnels(campus)
     hint = page.get_by_role("alert").filter(has_text="What you type may not arrive")
-    # From here the page's time passes only on command. A report shows that it has been heard from.
-    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 600)
+    stop_the_clock(page)
+    # A new report shows that the gateway has been heard since.
     page.get_by_role("note").evaluate("(note) => note.textContent = ''")
     expect(page.get_by_role("note")).to_contain_text("fps")
     expect(hint).to_have_count(0)

@@ -4,7 +4,6 @@ import { openDrive } from "./files-drive.js";
 import { followPointer, followSize, scaleToFit } from "./screen.js";
 
 const CONNECTED = 3;
-const DISCONNECTED = 5;
 // Two windows that both reconnected would take the desktop from each other for ever.
 const SESSION_CONFLICT = 0x0209;
 const SESSION_CLOSED = 0x020b;
@@ -29,6 +28,8 @@ export function connect({ Guacamole, screen, ticket, desktop }, events) {
   tunnel.oninstruction = (opcode, values) => {
     events.onheard();
     if (opcode === "stats") events.onstats(JSON.parse(values[0]));
+    // The client would first close the tunnel, which would be taken for the gateway's fault.
+    else if (opcode === "disconnect") events.onend("guest: it closed the connection");
     else toClient(opcode, values);
   };
   display.onresize = fit;
@@ -40,7 +41,6 @@ export function connect({ Guacamole, screen, ticket, desktop }, events) {
   tunnel.onerror = () => events.onend("gateway: the connection to it was lost");
   tunnel.onstatechange = (state) => state === Guacamole.Tunnel.State.CLOSED && tunnel.onerror();
   client.onstatechange = (state) => {
-    if (state === DISCONNECTED) events.onend("guest: it closed the connection");
     if (state !== CONNECTED) return;
     size.start();
     events.onlive();
