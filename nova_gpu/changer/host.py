@@ -41,6 +41,8 @@ from nova_gpu.model.release import NovaTarget
 from nova_gpu.options import AGENT_GROUP
 
 _DRIVER_WAIT_S = 30
+# They open the cards to measure them. The agent's unit stops with nova-compute's.
+_AGENTS_PROGRAMS = ("(nova-gpu-agent)", "(nvidia-smi)")
 
 
 @dataclass(frozen=True)
@@ -126,8 +128,12 @@ class Reading:
         return next(plan for plan in plans if plan.card.address == address)
 
     def vacated(self, address: str) -> Reading:
-        """Return the host as if no guest had this card."""
-        claims = tuple(claim for claim in self.state(address).claims if claim.on_host)
+        """Return the host as if neither a guest nor the agent had this card."""
+        claims = tuple(
+            claim
+            for claim in self.state(address).claims
+            if claim.on_host and not claim.holder.endswith(_AGENTS_PROGRAMS)
+        )
         vacant = dataclasses.replace(self.state(address), claims=claims)
         return dataclasses.replace(self, states={**self.states, address: vacant})
 

@@ -80,7 +80,8 @@ def load(path: Path | None) -> cfg.ConfigOpts.GroupAttr:
         raise ConfigError(f"cannot use {path}: {error}") from error
     if path and GROUP not in conf.list_all_sections():
         raise ConfigError(f"{path} has no [{GROUP}]")
-    return conf[GROUP]
+    own: cfg.ConfigOpts.GroupAttr = conf[GROUP]
+    return own
 
 
 def check_trusted(path: Path) -> None:

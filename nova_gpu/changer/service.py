@@ -10,6 +10,7 @@ from typing import Callable, Mapping
 from nova_gpu.changer import wishes
 from nova_gpu.changer.change import Changer
 from nova_gpu.changer.journal import Busy, Entry, Journal
+from nova_gpu.changer.node import Functions
 from nova_gpu.errors import CloudError, NovaGpuError
 from nova_gpu.model.cloud import ChangeStage, ShapeChange
 from nova_gpu.model.layout import Layout
@@ -33,6 +34,7 @@ class Service:
         self._next_heartbeat = self._timing.clock()
         self._changes: dict[str, tuple[object, ShapeChange | None]] = {}
         self._seen_at: dict[tuple[str, ShapeChange], float] = {}
+        self._in_use: dict[tuple[str, ShapeChange], Functions] = {}
 
     def run(self, interval_s: float) -> None:
         """Poll until stopped. Trouble is logged once while it lasts."""
@@ -97,7 +99,13 @@ class Service:
         now, lag_s = self._timing.clock(), self._timing.scheduler_lag_s
         ages_s: dict[str, float] = {}
         entries: list[Entry] = []
+        was_in_use, self._in_use = self._in_use, {}
         for address, change in requests.items():
+            # A card may take hours to empty, and Placement is much cheaper to ask than the host.
+            functions = was_in_use.get((address, change))
+            if functions and self._node.consumers(functions):
+                self._in_use[address, change] = functions
+                continue
             try:
                 layout, reading = self._layout(), self._changer.host.read()
                 entry = wishes.entry_for(reading, layout, self._node.name, address, change.shape)
@@ -108,6 +116,8 @@ class Service:
                 ):
                     entries.append(entry)
                     ages_s[address] = now - self._seen_at[address, change]
+                else:
+                    self._in_use[address, change] = reading.functions(address)
             except CloudError:
                 raise
             except NovaGpuError as error:

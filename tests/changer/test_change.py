@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from nova_gpu.changer.journal import JournalFile
-from nova_gpu.demo.sysfs import A10, A100, L40S
+from nova_gpu.demo.sysfs import A10, A100, L40S, write
 from nova_gpu.errors import ChangeError, CloudError
 from nova_gpu.hardware.tools import ToolError
 from nova_gpu.model.cloud import ChangeStage, State
@@ -96,6 +96,12 @@ def test_a_card_in_use_waits_and_its_request_can_be_withdrawn(rig):
     rig.serve()
     assert (rig.assert_works("4Q").change, rig.compute.stops) == (None, 0)
 
+    server = rig.claim()
+    rig.change("16Q")
+    rig.client.delete(f"/allocations/{server}")
+    rig.service.poll()
+    rig.assert_works("16Q")
+
 
 def test_what_the_hosts_own_file_does_not_allow_touches_nothing(rig):
     files = rig.with_t4s().site.files()
@@ -111,6 +117,22 @@ def test_what_the_hosts_own_file_does_not_allow_touches_nothing(rig):
     assert rig.change("4Q").change is None
     rig.assert_works("4Q")
     assert (rig.site.files(), rig.kernel.log, rig.compute.stops) == (files, [], 0)
+
+
+def test_a_program_on_the_host_keeps_a_card_from_passthrough_but_the_agent_does_not(
+    rig, monkeypatch
+):
+    process = rig.with_t4s().folder / "proc/70"
+    write(process.parent / "driver/nvidia/gpus" / CARD, information="Device Minor: 0")
+    write(process, comm="Xorg")
+    (process / "fd").mkdir()
+    (process / "fd/3").symlink_to("/dev/nvidia0")
+    assert "process 70 (Xorg)" in rig.change("passthrough").change.reason
+    assert rig.compute.stops == 0
+
+    write(process, comm="nova-gpu-agent")
+    before(monkeypatch, rig.compute, "stop", (process / "fd/3").unlink)
+    assert rig.change("passthrough").shape == "passthrough"
 
 
 def test_a_nova_compute_that_was_stopped_on_purpose_stays_so(rig):
