@@ -48,18 +48,20 @@ def fewest_moves(
     residents_of: Callable[[str], Sequence[Resident]],
     fits: Callable[[str, Amounts], bool] = lambda *_: True,
     largest: int | None = None,
+    unkept: Mapping[str, Amounts] | None = None,
 ) -> Gathering | None:
     """Return the fewest moves and, of such, those that disturb the fewest users.
 
     `fits` has the last word on whether the flavor could start in what is then free of a host.
     No server has more than `largest` slots, which saves reading the hosts that cannot do better.
+    Where the scheduler keeps room, as for the waiting line, a move can have only what is `unkept`.
     """
     lacking = {
         host: footprint.slots - free_slots(footprint, inventory, host)
         for host, cards in footprint.cards.items()
         if cards
     }
-    search, best = _Search(footprint, inventory, fits), None
+    search, best = _Search(footprint, inventory, fits, unkept or {}), None
     for host in sorted(lacking, key=lambda host: (lacking[host], host)):
         least = max(math.ceil(lacking[host] / (largest or footprint.slots)), 1)
         if best is not None and best.cost <= (least, 0):
@@ -91,8 +93,16 @@ def fits_with(cloud: CloudInventory, node: Node, needs: FlavorNeeds, free: Amoun
 
 class _Search:
     def __init__(
-        self, footprint: Footprint, inventory: Inventory, fits: Callable[[str, Amounts], bool]
+        self,
+        footprint: Footprint,
+        inventory: Inventory,
+        fits: Callable[[str, Amounts], bool],
+        unkept: Mapping[str, Amounts],
     ) -> None:
+        self._open = dict(inventory.firm)
+        for host, amounts in unkept.items():
+            firm = inventory.firm.get(host, {})
+            self._open[host] = {name: min(n, firm.get(name, n)) for name, n in amounts.items()}
         self._footprint, self._inventory, self._fits = footprint, inventory, fits
         self._roomy: dict[Footprint, list[str]] = {}
 
@@ -114,7 +124,7 @@ class _Search:
         inventory, claims = self._inventory, list(map(_as_claim, chosen))
         left = victims.without(inventory.free[host], claims)
         near = {h for each in chosen for h in self._with_room(each.footprint)[: len(chosen) + 1]}
-        ledger = Ledger({h: inventory.free[h] for h in near}, inventory.firm)
+        ledger = Ledger({h: inventory.free[h] for h in near}, self._open)
         steps: dict[str, Step] = {}
         taken: Counter[str] = Counter()
         for each in sorted(chosen, key=lambda each: -each.footprint.slots):
@@ -139,14 +149,16 @@ class _Search:
             else:
                 return None
         gone = [c for c in claims if steps[c.id].way is not Way.RESEAT]
-        has_room = self._footprint.room(host, left) and ledger.may_stay(self._footprint, host, gone)
+        has_room = self._footprint.room(host, left) and Ledger({}, inventory.firm).may_stay(
+            self._footprint, host, gone
+        )
         return steps if has_room and self._fits(host, left) else None
 
     def _with_room(self, footprint: Footprint) -> list[str]:
         """The fullest first, so that a move breaks up no other host's room."""
         if footprint not in self._roomy:
             inventory = self._inventory
-            ledger = Ledger({}, inventory.firm)
+            ledger = Ledger({}, self._open)
             room = {host: footprint.room(host, inventory.free[host]) for host in footprint.cards}
             hosts = (h for h in room if room[h] and ledger.may_stay(footprint, h))
             self._roomy[footprint] = sorted(hosts, key=lambda host: (room[host], host))

@@ -35,9 +35,9 @@ def fill(world, host, count=4, flavor="vgpu"):
 
 def with_desktop(world, **settings):
     """Return the server of a desktop in use on the first host."""
-    world.open_pool(idle_minutes=0, **settings)
+    world.open_pool(0, idle_minutes=0, **settings)
     world.request(1)
-    world.run(8)
+    world.run(5)
     return world.desktop(1)["server_id"]
 
 
@@ -45,13 +45,13 @@ def test_each_kind_of_server_leaves_in_its_own_way(world):
     desktop = with_desktop(world, spares=1)
     (spare,) = (row.nova_id for row in world.spares())
     job, ordinary = world.nova.put("a", "batch"), world.nova.put("a")
-    world.run()
+    world.run(4)
 
     before = world.changes()
     foreseen = world.drain(dry_run=True)
     ways = {desktop: "live", spare: "delete", job: "park", ordinary: "live"}
     assert {each["id"]: each["way"] for each in foreseen["servers"]} == ways
-    world.run()
+    world.run(4)
     assert (world.changes(), world.nova.disabled) == (before, {})
     assert world.call(ADMIN, "GET", "/drains") == {"drains": []}
 
@@ -60,7 +60,7 @@ def test_each_kind_of_server_leaves_in_its_own_way(world):
     world.run(4)
     assert world.where(job) == ("ACTIVE", "a"), "its notice has not run out"
     assert "nova-gpu:park-at" in world.nova.servers[job].metadata
-    world.run(16)
+    world.run(5, after_minutes=1)
     done = world.progress()
     assert (done["state"], done["done"], done["total"]) == ("empty", 4, 4)
     assert {world.where(each) for each in (desktop, ordinary, job)} == {("ACTIVE", "b")}
@@ -88,16 +88,16 @@ def test_a_cold_move_comes_after_notice_and_is_confirmed(world):
     move, notice = world.move(desktop), world.desktop(1)["notice"]
     assert (move["way"], move["state"], move["disturbs"]) == ("cold", "noticed", True)
     assert notice == {"reason": "maintenance", "action": "move", "at": move["at"]}
-    world.wait(25)
+    world.wait(25, step=25)
     assert world.where(desktop) == world.where(ordinary) == ("ACTIVE", "a")
 
     world.silent_hop = "network"
     world.wait(5)
-    world.run()
+    world.run(4)
     assert world.where(desktop) == world.where(ordinary) == ("ACTIVE", "b")
     assert world.desktop(1)["state"] == "starting", "it is ready only when its display answers"
     world.silent_hop = None
-    world.run()
+    world.run(4)
     assert (world.desktop(1)["state"], world.desktop(1)["notice"]) == ("ready", None)
     assert world.progress()["state"] == "empty"
 
@@ -107,11 +107,12 @@ def test_what_has_no_room_is_shelved_by_the_time_given_and_comes_back(world):
     stopped = world.nova.put("a", status="SHUTOFF")
     fill(world, "b")
     drain = world.drain(in_minutes=120)
-    world.wait(100, step=20)
+    world.run(1)
+    world.wait(100, step=50)
     assert seconds_of(world.move(ordinary)["at"]) == seconds_of(drain["by"]) - 900
     assert world.changes()["shelve"] == 0
     world.wait(5)
-    world.run()
+    world.run(4)
     assert {world.where(each) for each in (desktop, ordinary, stopped)} == {SHELVED}
     assert world.progress()["state"] == "empty" and world.changes()["shelve"] == 3
     assert (world.stage(1), world.lease(1).slept_for) == ("shelved", "maintenance")
@@ -120,11 +121,11 @@ def test_what_has_no_room_is_shelved_by_the_time_given_and_comes_back(world):
 
     world.nova.broken_cards = {("a", 0), ("a", 1), ("a", 2)}
     world.give_back(force=True)
-    world.run()
+    world.run(4)
     assert world.desktop(1)["state"] == "ready" and world.where(ordinary) == SHELVED
     assert world.progress()["state"] == "returning"
     world.nova.broken_cards = set()
-    world.run()
+    world.run(4)
     assert world.where(desktop) == world.where(ordinary) == ("ACTIVE", "a")
     assert world.where(stopped) == SHELVED and world.progress()["state"] == "returned"
     assert world.told("u1") == ["move-warning", "server-shelved", "server-back"]
@@ -137,13 +138,13 @@ def test_a_server_that_its_owner_has_shelved_is_not_brought_back(world):
     world.drain(in_minutes=0)
     world.run(2)
     world.nova.act(theirs, "shelve", user="owner")
-    world.run(10)
+    world.run(3, after_minutes=1)
     world.delete(others[0])
     for action in ("unshelve", "shelve"):
         world.nova.act(ours, action, user="owner")
         world.nova.settle()
     world.give_back()
-    world.run()
+    world.run(4)
     assert world.where(ours) == world.where(theirs) == SHELVED
     assert world.progress()["state"] == "returned"
 
@@ -177,7 +178,8 @@ def test_room_goes_first_to_what_cannot_be_shelved_and_is_taken_from_harvest(wor
     world.run(2, after_minutes=11)
     world.run(2, after_minutes=11)
     world.drain()
-    world.run(14)
+    world.run(2)
+    world.run(5, after_minutes=1)
     assert (world.where(scratch), world.where(job)) == (("ACTIVE", "b"), SHELVED)
     assert (world.move(plain)["way"], world.move(plain)["state"]) == ("shelve", "noticed")
 
@@ -186,7 +188,8 @@ def test_novas_refusals_are_named_and_tried_again_only_on_request(world):
     server = world.nova.put("a")
     world.nova.refused = dict.fromkeys(("live_migrate", "migrate", "shelve"), "refused")
     world.drain(in_minutes=0)
-    world.run(16)
+    world.run(3)
+    world.run(3, after_minutes=1)
     assert (world.progress()["state"], world.move(server)["reason"]) == ("blocked", "Nova said: no")
     assert world.changes() == {"live_migrate": 1, "migrate": 1, "shelve": 1}
     world.nova.refused = {}
@@ -238,7 +241,9 @@ def test_a_stopped_server_that_is_started_at_the_last_moment_gets_notice(world, 
     monkeypatch.setattr(world.nova, "find", started)
     world.nova.broken.add("migrating")
     world.drain()
-    world.run(22)
+    world.run(1)
+    world.run(2, after_minutes=2)
+    world.run(2, after_minutes=1)
     assert not world.changes()["migrate"] and world.move(server)["state"] == "noticed"
 
 
@@ -310,7 +315,8 @@ def test_a_reservations_server_is_shelved_only_if_the_operator_says_so(world):
     world.run(2)
     assert "paper" in world.drain(status=409)["message"]
     assert world.drain(break_reservations=True, in_minutes=0)["servers"][0]["way"] == "shelve"
-    world.run(10)
+    world.run(1)
+    world.run(2, after_minutes=1)
     assert world.where(server) == SHELVED
 
 

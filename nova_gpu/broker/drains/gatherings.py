@@ -83,7 +83,13 @@ class _Search:
 
         sizes = (self._known.footprint(each).slots for each in (inputs.servers or {}).values())
         footprint, largest = inputs.footprint(flavor.id), max(sizes, default=0)
-        return gathering.fewest_moves(footprint, inventory, self._residents_of, fits, largest)
+        kept = self._survey.state.reserved(needs, now=inputs.now)
+        unkept = {
+            host: {k: n - kept[host].get(k, 0) for k, n in self._cloud.free_by_class(host).items()}
+            for host in kept.keys() & nodes.keys()
+        }
+        residents_of = self._residents_of
+        return gathering.fewest_moves(footprint, inventory, residents_of, fits, largest, unkept)
 
     def as_drain(self, found: gathering.Gathering, actor: str) -> Drain:
         now, name = self._broker.db.clock(), self._cloud.hosts[found.host].name
