@@ -65,17 +65,19 @@ class DesktopCloud:
 
 
 @contextlib.contextmanager
-def running(folder, cards=1, dropins=None, profile="2Q"):
-    """`dropins` holds more configuration, by project."""
+def running(folder, cards=1, dropins=None, profile="2Q", hosts=1):
+    """`dropins` holds more configuration, by project. Each host has that many `cards`."""
     for project, text in (dropins or {}).items():
         path = folder / f"etc/{project}/{project}.conf.d/70-test.conf"
         path.parent.mkdir(parents=True)
         path.write_text(text)
-    sysfs = Sysfs(folder / "sys")
-    for number in range(cards):
-        sysfs.mdev(f"0000:{0x17 + number:02x}:00.0", T4)
-    host = SimulatedHost("vdi-1", "", sysfs.root, parse_layout(f"cards: [{{profile: {profile}}}]"))
-    with embedded_cloud.running(folder, [host], desktops=True) as embedded, explained():
+    layout, simulated = parse_layout(f"cards: [{{profile: {profile}}}]"), []
+    for host in range(1, hosts + 1):
+        sysfs = Sysfs(folder / ("sys" if host == 1 else f"sys-{host}"))
+        for number in range(cards):
+            sysfs.mdev(f"0000:{0x17 + number:02x}:00.0", T4)
+        simulated.append(SimulatedHost(f"vdi-{host}", "", sysfs.root, layout))
+    with embedded_cloud.running(folder, simulated, desktops=True) as embedded, explained():
         cloud, wishes = DesktopCloud(embedded), flavor_sync.SyncOptions(disk_gb=1, public=True)
         for step in flavor_sync.plan(cloud.admin, wishes)[0]:
             flavor_sync.apply(cloud.admin, step, wishes)
