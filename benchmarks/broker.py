@@ -4,7 +4,6 @@ The loop, harvesting and the API are the real ones, on SQLite. Nova is the tests
 """
 
 import argparse
-import contextlib
 import dataclasses
 import json
 import logging
@@ -18,6 +17,8 @@ from unittest import mock
 
 import sqlalchemy as sa
 
+from benchmarks import broker_pages
+from benchmarks.broker_pages import costs
 from nova_gpu.broker import webhook
 from nova_gpu.broker.db.tables import Event, Lease, Server, Stage, new_id
 from nova_gpu.broker.openstack.supply import Supply
@@ -44,22 +45,6 @@ STALLS = {"probe": (400, probes.TIMEOUT_S), "webhook": (40, 64), "cell": (150, 2
 BOOT_S, HOSTS = 5, 1000
 
 
-@contextlib.contextmanager
-def costs(world):
-    """Yield a dict that gets the CPU time, and the statements other than BEGIN and the ping."""
-    found, seen = {}, []
-
-    def note(connection, cursor, statement, *rest):
-        if not statement.startswith(("BEGIN", "SELECT 1")):
-            seen.append(statement)
-
-    sa.event.listen(world.db.engine, "after_cursor_execute", note)
-    began = time.process_time()
-    yield found
-    found.update(s=time.process_time() - began, sql=len(seen))
-    sa.event.remove(world.db.engine, "after_cursor_execute", note)
-
-
 def fill(world, name, desktops, first_user=0, **settings):
     """Open a pool whose desktops are in use already, since booting thousands would take long."""
     world.open_pool(rounds=0, name=name, maximum=desktops + 2, **settings)
@@ -84,7 +69,7 @@ def idle(folder, scale):
     world, users = Lending(make_broker(folder)), []
     world.nova.slots = world.nova.max_instances = scale * 600
     # Checking the quota reads every pool.
-    with mock.patch.object(catalog, "_check_quota", lambda *_: None):
+    with mock.patch.object(catalog, "check_quota", lambda *_: None):
         for number in range(POOLS * scale):
             users += fill(world, f"pool{number}", DESKTOPS_A_POOL, len(users), timetable=TIMETABLE)
     for _ in range(JOBS * scale):
@@ -125,6 +110,7 @@ def idle(folder, scale):
         "idle_pass_s": round(statistics.median(each["s"] for each in passes), 3),
         "home_poll_sql": max(each["sql"] for each in polls),
         "home_poll_ms": round(1000 * statistics.mean(each["s"] for each in polls), 1),
+        "pages": broker_pages.of_database(world, scale),
     }
 
 
@@ -189,15 +175,7 @@ def placement_calls(folder):
     facts = {"name": "vgpu", "vcpus": 4, "ram": 8192, "disk": 0}
     facts["extra_specs"] = {f"resources:{scheduler_hosts.KINDS['vgpu'].offer.resource_class}": "1"}
     flavor = SimpleNamespace(id="vgpu", name="vgpu", to_dict=lambda: facts)
-    up = {"state": "up", "status": "enabled"}
-    hypervisors = [SimpleNamespace(id=h.uuid, service={"host": h.name}, **up) for h in hosts]
-
-    def listing(found):
-        return SimpleNamespace(list=lambda marker=None, **_: [] if marker else found)
-
-    nova = SimpleNamespace(
-        hypervisors=listing(hypervisors), services=listing([]), flavors=listing([flavor])
-    )
+    nova = broker_pages.nova_with(hosts, [flavor])
     with scheduler_placement.serving(folder, hosts):
         placement = client.from_conf(scheduler_hosts.CONF, timeout_s=600)
         supply, counts = Supply(Cloud(nova, placement)), []
@@ -234,6 +212,7 @@ def main():
 
         for name in arguments.size or SIZES:
             results[name] = idle(folder(), SIZES[name])
+            results[name]["pages"].update(broker_pages.of_cloud(folder(), SIZES[name]))
         waits = {stall: wait_beside(folder(), stall) for stall in ("alone", *STALLS)}
         calls = placement_calls(folder())
     for figures in results.values():
