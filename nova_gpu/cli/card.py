@@ -11,6 +11,7 @@ from cliff.lister import Lister
 
 from nova_gpu.cli.base import CloudCommand, Lines, card_address
 from nova_gpu.clients.cards import CardUse, list_cards, set_cordon
+from nova_gpu.clients.cloud_state import barred_hosts
 from nova_gpu.model.cloud import ShapeChange, State
 from nova_gpu.model.times import timestamp
 from nova_gpu.options import AGENT_TIMEOUT_S
@@ -40,6 +41,9 @@ class ListCards(CloudCommand, Lister):
             silent_s = time.time() - host.heartbeat
             if silent_s > AGENT_TIMEOUT_S:
                 self.note(f"The agent of {host.name} has been silent for {silent_s // 60:.0f} min.")
+        for name, why in sorted(barred_hosts(cloud, hosts).items()):
+            state = "disabled" if why == "host-disabled" else "down"
+            self.note(f"{name} is {state} in Nova, so none of its cards takes a server.")
         return _COLUMNS, [_row(use) for use in list_cards(cloud, hosts)]
 
 

@@ -134,6 +134,12 @@ def asks_for_gpus(demand: FlavorNeeds, handles: frozenset[str]) -> bool:
     )
 
 
+def barred_hosts(cloud: Cloud, hosts: Sequence[GpuHost]) -> dict[str, str]:
+    """Return `host-down` or `host-disabled` for each of them that takes no server, by name."""
+    hypervisors = _hypervisors(cloud)
+    return {host.name: why for host in hosts if (why := _why_barred(hypervisors.get(host.uuid)))}
+
+
 def _hypervisors(cloud: Cloud) -> dict[str, Any]:
     return {hypervisor.id: hypervisor for hypervisor in by_marker(cloud.nova.hypervisors.list)}
 
