@@ -148,6 +148,16 @@ def test_extend_needs_none_of_the_users_extensions_and_uses_none(world, desktop)
         act(world, desktop, "extend", 400, minutes=minutes)
 
 
+def test_nobody_extends_their_own_loan_beyond_the_pools_limit(world, desktop):
+    ends_at, path = world.desktop(1)["ends_at"], f"{DESKTOPS}/{desktop}/extend"
+    for role in ("helpdesk", "admin"):
+        staff = dataclasses.replace(student(1), roles=("member", role))
+        assert world.call(staff, "POST", path, 403)["error"]["code"] == "own-desktop"
+        refusal = world.call(staff, "POST", f"/desktops/{desktop}/extend", 409)
+        assert refusal["error"]["code"] == "no-extension-left"
+    assert world.desktop(1)["ends_at"] == ends_at
+
+
 def test_extend_does_not_keep_a_closing_pool_open(world, desktop):
     world.call(ADMIN, "DELETE", "/pools/lab?force=true", 202)
     assert act(world, desktop, "extend", 409) == "pool-closed"

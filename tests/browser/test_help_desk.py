@@ -91,6 +91,7 @@ def test_a_loan_is_extended_and_a_sleeping_desktop_woken(campus, desktop):
     page = campus.visit("helper", f"#/help-desk/{desktop['id']}")
     press(page, "Extend")
     page.get_by_label("Minutes to add").fill("30")
+    check_page(page, "help-desk-extend")
     press(page, "Extend it")
     expect_event(page, "extend", "helper")
     ends_at = seen_by_user(campus, desktop)["ends_at"]

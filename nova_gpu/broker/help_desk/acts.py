@@ -35,6 +35,12 @@ def wake(db: Database, caller: Caller, stale: Lease) -> None:
 
 def extend(db: Database, caller: Caller, stale: Lease, minutes: int | None = None) -> None:
     """Lengthen the loan. That neither needs nor uses up one of its user's own extensions."""
+    if stale.user_id == caller.user_id:
+        raise ApiError(
+            403,
+            "own-desktop",
+            "this is your own desktop; extend it from your list of desktops, or ask a colleague",
+        )
     with _in_its_pool(db, stale) as (state, lease):
         if state.pool.closing:
             raise ApiError(409, "pool-closed", f"{state.spec.name} is closing; ask an operator")
