@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Collection, Iterator, Mapping, Sequence
 
 from nova_gpu.capacity import fitting
@@ -14,7 +14,7 @@ from nova_gpu.capacity.flavor_wants import wants_of
 from nova_gpu.clients.cloud import Cloud
 from nova_gpu.clients.paging import by_marker
 from nova_gpu.errors import ExtraSpecError, NoGpuHosts
-from nova_gpu.model.cloud import GpuHost
+from nova_gpu.model.cloud import ChangeStage, GpuHost
 from nova_gpu.model.flavor import Flavor, Size
 from nova_gpu.model.floors import EVERYONE, HARVEST, Floor, binding
 from nova_gpu.model.resource_names import GPU_CLASSES
@@ -23,6 +23,8 @@ from nova_gpu.placement.snapshot import Snapshot, SnapshotReader
 
 _GPU_ALIASES = ("gpu-", "vgpu-")
 _HOSTS_ASKED_ONE_BY_ONE = 20
+# For so long after it has started a change of a card, a host may be silent.
+RESTART_S = 600
 
 
 @dataclass(frozen=True)
@@ -96,8 +98,7 @@ def _state(
     untracked = _untracked(cloud, hosts)
     nodes = [
         Node(
-            host,
-            _why_barred(hypervisors.get(host.uuid)),
+            *standing(host, hypervisors.get(host.uuid), time.time()),
             zones.get(services.get(host.name)),
             max_units[host.uuid],
             untracked.get(host.name, {}),
@@ -142,6 +143,25 @@ def barred_hosts(cloud: Cloud, hosts: Sequence[GpuHost]) -> dict[str, str]:
 
 def _hypervisors(cloud: Cloud) -> dict[str, Any]:
     return {hypervisor.id: hypervisor for hypervisor in by_marker(cloud.nova.hypervisors.list)}
+
+
+def standing(host: GpuHost, hypervisor: Any, now: float) -> tuple[GpuHost, str | None]:
+    """Return the host, and why it is barred.
+
+    Nova takes it for down while nova-compute restarts for a change of a card. It then takes no
+    server, but keeps its reservations, and no other host's card is changed in its place.
+    """
+    why = _why_barred(hypervisor)
+    is_enabled = hypervisor is not None and hypervisor.status == "enabled"
+    if why and is_enabled and is_restarting(host, now):
+        return replace(host, traits=host.traits | {"COMPUTE_STATUS_DISABLED"}), None
+    return host, why
+
+
+def is_restarting(host: GpuHost, now: float) -> bool:
+    """Return whether it has lately started a change. Its changer does not report meanwhile."""
+    changes = filter(None, (card.change for card in host.cards.values()))
+    return any(c.stage is ChangeStage.STARTED and now - c.since < RESTART_S for c in changes)
 
 
 def _why_barred(hypervisor: Any) -> str | None:

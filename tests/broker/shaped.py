@@ -43,6 +43,7 @@ class Nova(research.Nova):
         self.flavors = set(FLAVORS)
         self.shapes, self.changes = {FIRST: "4Q", SECOND: "4Q"}, {}
         self.made, self.has_changer, self.change_fails = [], True, False
+        self.reported_at, self.change_s, self.is_up = None, 120, True
 
     def add(self, flavor="batch", *arguments, **facts):
         server_id = super().add("vgpu", *arguments, **facts)
@@ -91,7 +92,7 @@ class Nova(research.Nova):
         for address, change in list(self.changes.items()) if self.has_changer else ():
             if change.stage is ChangeStage.ASKED and not self.used(address):
                 self.changes[address] = ShapeChange(change.shape, ChangeStage.STARTED, now)
-            elif change.stage is ChangeStage.STARTED and now - change.since >= 120:
+            elif change.stage is ChangeStage.STARTED and now - change.since >= self.change_s:
                 self._finish(address, change.shape, now)
 
     def _finish(self, address, shape, now):
@@ -130,13 +131,15 @@ class Nova(research.Nova):
             used = self.used(address)
             providers[address] = Provider(address, address, offer.resource_class, offer.slots, used)
         stock = {"VCPU": Stock(64, 4 * len(self.on("a"))), "MEMORY_MB": Stock(2**30)}
-        heartbeat = self._clock() if self.has_changer else 0
+        heartbeat = (self.reported_at or self._clock()) if self.has_changer else 0
         host = GpuHost(
             "a", "a", cards=cards, providers=providers, stock=stock, changer_heartbeat=heartbeat
         )
         demands = [cloud_state.demand_of(each) for each in FLAVORS.values()]
         flavors, published = list(map(self.flavor, FLAVORS)), (dict(self.holds), dict(self.floors))
-        return cloud_state.CloudState([Node(host)], {}, flavors, demands, [], *published)
+        hypervisor = SimpleNamespace(state="up" if self.is_up else "down", status="enabled")
+        node = Node(*cloud_state.standing(host, hypervisor, self._clock()))
+        return cloud_state.CloudState([node], {}, flavors, demands, [], *published)
 
     def allocations(self, server_id):
         if not self.servers[server_id].node:

@@ -1,11 +1,15 @@
 """Cards follow demand, over one host in memory with two cards."""
 
 import pytest
+from sqlalchemy import select
 
+from nova_gpu.broker.db import figures
+from nova_gpu.broker.db.tables import Harvested
 from nova_gpu.broker.harvest import submissions
-from nova_gpu.model.cloud import ChangeStage
+from nova_gpu.model.cloud import ChangeStage, ShapeChange
 from nova_gpu.model.times import timestamp
 from nova_gpu.planner.jobs import JobSpec
+from tests.broker import shaped
 from tests.broker.fakes import ADMIN
 from tests.broker.research import member
 from tests.broker.shaped import FIRST, SECOND, Shaped
@@ -163,3 +167,74 @@ def test_a_pinned_card_changes_once_it_is_empty_and_then_ignores_demand(world):
     pin(world, None)
     world.minutes(5)
     assert world.nova.made == ["16Q", "4Q"] and len(world.spares()) == 6
+
+
+@pytest.mark.parametrize("silent", ["nova-compute", "changer"])
+def test_a_reservation_keeps_its_place_while_its_host_is_silent_for_the_change(world, silent):
+    world.nova.change_s = 3600
+    world.reserve("bio", 1, 2, 3, flavor="whole")
+    world.minutes(1)
+    (change,) = world.nova.changes.values()
+    assert change.stage is ChangeStage.STARTED
+    if silent == "changer":
+        world.nova.reported_at = world.now - 180
+    else:
+        world.nova.is_up = False
+    world.minutes(4)
+    assert world.reasons("reservation-lacking") == [] and len(world.nova.changes) == 1
+    world.wait(10)
+    assert len(world.reasons("reservation-lacking")) == 1
+
+
+@pytest.mark.parametrize("has_changer", [True, False])
+def test_a_request_that_the_database_has_lost_is_called_off(world, has_changer):
+    world.boot("bio")
+    world.nova.has_changer = has_changer
+    world.nova.ask_for_shape(None, FIRST, "16Q", world.now)
+    world.go_round()
+    assert world.nova.changes
+    world.minutes(3)
+    assert world.nova.changes == {}
+
+
+def test_a_project_whose_boots_are_refused_has_no_card_changed(world):
+    world.queue("chem", 2, "whole")
+    with world.db.transaction() as session:
+        row = session.scalars(select(Harvested)).first()
+        row.failures, row.retry_at = 1, world.now + 600
+    world.minutes(4)
+    assert world.nova.changes == {} and world.nova.made == []
+    world.minutes(7)
+    assert len(world.nova.changes) == 1
+
+
+def test_a_change_by_hand_that_waits_for_a_server_is_neither_booked_nor_timed(world):
+    world.nova.shapes[SECOND] = "16Q"
+    (server,), _ = world.boot("bio"), world.boot("bio", flavor="whole")
+    world.nova.change_s = 3 * 3600
+    world.nova.changes[FIRST] = ShapeChange("16Q", ChangeStage.STARTED, world.now)
+    world.minutes(1)
+    assert world.reserve("chem", 1, 1, 2, 409, flavor="whole")["code"] == "no-room"
+    world.delete(server)
+    world.wait(240, 60)
+    world.minutes(1)
+    assert world.reasons("card-changed") == ["it is 16Q now"]
+    with world.db.reading() as session:
+        assert (figures.CHANGE_S, "") not in figures.durations(session)
+
+
+def test_a_change_by_hand_is_in_the_event_log_of_a_cloud_without_shapes(world, monkeypatch):
+    monkeypatch.setattr(shaped, "SHAPES", ())
+    world.nova.changes[FIRST] = ShapeChange("layout", ChangeStage.STARTED, world.now)
+    world.minutes(1)
+    world.nova.changes.clear()
+    world.minutes(1)
+    assert world.reasons("card-changed") == ["it is as its host's layout says now"]
+
+
+def test_a_card_that_a_reservation_is_to_change_is_not_pinned_as_it_is(world):
+    world.reserve("bio", 2, 2, 3, flavor="whole")
+    assert pin(world, "4Q", 409)["error"]["code"] == "reserved"
+    pin(world, "16Q")
+    world.minutes(5)
+    assert world.shapes == ["16Q", "16Q"] and world.reasons("reservation-lacking") == []

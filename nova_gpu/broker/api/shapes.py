@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from nova_gpu.broker.api.call import Call
@@ -42,11 +43,11 @@ def pin(call: Call) -> Any:
         allowed = ", ".join(names) or "none; list some under `shapes`"
         message = f"its host's layout file does not give {name} that shape; it allows {allowed}"
         raise ApiError(409, "no-such-shape", message)
-    if shape not in (None, card.shape):
-        if not shapes.has_changer(node.host, db.clock()):
-            message = f"start nova-gpu-changer on {node.host.name}, which makes the change"
-            raise ApiError(409, "no-changer", message)
-        _check_reservations(call, survey, node, card)
+    if shape not in (None, card.shape) and not shapes.has_changer(node.host, db.clock()):
+        message = f"start nova-gpu-changer on {node.host.name}, which makes the change"
+        raise ApiError(409, "no-changer", message)
+    if shape is not None:
+        _check_reservations(call, survey, node, card, shape)
     with db.transaction() as session:
         row = session.merge(CardShape(host=node.host.uuid, address=card.address))
         row.pinned, row.failed_at = shape, None
@@ -64,20 +65,31 @@ def _find(survey: Survey, host: str, address: str) -> tuple[Node, CardFacts]:
     raise ApiError(404, "no-such-card", "there is no such card; see `nova-gpu card list`")
 
 
-def _check_reservations(call: Call, survey: Survey, node: Node, card: CardFacts) -> None:
+def _check_reservations(
+    call: Call, survey: Survey, node: Node, card: CardFacts, shape: str
+) -> None:
+    """A reservation may need the card as it is, or count on its changing."""
     read, settings = survey.reading, reading.settings_of(call.broker)
     with call.broker.db.reading() as session:
         rows = reading.unsettled(session)
         stored = read.bookings(rows, reading.members(session))
-    before, after = (
-        Bookings(stock, stored, settings, read.inputs.now).all
-        for stock in (read.stock, read.stock_without(node.host.uuid, card.address))
+    before, key = (
+        Bookings(read.stock, stored, settings, read.inputs.now),
+        (node.host.uuid, card.address),
     )
-    if broken := [row.name for row, a, b in zip(rows, before, after) if b.lacking > a.lacking]:
-        message = (
-            f"these reservations need the card as it is: {', '.join(broken)}; change them first"
-        )
-        raise ApiError(409, "reserved", message)
+    if shape == {(c.host, c.address): to for c, to in before.calendar.changes.items()}.get(key):
+        return
+    started = card.change if card.change and card.change.stage is ChangeStage.STARTED else None
+    if shape == (started.shape if started else card.shape):
+        others = [each for each in read.stock.changeable if (each.host, each.address) != key]
+        stock = dataclasses.replace(read.stock, changeable=others)
+    else:
+        stock = read.stock_without(*key)
+    after = Bookings(stock, stored, settings, read.inputs.now)
+    broken = [row.name for row, a, b in zip(rows, before.all, after.all) if b.lacking > a.lacking]
+    if broken:
+        message = f"these reservations need the card in another shape: {', '.join(broken)}"
+        raise ApiError(409, "reserved", f"{message}; change them first")
 
 
 def _view(survey: Survey, node: Node, card: CardFacts, row: CardShape | None) -> dict[str, Any]:

@@ -25,8 +25,8 @@ _RECENT_S = 7 * 86400
 _GUESS_STEP_S = 600
 
 
-def ordered(session: Session, inputs: PlannerInputs) -> list[Entry]:
-    """Return the line, in which a project whose boots fail tries only one, after a pause."""
+def eligible(inputs: PlannerInputs) -> list[Entry]:
+    """Return those that may start. A project whose boots fail tries only one, after a pause."""
     # What Nova refused of one, such as for quota, it would refuse of its project's next.
     refused: dict[str, float] = {}
     for row in (each.row for each in inputs.line if each.row.failures):
@@ -38,12 +38,16 @@ def ordered(session: Session, inputs: PlannerInputs) -> list[Entry]:
         for project, retry_at in refused.items()
         if retry_at <= inputs.now
     }
-    entries = [
+    return [
         Entry(row.id, row.project_id, footprint, row.since, row.host, row.phase != Phase.QUEUED)
         for row, footprint, _ in inputs.line
         if footprint.slots
         if row.phase != Phase.QUEUED or row.project_id not in refused or row.id in probes.values()
     ]
+
+
+def ordered(session: Session, inputs: PlannerInputs) -> list[Entry]:
+    entries = eligible(inputs)
     owners = {entry.owner for entry in entries}
     recent = Usage.day >= timestamp(inputs.now - _RECENT_S)[:10], Usage.priority == ORDINARY
     query = select(Usage.project_id, func.sum(Usage.slot_seconds)).where(*recent)

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from nova_gpu.broker.db.shape_tables import CardShape
 from nova_gpu.capacity import shapes
+from nova_gpu.clients.cloud_state import is_restarting
 from nova_gpu.model.cloud import CardFacts, ChangeStage
 from nova_gpu.planner.cloud_inventory import CloudInventory
 from nova_gpu.planner.inventory import ChangeableCard
@@ -23,6 +24,8 @@ RETRY_S = 3600
 _STARTED_PATIENCE_S = 1800
 # For so long, the scheduler may not know that a card is back, and would refuse a boot on it.
 _SCHEDULER_LAG_S = 15
+# A change by hand on the host is started a moment after it is asked for.
+_BY_HAND_S = 60
 
 Records = Dict[Tuple[str, str], CardShape]
 
@@ -41,18 +44,29 @@ def changeable(
         has_failed = now - max(row.failed_at or -math.inf, _failed_at(facts)) < RETRY_S
         if _is_returning(facts, row, now) and card.shape:
             yield dataclasses.replace(card, asked=card.shape, is_started=True)
-        elif not shapes.has_changer(host, now):
+        elif not (shapes.has_changer(host, now) or is_restarting(host, now)):
             continue
         elif card.is_started:
-            if facts.change and now - facts.change.since < _STARTED_PATIENCE_S:
+            # A change by hand is started while the card's servers are still on it.
+            is_empty = not any(cloud.cards[card.host][key].used for key in card.slots)
+            if is_empty and facts.change and now - facts.change.since < _STARTED_PATIENCE_S:
                 yield card
         elif row.pinned in card.shapes:
             if not has_failed:
                 yield dataclasses.replace(card, pinned=row.pinned)
-        elif card.asked and not row.asked:  # An operator has asked for it on the host.
+        elif card.asked and is_by_hand(facts, row, now):
             yield dataclasses.replace(card, pinned=card.asked)
         elif not (has_failed or is_halted or cloud.is_barred(card.host)):
             yield dataclasses.replace(card, changed_at=row.changed_at or -math.inf)
+
+
+def is_by_hand(facts: CardFacts, row: CardShape | None, now: float) -> bool:
+    """Return whether an operator has asked on the host for its change.
+
+    An older request without a record is the broker's own, as after its database was restored.
+    """
+    is_new = facts.change is not None and now - facts.change.since < _BY_HAND_S
+    return is_new and not (row and row.asked)
 
 
 def _failed_at(facts: CardFacts) -> float:

@@ -13,12 +13,14 @@ from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.shape_tables import CardShape
 from nova_gpu.broker.executor.steps import Tracked
 from nova_gpu.broker.planning.inputs import Claimant, Pass, PlannerInputs
+from nova_gpu.broker.reservations import waiting
 from nova_gpu.broker.service import Broker
+from nova_gpu.broker.shapes import cards
+from nova_gpu.clients.cloud_state import RESTART_S
 from nova_gpu.model.cloud import CardFacts, ChangeStage, GpuHost
 from nova_gpu.placement.changes import ChangeStarted
 from nova_gpu.planner.claims import Change, Claim, Plan, Rank, Reason
 from nova_gpu.planner.inventory import Footprint
-from nova_gpu.planner.jobs import Phase
 
 # A card that has been closed for so long and is still not empty takes servers again.
 _ASKED_PATIENCE_S = 7200
@@ -45,14 +47,11 @@ class ShapeClaimant(Claimant):
     def claims(self, inputs: PlannerInputs) -> Iterator[Claim]:
         """Claim cards for those in the waiting line that have no turn on the cards as they are."""
         served = {claim.id for claim in inputs.claims if claim.rank is Rank.WAITING}
-        rows = [each for each in inputs.line if each.footprint.may_change]
-        # A project whose boots Nova refuses, as for its quota, changes no card.
-        refused = {each.row.project_id for each in rows if each.row.failures}
+        entries = waiting.eligible(inputs) if inputs.inventory.changeable else []
         counts: Counter[Footprint] = Counter(
-            footprint
-            for row, footprint, _ in sorted(rows, key=lambda each: each.row.since)
-            if row.phase == Phase.QUEUED and row.id not in served
-            if row.project_id not in refused or row.retry_at <= inputs.now
+            each.footprint
+            for each in sorted(entries, key=lambda each: each.since)
+            if each.footprint.may_change and not each.is_starting and each.id not in served
         )
         for place, (footprint, count) in enumerate(counts.items(), len(served)):
             facts = footprint, Rank.WAITING, _FOR_LINE
@@ -62,13 +61,14 @@ class ShapeClaimant(Claimant):
         if not inputs.is_whole:
             return ()
         wanted = {(each.card.host, each.card.address): each for each in plan.changes}
+        known = inputs.shapes
+        if self._is_following and not inputs.cloud.has_shapes:  # A change by hand needs none.
+            with self.broker.db.reading() as session:
+                known = cards.records(session)
         self._is_following = False
         for host in inputs.cloud.hosts.values():
             for address, card in host.cards.items():
-                row, change = (
-                    inputs.shapes.get((host.uuid, address)),
-                    wanted.get((host.uuid, address)),
-                )
+                row, change = known.get((host.uuid, address)), wanted.get((host.uuid, address))
                 is_open = card.change is not None and card.change.stage is not ChangeStage.FAILED
                 if change or is_open or (row and row.asked):
                     self._is_following = True
@@ -90,14 +90,14 @@ class _Step:
         present, known = self.card.change, self.known
         stage = present.stage if present else None
         if present and stage is ChangeStage.STARTED:
-            if not (known and known.started_at):
+            if not (known and (known.asked, known.started_at) == (present.shape, present.since)):
                 with self._row() as (_, row):
                     row.asked, row.started_at = present.shape, present.since
         elif present and stage is ChangeStage.ASKED:
             is_late = self.now - present.since > _ASKED_PATIENCE_S
             if wanted is None:
                 self._call_off(present.shape, "it is no longer needed, or cannot be had now")
-            elif is_late and known and not known.pinned:
+            elif is_late and not (known and known.pinned):
                 self._call_off(present.shape, "the card has not come free in time", True)
             elif wanted.shape != present.shape:
                 self._ask(wanted)
@@ -115,8 +115,7 @@ class _Step:
             self.broker.supply.ask_for_shape(self.host, self.card.address, change.shape, self.now)
 
     def _call_off(self, shape: str, why: str, has_failed: bool = False) -> None:
-        # One that an operator began on the host, with no word to the broker, is the host's to end.
-        is_ours = self.known is not None and self.known.asked is not None
+        is_ours = not cards.is_by_hand(self.card, self.known, self.now)
         if is_ours and self.broker.supply.withdraw_shape(self.host, self.card.address):
             self._close("called-off", f"it does not change to {shape}: {why}", has_failed)
 
@@ -126,6 +125,8 @@ class _Step:
             self._close("failed", f"it could not change to {shape}: {failure.reason}", True)
         elif self.card.shape == shape:
             self._close("changed", f"it is {shape} now")
+        elif not self.card.shapes and self.known and self.known.started_at:
+            self._close("changed", "it is as its host's layout says now")
         else:
             self._close("called-off", f"it does not change to {shape}")
 
@@ -133,7 +134,8 @@ class _Step:
         with self._row() as (session, row):
             if result == "changed":
                 row.changed_at = self.now
-                if row.started_at:
+                # A longer time is a wait for its servers to leave, or one in which no broker ran.
+                if row.started_at and self.now - row.started_at < RESTART_S:
                     figures.measure(session, figures.CHANGE_S, "", self.now - row.started_at)
             row.failed_at = self.now if has_failed else None
             row.asked, row.started_at, row.returned_at, row.reason = None, None, self.now, ""
