@@ -233,6 +233,7 @@ def test_an_event_that_has_left_its_calendar_is_cancelled_but_not_another_calend
     school.load(calendar(*days[:2], **named))
     assert school.load(calendar(days[0], **named)) == ["unchanged", "cancelled"]
     assert school.load(calendar(days[2], **named)) == ["added"]
+    assert school.load(calendar(days[0], **named)) == ["unchanged"]
     assert school.load(calendar(days[2]), replace=True) == ["cancelled", "unchanged"]
 
 

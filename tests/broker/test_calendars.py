@@ -177,6 +177,10 @@ def test_a_last_day_ends_a_rule_without_end():
         (f"{NINE} EXRULE:FREQ=DAILY", "EXRULE"),
         ("DTSTART:20270230T090000", "is no date"),
         ("DTSTART:00010101T000000 DURATION:PT1H", "the year 1"),
+        (f"{NINE} EXDATE:99990323T090000", "the year 9999"),
+        pytest.param(
+            NINE + " RRULE:FREQ=DAILY;COUNT=1" * 2600, "over 50000 dates", id="many-rules"
+        ),
         ("DTEND:20270323T090000", "one DTSTART"),
         ("DTSTART:20270323T090000 DTEND:20270323T080000", "ends before it starts"),
         ("DTSTART:20270323T090000 DURATION:2h", "duration"),

@@ -18,6 +18,8 @@ from nova_gpu.broker.classes.repeats import Occurrence
 
 # With those that are past, which must be counted through.
 _MOST_TIMES = 50_000
+# Reading a rule is as much work as this many times, even if it gives none.
+_TIMES_OF_A_RULE = 20
 _SEATS = re.compile(r"\bseats ?[=:] ?(\d{1,5})\b", re.IGNORECASE | re.ASCII)
 
 
@@ -75,7 +77,8 @@ class _Reader:
         self._zones = Zones(calendar, self._zone)
         by_uid: dict[str, list[Component]] = {}
         for event in calendar.named("VEVENT"):
-            by_uid.setdefault(event.text("UID") or event.text("SUMMARY"), []).append(event)
+            uid = event.text("UID") or f"{event.text('DTSTART')} {event.text('SUMMARY')}"
+            by_uid.setdefault(uid, []).append(event)
         for uid, events in by_uid.items():
             is_cancelled = calendar.text("METHOD").upper() == "CANCEL"
             if is_cancelled and any(each.all("RECURRENCE-ID") for each in events):
@@ -135,8 +138,6 @@ class _Reader:
             raise ValueError("it must have one DTSTART")
         (given,) = event.all("DTSTART")
         start = self._zones.time(given.value, given)
-        if not 1900 <= start.year < 2100:
-            raise ValueError(f"it starts in the year {start.year}")
         if isinstance(start, datetime):
             return start
         return datetime.combine(start, time(), self._zone)
@@ -149,8 +150,6 @@ class _Reader:
                 if not _is_all_day(event):
                     raise ValueError("it starts at a time, but its DTEND has none")
                 return _Length((end - start.date()).days or 1, 0)
-            if end.year > 2100:
-                raise ValueError(f"it ends in the year {end.year}")
             if _is_all_day(event):
                 return _Length((end.date() - start.date()).days or 1, 0)
             return _Length(0, end.timestamp() - start.timestamp())
@@ -192,6 +191,7 @@ class _Reader:
         }
 
     def _by_rule(self, rule: str, first: datetime) -> Iterator[datetime]:
+        self._count(_TIMES_OF_A_RULE)
         parts, last = ics_file.rule_parts(rule), self._last
         if "UNTIL" in parts:
             until = ics_file.date_or_time(parts["UNTIL"])
@@ -246,11 +246,7 @@ def _newest(events: Sequence[Component]) -> list[Component]:
         return int(text) if re.fullmatch("[0-9]{1,12}", text) else 0
 
     newest = {each.text("RECURRENCE-ID"): version(each) for each in sorted(events, key=version)}
-    return [
-        each
-        for each in events
-        if version(each) == newest[each.text("RECURRENCE-ID")] or not each.text("UID")
-    ]
+    return [each for each in events if version(each) == newest[each.text("RECURRENCE-ID")]]
 
 
 def _duration(text: str) -> _Length:

@@ -152,7 +152,7 @@ def rule_parts(text: str) -> dict[str, str]:
 def rule_times(parts: Mapping[str, str], start: datetime) -> Iterator[datetime]:
     """Yield a rule's wall-clock times from `start` on, without regard to its end."""
     text = ";".join(f"{k}={v}" for k, v in parts.items() if k not in ("UNTIL", "COUNT"))
-    if not 1900 <= start.year < 2100:
+    if start.year >= 2100:
         raise ValueError(f"it starts in the year {start.year}")
     later = start.replace(year=start.year + _YEARS_LATER, tzinfo=None)
     for each in rrule.rrulestr(text, dtstart=later):
@@ -171,6 +171,9 @@ class Zones:
     def time(self, text: str, of: Property, floating: tzinfo | None = None) -> date:
         """Return a date, or a time with its zone."""
         found = date_or_time(text)
+        # A file's own zone is worked out year by year.
+        if not 1900 <= found.year < 2100:
+            raise ValueError(f"it names a day in the year {found.year}")
         if not isinstance(found, datetime) or found.tzinfo:
             return found
         name = of.parameters.get("TZID", "")

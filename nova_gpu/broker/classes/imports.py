@@ -12,6 +12,7 @@ from nova_gpu.broker.classes.catalog import Diary, occurrence
 from nova_gpu.broker.classes.ics_events import Timetable
 from nova_gpu.broker.classes.repeats import Occurrence
 from nova_gpu.broker.db.booking_tables import Booking
+from nova_gpu.broker.db.tables import new_id
 from nova_gpu.broker.reservations.survey import Survey
 
 CHANGES = ADDED, CHANGED, UNCHANGED, CANCELLED = "added", "changed", "unchanged", "cancelled"
@@ -41,7 +42,8 @@ def run(
     pairs.join(lambda each, series: (series, day(each.start)))
     # A name alone proves nothing: Outlook calls everyone's calendar "Calendar".
     known = [*pairs.joined, *(row for row in own.rows if row.series in events)]
-    is_same = bool(found.name) and any(row.calendar == found.name for row in known)
+    sources = {row.source for row in known if found.name and row.calendar == found.name}
+    source = min(filter(None, sources), default=None) or new_id()
     changes, kept = [], 0
     for row, (each, series) in pairs.joined.items():
         changes.append((UNCHANGED if occurrence(row) == each else CHANGED, row))
@@ -49,8 +51,10 @@ def run(
             own.change(row, each)
         row.series, row.calendar = series, found.name
     changes += [(ADDED, own.add(each, series, found.name)) for each, series in pairs.wanted]
+    for _, row in changes:
+        row.source = source
     for row in (row for row in pairs.rows if row.calendar is not None):
-        if replace or row.series in events or (is_same and row.calendar == found.name):
+        if replace or row.series in events or row.source in sources:
             own.rows.remove(row)
             changes.append((CANCELLED, row))
         else:

@@ -13,7 +13,7 @@ down_revision = "006"
 def upgrade() -> None:
     table(
         "bookings",
-        *optional(series=WORD, calendar=NAME),
+        *optional(series=WORD, source=WORD, calendar=NAME),
         sa.PrimaryKeyConstraint("id"),
         sa.ForeignKeyConstraint(
             ["pool_id"], ["pools.id"], "bookings_pool_id_fkey", ondelete="CASCADE"
