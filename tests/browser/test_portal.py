@@ -170,6 +170,7 @@ def test_wrong_passwords_are_limited(visit):
     page.get_by_label("Password").fill("wrong")
     statuses = []
     for _ in range(6):
+        expect(page.get_by_role("button", name="Sign in", exact=True)).to_be_enabled()
         with page.expect_response("**/portal/session") as answer:
             page.keyboard.press("Enter")
         statuses.append(answer.value.status)

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from nova_gpu.clients.broker import BrokerClient
 from nova_gpu.demo.cloud import IMAGE
+from tests.browser.checks import check_page
 from tests.desktop_cloud import FLAVOR
 
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True}
@@ -60,6 +61,7 @@ def test_reserving_by_keyboard_taking_the_offered_time_changing_and_deleting(cam
 
     press(second, "Change")
     dialog.get_by_label("Name").fill("renamed")
+    check_page(page, "reservation-form")
     press(dialog, "Save")
     for tile in (page.get_by_label("Reservation renamed"), first):
         press(tile, "Delete")
@@ -95,6 +97,13 @@ def test_a_phones_calendar_across_both_changes_of_the_clocks(campus):
         expect(dialog.get_by_role("alert")).to_contain_text("days ahead")
         page.go_back()
         expect(dialog).to_have_count(0)
+
+
+def test_the_form_to_join_the_line_is_accessible(campus):
+    page = gpus(campus.visit("researcher"))
+    press(page.get_by_label("Flavor vgpu", exact=True), "Join the line")
+    page.get_by_role("dialog").get_by_text("More settings").click()
+    check_page(page, "join-the-line")
 
 
 def test_a_years_usage_begins_with_a_whole_month(campus):

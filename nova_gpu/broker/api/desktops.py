@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
-from sqlalchemy import ColumnElement, select, true
+from sqlalchemy import ColumnElement, false, select
 from sqlalchemy.orm import joinedload
 
 from nova_gpu.broker.api import connections, pools, schemas
@@ -27,8 +27,13 @@ EXTENSION = schemas.record({"ends_at": schemas.text(_SEEN_END, 64)}, ("ends_at",
 def index(call: Call) -> Any:
     """List your desktops."""
     if call.flag("all"):
-        call.require("desktop:manage")
-        return {"desktops": views(call, true())}
+        with call.broker.db.reading() as session:
+            every_pool = session.scalars(select(Pool)).all()
+        ids = [pool.id for pool in every_pool if call.may_in(pool.spec, "desktop:manage")]
+        if not ids:
+            call.require("desktop:manage")
+        unpooled = Lease.pool_id.is_(None) if call.may("desktop:manage") else false()
+        return {"desktops": views(call, Lease.pool_id.in_(ids) | unpooled)}
     return {"desktops": views(call, Lease.user_id == call.caller.user_id)}
 
 
