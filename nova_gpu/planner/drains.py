@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Collection, Iterable, Mapping, NamedTuple, Sequence
 
 from nova_gpu.planner import victims
-from nova_gpu.planner.claims import Claim, Rank, Reason, State
+from nova_gpu.planner.claims import Claim, PlanSettings, Rank, Reason, State
 from nova_gpu.planner.inventory import UNKNOWN, Amounts, Footprint, Inventory
 from nova_gpu.planner.ledger import Ledger
+from nova_gpu.planner.lending import Lending
+from nova_gpu.planner.shaping import Shaping
 
 # The notice that owners get when the operator names no time, and the least that they ever get.
 NOTICE_S = 1800
@@ -91,20 +93,27 @@ def steps(
 ) -> dict[str, Step]:
     """Return the gentlest way for each server to leave the `closed` hosts, the most urgent first.
 
-    The room of the `lent` servers counts as free. It goes first to those that cannot be shelved,
-    then to desktops, and then to the largest.
+    The room of the `lent` servers counts as free, and so does a card that could change its shape.
+    It goes first to those that cannot be shelved, then to desktops, and then to the largest.
     """
     free = dict(inventory.free)
     for job in (job for job in lent if job.host in free):
         free[str(job.host)] = victims.without(free[str(job.host)], [job])
     ledger, elsewhere = Ledger(free, inventory.firm), {}
+    lending = Lending(ledger, (), PlanSettings(), 0)
+    shaping = Shaping(ledger, lending, replace(inventory, free=free), (), PlanSettings(), 0)
+
+    def host_for(footprint: Footprint) -> str | None:
+        return ledger.host_now(footprint, True) or ledger.host_soon(footprint, True)
 
     def find_room(footprint: Footprint) -> bool:
         if footprint is UNKNOWN:
             return True  # Only Nova can tell.
         if footprint not in elsewhere:
             elsewhere[footprint] = away_from(footprint, closed)
-        host = ledger.host_soon(elsewhere[footprint], lasting=True)
+        host = host_for(elsewhere[footprint])
+        if host is None and shaping.use_empty(Claim("", "", elsewhere[footprint], Rank.MOVE)):
+            host = host_for(elsewhere[footprint])
         if host is not None:
             ledger.take(footprint, host)
             ledger.stay(footprint, host)

@@ -22,6 +22,7 @@ class Nova(research.Nova):
         super().__init__(keystone, clock)
         self.services = self
         self.disabled, self.dead, self.silent = {}, set(), set()
+        self.change_of_cards = None
         self._targets, self._status_after = {}, {}
 
     def services_by_node(self):
@@ -98,6 +99,11 @@ class Nova(research.Nova):
         if host is not None and server.task == "migrate":
             self._status_after[server.id] = server.status
             self.change(server.id, status="VERIFY_RESIZE", launched_at=self._clock())
+
+    def _host(self, name):
+        host, change = super()._host(name), self.change_of_cards if name == "a" else None
+        cards = {key: dataclasses.replace(card, change=change) for key, card in host.cards.items()}
+        return dataclasses.replace(host, cards=cards)
 
     def survey(self):
         state = super().survey()

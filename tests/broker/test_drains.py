@@ -11,7 +11,7 @@ from nova_gpu.doctor import cloud as doctor
 from nova_gpu.doctor.audit import Audit
 from nova_gpu.doctor.finding import Severity
 from nova_gpu.errors import ApiError, CloudError
-from nova_gpu.model.cloud import State
+from nova_gpu.model.cloud import ChangeStage, ShapeChange, State
 from nova_gpu.model.times import seconds_of
 from nova_gpu.options import AGENT_TIMEOUT_S
 from nova_gpu.placement.snapshot import Snapshot
@@ -257,13 +257,18 @@ def test_a_notice_that_ran_out_while_no_broker_ran_is_given_anew(world):
     assert world.where(server) == ("ACTIVE", "a") and world.told("owner") == ["move-warning"] * 2
 
 
-def test_nothing_moves_while_the_broker_is_paused(world):
+def test_nothing_moves_while_the_broker_is_paused_or_a_card_changes(world):
     server = world.nova.put("a")
     world.pause()
     assert "paused" in world.drain()["notes"][0]
-    world.run(3)
-    assert not world.changes()
+    del world.nova.disabled["a"]
+    world.run(2)
+    assert not world.changes() and not world.nova.disabled
     world.pause(False)
+    world.nova.change_of_cards = ShapeChange("whole", ChangeStage.STARTED, world.now)
+    world.run(2)
+    assert not world.changes() and "a" in world.nova.disabled
+    world.nova.change_of_cards = None
     world.run(3)
     assert world.where(server) == ("ACTIVE", "b")
 

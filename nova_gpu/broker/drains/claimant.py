@@ -19,14 +19,16 @@ from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.planning.inputs import Claimant, Pass, PlannerInputs
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import CloudError
+from nova_gpu.model.cloud import ChangeStage
 from nova_gpu.planner import drains, gathering
-from nova_gpu.planner.claims import Claim, Plan, Reason, Verb
+from nova_gpu.planner.claims import Claim, Plan, Rank, Reason, State, Verb, Yields
 from nova_gpu.planner.drains import Kind, Resident, Way
 from nova_gpu.planner.inventory import Footprint
 
 LOG = logging.getLogger(__name__)
 
 _RESTING_EVERY_S = 120
+_CHANGE_S = 600
 
 
 class DrainClaimant(Claimant):
@@ -56,7 +58,9 @@ class DrainClaimant(Claimant):
             self._resting_at = now if with_resting else self._resting_at
             for drain in found:
                 try:
-                    seen[drain.id] = reading.read(broker.nova, drain, now, with_resting)
+                    # While it is halted, its records may be from a backup.
+                    may_switch = not this.halted_by
+                    seen[drain.id] = reading.read(broker.nova, drain, now, with_resting, may_switch)
                 except CloudError as error:
                     LOG.warning("Will retry the drain of %s: %s", drain.host, error)
         self._seen = seen
@@ -155,7 +159,12 @@ class DrainClaimant(Claimant):
             if move.is_unbegun
         }
         drained = [resident for drain, *_, resident in unbegun.values() if drain.flavor is None]
-        lent = list(known.lent()) if drained else []
+        lent = [
+            claim
+            for claim in known.inputs.claims
+            if claim.rank is Rank.HARVEST
+            and (claim.yields is Yields.BY_SHELVING or claim.state is State.LEAVING)
+        ]
         steps = drains.steps(drained, known.inputs.inventory, closed, lent) if drained else {}
         for key in dict.fromkeys([*steps, *unbegun]):
             drain, move, server, resident = unbegun[key]
@@ -213,7 +222,7 @@ class DrainClaimant(Claimant):
     ) -> None:
         now, resident = records.now, self._leaving.get(server.id)
         is_due = now >= ((move.due_at or 0) if move.phase == MovePhase.NOTICED else move.retry_at)
-        if not is_due or known.is_busy(server):
+        if not is_due or known.is_busy(server) or _is_restarting(known.inputs, drain):
             return
         if move.key in short:
             since = self._short_since.setdefault(move.key, now)
@@ -245,6 +254,13 @@ class DrainClaimant(Claimant):
 
 def _may_act(inputs: PlannerInputs) -> bool:
     return inputs.is_whole and not inputs.this.halted_by
+
+
+def _is_restarting(inputs: PlannerInputs, drain: Drain) -> bool:
+    """A card's change stops nova-compute, and a way that failed then would not be tried again."""
+    host = inputs.cloud.hosts.get(inputs.cloud.by_name.get(drain.host, ""))
+    changes = [card.change for card in host.cards.values() if card.change] if host else []
+    return any(c.stage is ChangeStage.STARTED and inputs.now - c.since < _CHANGE_S for c in changes)
 
 
 def _only_parks_remain(drain: Drain) -> bool:

@@ -47,9 +47,11 @@ def find(session: Session, name: str) -> Drain | None:
 
 
 def not_drained(name: str) -> ApiError:
-    return ApiError(
-        404, "not-drained", f"{name} is not drained; `nova-gpu host status` lists those that are"
+    message = (
+        f"{name} is not drained; `nova-gpu host status` lists those that are. If Nova has it "
+        f"disabled for `{reading.DISABLED_FOR}`, as after a restore, drain it and then return it"
     )
+    return ApiError(404, "not-drained", message)
 
 
 def drain(broker: Broker, survey: Survey, order: Order, actor: str) -> Drain:

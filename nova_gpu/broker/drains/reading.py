@@ -39,10 +39,10 @@ def keep_switched(nova: Nova, drain: Drain) -> bool:
     return True
 
 
-def read(nova: Nova, drain: Drain, now: float, with_resting: bool) -> Seen:
+def read(nova: Nova, drain: Drain, now: float, with_resting: bool, may_switch: bool) -> Seen:
     """The servers that only wait for the host's return are asked for `with_resting`."""
     is_drain = drain.flavor is None
-    is_known = is_drain and keep_switched(nova, drain)
+    is_known = is_drain and may_switch and keep_switched(nova, drain)
     servers = {
         each.id: each for each in (nova.on_host(drain.service) if is_drain and drain.is_on else ())
     }

@@ -78,7 +78,7 @@ class Residents:
         return self.inputs.cloud.footprint(needs) if needs else UNKNOWN
 
     def lent(self) -> Iterator[Claim]:
-        """Yield the harvest servers whose room the plan could take back."""
+        """Yield the harvest servers that could be parked, as if each were on its first card."""
         for server in (self.inputs.servers or {}).values():
             host = self.inputs.host_of(server)
             if host and self._kind(server) is Kind.HARVEST:
