@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from nova_gpu.broker.pools import hooks
 from nova_gpu.broker.service import Broker
 from tests.broker.hook_rig import Guests
+from tests.browser.checks import check_page
 from tests.display.hook_rig import HOOK
 
 FAILED = "Your files could not be connected to this desktop. They are not lost."
@@ -50,6 +51,7 @@ def test_a_user_whose_home_is_not_mounted_is_told_and_chooses(campus, guests):
     reaches("failed")
     expect(page.get_by_text(FAILED)).to_be_visible()
     assert "file server" not in page.content()
+    check_page(page, "viewer-without-files")
 
     page.reload()  # Opening it does not restart it, as it would another that is broken.
     choose("Try again")

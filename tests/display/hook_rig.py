@@ -55,11 +55,13 @@ class HookedGuest:
         stack.callback(self.power_off)
         self.set_up(script)
 
-    def set_up(self, script):
+    def set_up(self, script, hears_itself=True):
+        """Here the broker is on the guest's own machine."""
         done = self.rig.run(script)
         assert done.returncode == 0, done.stdout
         path = "etc/nova-gpu/hook/settings.json"
         settings = {**json.loads(self.rig.read(path)), "address": self.address}
+        settings["hears_itself"] = hears_itself
         if not self.wrapper:
             settings["account"] = "nobody" if os.geteuid() == 0 else getpass.getuser()
         self.rig.write(path, json.dumps(settings))

@@ -102,6 +102,15 @@ def test_nothing_is_done_without_the_desktops_password(spare):
     assert not spare.runs
 
 
+def test_the_guests_own_user_cannot_name_anyone_even_with_the_password(spare):
+    spare.set_up(script(), hears_itself=False)
+    spare.boot()
+    with pytest.raises(DisplayError, match="refused"):
+        ask(person("bob"))
+    assert not spare.runs
+    assert "hears_itself" not in Hook(HOOK, 1).settings("desktop", PASSWORD)["hook_settings"]
+
+
 def test_the_display_stays_closed_after_a_failure_until_the_user_chooses(spare):
     spare.fail_hook()
     ann = person("ann")

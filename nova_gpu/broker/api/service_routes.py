@@ -11,6 +11,8 @@ from nova_gpu.broker.api.schemas import Schema
 from nova_gpu.broker.db.tables import Lease, Pool
 from nova_gpu.broker.pools import files, hooks, leases
 from nova_gpu.display import hook
+from nova_gpu.errors import ApiError
+from nova_gpu.planner.pool_spec import PoolSpec
 
 _CHOICE = schemas.record(
     {"choice": schemas.choice("Run it again, or go on without it.", *hook.CHOICES)}
@@ -28,13 +30,24 @@ _CHANGE = schemas.record(
 
 def export_pools(call: Call) -> Any:
     """List the open pools' settings but for the defaults, with names where those are unique."""
-    return {"pools": files.export(call.broker)}
+    return {"pools": [each for each in files.export(call.broker) if _may(call, each["name"])]}
 
 
 def apply_pools(call: Call) -> Any:
     """Create and change these pools, or none if any is refused. Other pools stay as they are."""
+    for name in (each["name"] for each in call.body["pools"]):
+        if not _may(call, name):
+            raise ApiError(
+                403, "forbidden", f"the policy gpu:pool:manage does not allow you the pool {name}"
+            )
     dry_run = call.body.get("dry_run", False)
     return {"changes": files.apply(call.broker, call.caller, call.body["pools"], dry_run)}
+
+
+def _may(call: Call, name: str) -> bool:
+    """A policy can tell pools apart, so it is asked of each."""
+    pool = call.pool_named(name)
+    return call.may_in(pool.spec if pool else PoolSpec(name, "", "", "", "", 0), "pool:manage")
 
 
 def choose_after_hook(call: Call) -> Any:

@@ -3,13 +3,14 @@
 It runs as root in the guest, on Python 3.6 or later. A request is one line: an HMAC made with the
 desktop's password, a space, and JSON. The answer is one line of JSON, and never waits for the hook.
 
-The desktop's user can learn the password. So the first user who is named stays for good, and the
-broker names them before it lets anyone in.
+The desktop's user can learn the password. So the first user who is named stays for good, the broker
+names them before it lets anyone in, and no caller on the guest itself is heard.
 """
 
 import contextlib
 import hashlib
 import hmac
+import ipaddress
 import json
 import os
 import pwd
@@ -164,9 +165,19 @@ class Request(socketserver.StreamRequestHandler):
             signature, _, body = self.rfile.readline(MAX_LINE_BYTES).strip().partition(b" ")
             wanted = hmac.new(desktop.settings["password"].encode(), body, hashlib.sha256)
             answer = {"state": "refused"}
-            if hmac.compare_digest(signature, wanted.hexdigest().encode()):
+            is_heard = desktop.settings.get("hears_itself") or not self.is_from_guest()
+            if is_heard and hmac.compare_digest(signature, wanted.hexdigest().encode()):
                 answer = desktop.answer(json.loads(body.decode()))
             self.wfile.write(json.dumps(answer).encode() + b"\n")
+
+    def is_from_guest(self) -> bool:
+        """The kernel's route to any of the guest's own addresses starts at that address."""
+        peer = self.client_address
+        with socket.socket(self.server.address_family, socket.SOCK_DGRAM) as route:
+            route.connect(peer)  # This sends nothing.
+            source = route.getsockname()[0]
+        plain = source.partition("%")[0].replace("::ffff:", "")
+        return bool(source == peer[0]) or ipaddress.ip_address(plain).is_loopback
 
 
 def main() -> None:
