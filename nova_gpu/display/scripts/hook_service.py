@@ -8,9 +8,9 @@ names them before it lets anyone in, and no caller on the guest itself is heard.
 """
 
 import contextlib
+import errno
 import hashlib
 import hmac
-import ipaddress
 import json
 import os
 import pwd
@@ -171,13 +171,15 @@ class Request(socketserver.StreamRequestHandler):
             self.wfile.write(json.dumps(answer).encode() + b"\n")
 
     def is_from_guest(self) -> bool:
-        """The kernel's route to any of the guest's own addresses starts at that address."""
+        """The kernel lets a socket send only from one of the guest's own addresses."""
         peer = self.client_address
-        with socket.socket(self.server.address_family, socket.SOCK_DGRAM) as route:
-            route.connect(peer)  # This sends nothing.
-            source = route.getsockname()[0]
-        plain = source.partition("%")[0].replace("::ffff:", "")
-        return bool(source == peer[0]) or ipaddress.ip_address(plain).is_loopback
+        with socket.socket(self.server.address_family, socket.SOCK_DGRAM) as trial:
+            try:
+                trial.bind((peer[0], 0, *peer[2:]))
+                trial.connect(peer)  # This sends nothing.
+            except OSError as error:
+                return error.errno not in (errno.EADDRNOTAVAIL, errno.ENETUNREACH)
+        return True
 
 
 def main() -> None:
