@@ -56,6 +56,7 @@ def test_a_cordon_shows_its_reason_and_the_numbers_agree(campus):
     page = campus.visit("admin", "#/operator/hosts")
     press(page, f"Cordon gpu-02 {FIRST_CARD}")
     page.get_by_label("Reason").fill(ODD)
+    check(page, "operator-cordon")
     press(page, "Cordon it")
     card = page.get_by_label("Host gpu-02").get_by_label(f"Card {FIRST_CARD}")
     expect(card).to_contain_text(ODD)
@@ -96,6 +97,8 @@ def test_a_disabled_host_is_shown_as_disabled_and_none_of_its_slots_as_free(camp
     expect(host.locator(".slot")).to_have_text(["out of service"] * 4)
     page.get_by_label("Only those in trouble").check()
     expect(page.get_by_role("article")).to_have_count(1)
+    (listed,) = json.loads(campus.command("admin", "host", "list", "--trouble", "-f", "json"))
+    assert (listed["name"], listed["state"], listed["out_of_service"]) == ("gpu-02", "disabled", 4)
 
 
 def test_a_desktop_in_error_stands_out_and_leads_to_the_help_desk(campus):
@@ -174,6 +177,7 @@ def test_a_pool_in_use_is_closed_after_two_questions_and_can_be_reopened(campus)
     press(page, "Close it")
     expect(page.get_by_role("dialog")).to_contain_text("after 7 days asleep these are destroyed")
     assert not campus.pool.closing
+    check(page, "operator-close-pool")
     press(page, "Close it anyway")
     expect(row(page, "lab")).to_contain_text("Closing")
     expect(page.get_by_role("button", name="Change lab")).to_have_count(0)
