@@ -155,7 +155,8 @@ class DeletePool(BrokerCommand):
         parser.add_argument(
             "--force",
             action="store_true",
-            help="Warn its users, put their desktops to sleep, and destroy them `keep_days` later.",
+            help="Warn its users, put their desktops to sleep, and destroy them `keep_days` later. "
+            "Its bookings go too.",
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:

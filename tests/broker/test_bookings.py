@@ -293,9 +293,10 @@ def test_a_reopened_pool_destroys_no_personal_desktop(school):
     assert (school.desktop(1)["state"], school.desktop(1)["delete_at"]) == ("shelved", None)
 
 
-def test_a_pools_bookings_go_with_it(school):
+def test_a_pools_bookings_go_with_it_but_only_by_force(school):
     school.book()
-    school.call(ADMIN, "DELETE", "/pools/lab", 202)
+    assert "1 booking(s)" in school.call(ADMIN, "DELETE", "/pools/lab", 409)["error"]["message"]
+    school.call(ADMIN, "DELETE", "/pools/lab?force=true", 202)
     school.run()
     assert school.rows(Booking) == []
 

@@ -38,8 +38,16 @@ _RULES = (
     ("limit:read", "@", "See the limits on one's project, and when its servers end."),
     ("limit:keep", "role:member", "Say that a server of one's project is still needed."),
     ("limit:manage", _ADMIN, "Set limits, and see and keep any project's servers."),
-    ("host:manage", _ADMIN, "Drain hosts, gather room, and cordon and change cards."),
-    ("desktop:help", f"role:helpdesk or {_ADMIN}", "Find anyone's desktop and help its user."),
+    (
+        "host:manage",
+        "rule:gpu:service:manage",
+        "Drain hosts, gather room, and cordon and change cards.",
+    ),
+    (
+        "desktop:help",
+        "role:helpdesk or rule:gpu:desktop:manage",
+        "Find anyone's desktop and help its user.",
+    ),
     ("service:read", _ADMIN, "See hosts, cards, the record of actions and everyone's GPU-hours."),
     ("service:manage", _ADMIN, "Pause and resume the automatic actions."),
     ("vendordata", "user_id:%(vendordata_user_id)s", "Fetch a server's set-up, with its password."),

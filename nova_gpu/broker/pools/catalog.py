@@ -9,10 +9,11 @@ from typing import Any, Mapping, Sequence
 
 import zoneinfo
 from oslo_db import exception as db_errors
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from nova_gpu.broker.classes import repeats
+from nova_gpu.broker.db.booking_tables import Booking
 from nova_gpu.broker.db.tables import Pool, Stage
 from nova_gpu.broker.identity import Caller
 from nova_gpu.broker.pools import deletion, hooks, sizing
@@ -146,6 +147,14 @@ def close(broker: Broker, caller: Caller, pool: Pool, force: bool) -> None:
                 "pool-in-use",
                 f"{len(users)} desktop(s) of {pool.name} have a user; with force they are warned, "
                 f"put to sleep, and destroyed after {state.spec.keep_days} days of it",
+            )
+        coming = select(func.count()).where(Booking.pool_id == pool.id, Booking.ends_at > state.now)
+        if not force and (count := state.session.scalar(coming)):
+            raise ApiError(
+                409,
+                "pool-booked",
+                f"{pool.name} has {count} booking(s) to come; cancel them, or with force they go "
+                "with the pool",
             )
         for lease in users if not state.pool.closing else ():
             lease.ends_at = None  # Their loans end now.

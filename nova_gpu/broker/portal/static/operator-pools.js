@@ -72,6 +72,11 @@ async function close({ id, name }) {
   try {
     await call("DELETE", path);
   } catch (error) {
+    if (error.code === "pool-booked") {
+      const gone = `${name} has classes booked. They go with the pool, which cannot be reopened once its last desktop has gone.`;
+      if (await confirm("Close it although it is booked?", gone, "Close it anyway")) await call("DELETE", `${path}?force=true`);
+      return;
+    }
     if (error.code !== "pool-in-use") throw error;
     const days = plural((await get(path)).pool.settings.keep_days, "day");
     const loses = `Users have desktops in ${name}. They are warned, their desktops go to sleep, and after ${days} asleep these are destroyed with every file on them. You can reopen the pool until then.`;
