@@ -4,11 +4,12 @@ import configparser
 import json
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import yaml
 
-from tests.cloud import backends, cards, services, stack
+from tests.cloud import backends, cards, servers, services, stack
 from tests.cloud.services import run
 from tests.support import ROOT
 
@@ -16,6 +17,8 @@ POOLS_PROJECT = "desktops"
 BROKER_URL = "http://127.0.0.1:8790"
 BROKER_DATABASE = "nova_gpu"
 NOTICE_S = 20
+# Twice the time between its snapshots.
+SCHEDULER_LAG_S = 20
 # The second card has one slot, for which a desktop and a job must compete.
 PROFILES = dict(zip(cards.ADDRESSES, ("4Q", "16Q")))
 
@@ -30,13 +33,31 @@ def rows(*arguments, user="admin"):
 
 
 def write_layout(profiles):
-    rules = [{"address": address, "profile": profile} for address, profile in profiles.items()]
+    """A card that is given a list has those shapes."""
+    rules = [
+        {"address": address, "shapes" if isinstance(each, list) else "profile": each}
+        for address, each in profiles.items()
+    ]
     Path("/etc/nova-gpu").mkdir(exist_ok=True)
     Path("/etc/nova-gpu/layout.yaml").write_text(yaml.safe_dump({"cards": rules}))
 
 
+def change_profile(address, profile):
+    write_layout({**PROFILES, address: profile})
+    (row,) = json.loads(run("nova-gpu", "layout", "change", address, "-f", "json"))
+    return row["result"]
+
+
+def pool_servers():
+    project = stack.connect().identity.find_project(POOLS_PROJECT)
+    return servers.nova().servers.list(search_opts={"all_tenants": True, "tenant_id": project.id})
+
+
 def prepare_host():
     write_layout(PROFILES)
+    unit = f"env PYTHONPATH={ROOT} {sys.executable} -m tests.cloud.compute_unit"
+    commands = "".join(f"{verb}_command = {unit} {verb}\n" for verb in ("stop", "start", "status"))
+    Path("/etc/nova-gpu/changer.conf").write_text(f"[gpu_changer]\n{commands}")
     run("nova-gpu", "layout", "apply")
     run("nova-gpu", "layout", "render", "--role", "compute", "--write")
     run("nova-gpu", "layout", "apply")
@@ -92,11 +113,12 @@ def start_unit(name):
     parser = configparser.ConfigParser(strict=False, interpolation=None)
     parser.read(ROOT / "etc/systemd" / f"{name}.service")
     unit = parser["Service"]
-    _add_account(unit["User"])
+    user = unit.get("User", "root")
+    _add_account(user)
     for key, parent in (("StateDirectory", "/var/lib"), ("RuntimeDirectory", "/run")):
         if key in unit:
-            run("install", "-d", "-o", unit["User"], f"{parent}/{unit[key]}")
-    services.start(name, *shlex.split(unit["ExecStart"]), user=unit["User"], HOME="/nonexistent")
+            run("install", "-d", "-o", user, f"{parent}/{unit[key]}")
+    services.start(name, *shlex.split(unit["ExecStart"]), user=user, HOME="/nonexistent")
 
 
 def _add_account(name):

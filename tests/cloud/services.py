@@ -42,17 +42,27 @@ def start(name, *command, user=None, **environment):
 
 
 def stop(name):
-    if not (_RUN / name).exists():
-        return
+    """A stop that was cut short is waited for by the next."""
+    stopping = _RUN.with_name(f"stopping-{name}")
+    if (_RUN / name).exists():
+        (_RUN / name).replace(stopping)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(int(stopping.read_text()), signal.SIGTERM)
+    with contextlib.suppress(FileNotFoundError):
+        pid = int(stopping.read_text())
+        until(f"{name} to end", lambda: not _exists(pid))
+        stopping.unlink()
+
+
+def kill(name):
     pid = _pid(name)
     (_RUN / name).unlink()
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGTERM)
-    until(f"{name} to end", lambda: not _exists(pid))
+    os.kill(pid, signal.SIGKILL)
+    until(f"{name} to end", lambda: not _exists(pid), every_s=0.05)
 
 
 def is_running(name):
-    return (_RUN / name).exists() and _exists(_pid(name))
+    return (pid := _pid(name)) is not None and _exists(pid)
 
 
 def log_file(name):
@@ -64,7 +74,8 @@ def until(what, probe, limit_s=LIMIT_S, every_s=2):
     deadline = time.monotonic() + limit_s
     while not (found := probe()):
         for name in (file.name for file in _RUN.iterdir()):
-            if not is_running(name):
+            # The changer stops and starts nova-compute meanwhile.
+            if (pid := _pid(name)) and not _exists(pid) and pid == _pid(name):
                 end = log_file(name).read_text(errors="replace")[-3000:]
                 raise RuntimeError(f"{name} died during the wait for {what}:\n{end}")
         if time.monotonic() > deadline:
@@ -95,7 +106,9 @@ def cpu_seconds():
 
 
 def _pid(name):
-    return int((_RUN / name).read_text())
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        return int((_RUN / name).read_text())
+    return None
 
 
 def _exists(pid):

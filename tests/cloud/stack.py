@@ -10,6 +10,7 @@ import openstack
 import requests
 
 from tests.cloud import backends, services
+from tests.cloud.compute_unit import FILES as _NOVA_FILES
 from tests.cloud.services import run
 
 NETWORK = "campus"
@@ -25,7 +26,6 @@ _APIS = {
     "neutron": ("network", "http://127.0.0.1:9696", "neutron.wsgi.api"),
     "nova": ("compute", "http://127.0.0.1:8774/v2.1", "nova.wsgi.osapi_compute"),
 }
-_NOVA_FILES = ("--config-file", "/etc/nova/nova.conf", "--config-dir", "/etc/nova/nova.conf.d")
 _NEUTRON_FILES = (
     *("--config-file", "/etc/neutron/neutron.conf"),
     *("--config-file", "/etc/neutron/plugins/ml2/ml2_conf.ini"),

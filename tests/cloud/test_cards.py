@@ -4,33 +4,16 @@ import time
 
 import pytest
 
-from tests.cloud import cards, plugin, servers, services, stack
-from tests.cloud.services import run, until
+from tests.cloud import cards, plugin, servers
+from tests.cloud.plugin import SCHEDULER_LAG_S
 
 CARD = cards.ADDRESSES[0]
-# Twice the time between its snapshots.
-SCHEDULER_LAG_S = 20
 
 
 def change_profile(profile):
     for server in servers.nova("alice").servers.list():
         servers.delete(server)
-    services.stop("nova-compute")
-    # Its unit is part of nova-compute's.
-    services.stop("nova-gpu-agent")
-    try:
-        plugin.write_layout({**plugin.PROFILES, CARD: profile})
-        run("nova-gpu", "layout", "apply")
-        run("nova-gpu", "layout", "render", "--write")
-    finally:
-        stack.start("nova-compute")
-        plugin.start_agent()
-    until("the agent to see the change", lambda: room_after_sync(f"vgpu.t4-{profile.lower()}"))
-
-
-def room_after_sync(flavor):
-    plugin.sync_flavors()
-    return flavor in room()
+    return plugin.change_profile(CARD, profile)
 
 
 def room():
@@ -88,7 +71,8 @@ def test_the_filter_keeps_servers_off_a_cordoned_card():
 
 
 def test_after_a_change_of_profile_the_next_server_has_the_new_device():
-    change_profile("8Q")
+    assert change_profile("8Q") == "done"
+    plugin.sync_flavors()
     plugin.command("card", "uncordon", "cloud", CARD)
     assert room()["vgpu.t4-8q"] == 2
     time.sleep(SCHEDULER_LAG_S)
