@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import socket
+import string
 import time
 from concurrent import futures
 from dataclasses import dataclass
@@ -41,6 +43,14 @@ from nova_gpu.model.release import NovaTarget
 from nova_gpu.options import AGENT_GROUP
 
 _DRIVER_WAIT_S = 30
+# An older folder among Nova's snapshots was left by a nova-compute that died.
+_SNAPSHOT_S = 3 * 3600
+# Each may name those before it. The first is as the distributions set it.
+_FOLDERS = (
+    ("DEFAULT", "state_path", "/var/lib/nova"),
+    ("DEFAULT", "instances_path", "$state_path/instances"),
+    ("libvirt", "snapshots_directory", "$instances_path/snapshots"),
+)
 # They open the cards to measure them. The agent's unit stops with nova-compute's.
 _AGENTS_PROGRAMS = ("(nova-gpu-agent)", "(nvidia-smi)")
 
@@ -187,6 +197,19 @@ class LocalHost:
             return [name]
         own = conf.get("DEFAULT", cfg.StrOpt("host")), socket.getfqdn(), socket.gethostname()
         return list(dict.fromkeys(filter(None, own)))
+
+    def is_uploading(self) -> bool:
+        """Return whether Nova has a folder for a snapshot, as it does until Glance has it."""
+        conf = self.nova().conf
+        known: dict[str, str] = {}
+        for section, name, default in _FOLDERS:
+            setting = conf.setting(section, cfg.StrOpt(name))
+            text = setting.text if setting else default
+            known[name] = string.Template(text).safe_substitute(known)
+        with contextlib.suppress(OSError):
+            folders = Path(known["snapshots_directory"]).glob("tmp*")
+            return any(time.time() - each.stat().st_mtime < _SNAPSHOT_S for each in folders)
+        return False
 
     def read(self) -> Reading:
         nova, root = self.nova(), self._tools.root

@@ -9,6 +9,7 @@ from typing import Callable, Mapping
 
 from nova_gpu.changer import wishes
 from nova_gpu.changer.change import Changer
+from nova_gpu.changer.host import Reading
 from nova_gpu.changer.journal import Busy, Entry, Journal
 from nova_gpu.changer.node import Functions
 from nova_gpu.errors import CloudError, NovaGpuError
@@ -19,6 +20,10 @@ from nova_gpu.placement import changes, schema
 LOG = logging.getLogger(__name__)
 
 HEARTBEAT_S = 120
+# For so long after a card was asked for, its harvest servers are likely to be shelved.
+_EMPTYING_S = 300
+# The longest that an empty card waits for work on the host that a restart would cut short.
+_BUSY_S = 900
 
 
 class Service:
@@ -35,6 +40,7 @@ class Service:
         self._changes: dict[str, tuple[object, ShapeChange | None]] = {}
         self._seen_at: dict[tuple[str, ShapeChange], float] = {}
         self._in_use: dict[tuple[str, ShapeChange], Functions] = {}
+        self._busy_since: float | None = None
 
     def run(self, interval_s: float) -> None:
         """Poll until stopped. Trouble is logged once while it lasts."""
@@ -58,6 +64,8 @@ class Service:
         file = self._changer.journal_file
         with contextlib.suppress(Busy):
             if file.path.exists():
+                with contextlib.suppress(NovaGpuError):  # A change by hand may wait for days.
+                    self._report()
                 with file.locked():
                     if journal := file.load():
                         LOG.info("Resuming a change that was cut short")
@@ -67,6 +75,8 @@ class Service:
                 with file.locked():
                     if not file.path.exists():
                         self._serve(self._requests())
+            else:
+                self._busy_since = None
 
     def _report(self) -> None:
         if self._timing.clock() >= self._next_heartbeat:
@@ -122,10 +132,25 @@ class Service:
                 raise
             except NovaGpuError as error:
                 self._end_untouched(address, change, str(error))
+        was_busy_since, self._busy_since = self._busy_since, None
+        is_unbegun = all(requests[each.address].stage is ChangeStage.ASKED for each in entries)
+        if entries and is_unbegun and self._is_busy(reading, now):
+            self._busy_since = now if was_busy_since is None else was_busy_since
+            if now - self._busy_since < _BUSY_S:
+                return
         # An empty card that was asked for a moment later is worth the wait, to share the restart.
         if entries and (min(ages_s.values()) >= lag_s or max(ages_s.values()) >= 2 * lag_s):
             ready = [entry for entry in entries if ages_s[entry.address] >= lag_s]
             self._carry_out(Journal(ready, layout.pci_in_placement, layout.live_migration), lag_s)
+
+    def _is_busy(self, reading: Reading, now: float) -> bool:
+        """Nova never ends a shelve that a restart has cut short, and it takes back a migration."""
+        is_emptying = any(now - self._seen_at[each] < _EMPTYING_S for each in self._in_use)
+        if is_emptying or self._changer.host.is_uploading():
+            return True
+        # On a disabled host, as in a drain, what has no guest is a migration.
+        guests = {domain.uuid for domain in reading.machine.domains or ()}
+        return self._node.is_barred() and not self._node.servers() <= guests
 
     def _end_untouched(self, address: str, change: ShapeChange, reason: str | None) -> None:
         card = self._node.client, self._node.name, address

@@ -265,3 +265,29 @@ def test_an_idle_poll_is_one_call(rig, monkeypatch):
     )
     rig.service.poll()
     assert len(calls) == 1
+
+
+def test_a_change_waits_for_the_card_that_is_being_emptied_beside_it(rig):
+    server = rig.with_t4s().claim(OTHER)
+    rig.guests(domain("job", server=server))
+    rig.ask("16Q", OTHER)
+    assert rig.change("16Q").change.stage is ChangeStage.ASKED
+    rig.client.delete(f"/allocations/{server}")
+    rig.serve()
+    rig.assert_works("16Q")
+    assert (rig.facts(OTHER).shape, rig.compute.stops) == ("16Q", 1)
+
+
+@pytest.mark.parametrize("work", ["snapshot", "migration"])
+def test_a_change_is_put_off_for_a_while_by_work_that_a_restart_would_cut_short(rig, work):
+    rig.with_t4s()
+    if work == "snapshot":
+        rig.site.put(f"[DEFAULT]\nstate_path = {rig.folder}\n", "nova/nova.conf.d/10-state.conf")
+        (rig.folder / "instances/snapshots/tmp1a2b").mkdir(parents=True)
+    else:
+        rig.claim(OTHER)
+        rig.changer.node.bar(True)
+    assert rig.change("16Q").change.stage is ChangeStage.ASKED
+    rig.now += 900
+    rig.service.poll()
+    rig.assert_works("16Q")
