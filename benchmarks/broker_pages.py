@@ -17,6 +17,7 @@ from nova_gpu.broker.db.research_tables import Reservation
 from nova_gpu.broker.db.tables import Harvested
 from nova_gpu.broker.db.usage_tables import DAY, ServerUsage
 from nova_gpu.broker.history import sampling
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.openstack.supply import Supply
 from nova_gpu.clients.cloud import Cloud
 from nova_gpu.model.times import timestamp
@@ -162,6 +163,9 @@ def _hosts(folder, scale):
             dataclasses.replace(make_broker(folder), supply=Supply(Cloud(nova, placement)))
         )
 
+        for number, each in enumerate(servers):
+            facts = {"node": hosts[number // 20].name, "extra_specs": {"resources:VGPU": "1"}}
+            world.nova.servers[each.id] = NovaServer(each.id, "ACTIVE", name=each.name, **facts)
         world.broker.supply.survey()  # As the loop has, long before.
 
         def with_calls(path):

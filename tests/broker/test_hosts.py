@@ -4,6 +4,7 @@ import dataclasses
 
 import pytest
 
+from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.openstack.supply import Supply
 from nova_gpu.demo.sysfs import T4
 from nova_gpu.layout.novaconf import ComputeSettings, MdevType
@@ -95,8 +96,11 @@ def test_the_servers_are_read_only_of_the_hosts_that_are_shown(world, placement,
     monkeypatch.setattr(placement.client, "consumers", lambda p: asked.append(p) or consumers(p))
     assert world.call(ADMIN, "GET", "/hosts?limit=0")["totals"]["in_use"] == 1
     assert asked == []
+    assert world.call(ADMIN, "GET", "/hosts?search=nobody")["found"] == 0 and asked == []
     (host,) = world.call(ADMIN, "GET", "/hosts?search=T4")["hosts"]
     (server,) = host["cards"][0]["occupants"]
+    facts = {"node": "gpu-1", "extra_specs": {"resources:VGPU": "1"}}
+    world.nova.servers[server["server_id"]] = NovaServer(server["server_id"], "ACTIVE", **facts)
     assert world.call(ADMIN, "GET", f"/hosts?search={server['server_id']}")["hosts"] == [host]
     assert world.call(ADMIN, "GET", "/hosts?search=nobody")["found"] == 0
     assert len(asked) == 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any, Iterable, Iterator, Mapping, NamedTuple
 
 from sqlalchemy import select
@@ -66,11 +66,19 @@ def _page(call: Call, reading: HostsReading, is_stale: bool) -> Any:
             call.broker.hosts.add_servers(reading, names)
         return _views(known, names)
 
-    # Who is on a card is read only for the hosts that are shown, unless the search needs it.
+    def by_servers(some: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        if is_stale:
+            return _matching(with_servers(some), words)
+        on_host = defaultdict(list)
+        for server in call.broker.hosts.gpu_servers():
+            on_host[server.node].append(_occupant(server.id, server.name, known))
+        return _matching([{**host, "servers": on_host[host["name"]]} for host in some], words)
+
+    # Who is on a card takes a call for each, so it is read only for the hosts that are shown.
     hosts = _views(known._replace(reading=reading._replace(uses={})), reading.nodes)
     hosts.sort(key=lambda host: not host["trouble"])
     among = [host for host in hosts if host["trouble"] or not only_trouble]
-    found = _matching(among, words) or _matching(with_servers(among), words)
+    found = _matching(among, words) or (by_servers(among) if words else [])
     every_card = [card for host in hosts for card in host["cards"]]
     return {
         "hosts": with_servers(found[offset : offset + limit]),

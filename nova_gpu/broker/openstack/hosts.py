@@ -45,6 +45,9 @@ class HostReader:
         self.last = found = HostsReading(now, nodes, in_error, {})
         return found
 
+    def gpu_servers(self) -> list[NovaServer]:
+        return [each for each in self._nova.changed(None) if wants_of(each.extra_specs)]
+
     def add_servers(self, reading: HostsReading, names: Collection[str]) -> None:
         """Find who is on these hosts' cards. That takes a call for each card that has changed."""
         found: dict[str, dict[str, CardUse]] = {n: {} for n in names if n not in reading.uses}
