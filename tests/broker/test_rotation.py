@@ -139,7 +139,7 @@ def test_a_broker_that_was_down_meanwhile_is_not_waited_for_and_cannot_serve(sit
         keys.check(site.db, key_file)
 
 
-@pytest.mark.parametrize("text", ["", "half a k", "next:", Fernet.generate_key().decode(), None])
+@pytest.mark.parametrize("text", ["", "half a k", "next:", "A" * 43 + "=", None])
 def test_a_running_broker_keeps_its_keys_when_the_file_is_damaged(site, world, text):
     held = world.broker.vault.keys
     site.key_file.unlink() if text is None else site.key_file.write_text(text)
