@@ -169,6 +169,8 @@ def test_selkies_is_started_again_until_the_session_hangs_up(server):
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        # Under nohup it would inherit the signal as ignored, and never end.
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
     ) as keeper:
         try:
             first, said = keeper.stdout.readline().split(" ", 1)
