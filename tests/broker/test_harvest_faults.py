@@ -82,7 +82,7 @@ def until(world, condition):
     raise AssertionError([(row.phase, row.reason) for row in world.rows(Harvested)])
 
 
-@pytest.mark.parametrize("error", [Killed, CloudError])
+@pytest.mark.parametrize("error", [Killed, pytest.param(CloudError, marks=pytest.mark.slow)])
 def test_no_server_is_lost_or_left_parked(new_world, tmp_path, monkeypatch, error):
     monkeypatch.setattr(workers, "LANE_THREADS", 1)
     first = new_world(tmp_path / "first", Lending)

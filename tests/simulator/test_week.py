@@ -15,6 +15,7 @@ def test_the_logins_are_those_described():
     assert abs(sum(login.stay_s for login in dropping_in) / len(dropping_in) - 7200) < 400
 
 
+@pytest.mark.slow
 def test_with_quick_parks_that_lose_nothing_the_policy_meets_its_goals(capsys):
     ideal = ["--disk-gb", "0", "--checkpoint-minutes", "0", "-f", "json"]
     assert not main(["simulate", "week", "--policy", "default", "--policy", "none", *ideal])
