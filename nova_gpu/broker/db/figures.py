@@ -76,6 +76,8 @@ def replace(session: Session, name: str, values: Mapping[str, Mapping[str, float
 
 
 def measure(session: Session, name: str, subject: str, took_s: float) -> None:
+    if took_s < 0:  # The clock was set back meanwhile.
+        return
     put(session, name, inventory.remeasured(get(session, name, subject), took_s), subject)
 
 

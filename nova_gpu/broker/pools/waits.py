@@ -52,4 +52,4 @@ def _ends_of_loans(session: Session, state: PoolState) -> list[float]:
 
 
 def _minutes(seconds: float) -> int | None:
-    return math.ceil(seconds / 60) if math.isfinite(seconds) else None
+    return max(math.ceil(seconds / 60), 1) if math.isfinite(seconds) else None
