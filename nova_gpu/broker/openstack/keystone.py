@@ -6,7 +6,7 @@ import contextlib
 import math
 import random
 import re
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple, Sequence
 
 from keystoneauth1 import exceptions
 from openstack.exceptions import ForbiddenException, NotFoundException
@@ -131,11 +131,7 @@ class Keystone:
 
     @explained()
     def project_id(self, name_or_id: str) -> str:
-        # openstacksdk would put any text in the URL's path, unquoted.
-        if re.fullmatch(r"[\w-]+", name_or_id, re.ASCII):
-            with contextlib.suppress(NotFoundException):
-                return str(self._sdk.identity.get_project(name_or_id).id)
-        found = list(self._sdk.identity.projects(name=name_or_id))
+        found = _named(name_or_id, self._sdk.identity.get_project, self._sdk.identity.projects)
         if len(found) != 1:
             trouble = "several projects; give the ID" if found else "no project"
             raise UsageError(f"{name_or_id!r} names {trouble}")
@@ -143,10 +139,7 @@ class Keystone:
 
     @explained()
     def user_id(self, name_or_id: str) -> str:
-        if re.fullmatch(r"[\w-]+", name_or_id, re.ASCII):
-            with contextlib.suppress(NotFoundException):
-                return str(self._sdk.identity.get_user(name_or_id).id)
-        found = list(self._sdk.identity.users(name=name_or_id))
+        found = _named(name_or_id, self._sdk.identity.get_user, self._sdk.identity.users)
         if len(found) != 1:
             trouble = "several users" if found else "no user that the broker can list"
             raise UsageError(f"{name_or_id!r} names {trouble}; give the ID")
@@ -242,3 +235,12 @@ class Keystone:
                 return self._sessions.anonymous().request(url, method, log=False, **arguments)
             except _REFUSED:
                 raise ApiError(401, "sign-in-failed", "Keystone did not accept that") from None
+
+
+def _named(name_or_id: str, get: Callable[[str], Any], listing: Callable[..., Any]) -> list[Any]:
+    """Return the one with this ID, or else all with this name."""
+    # openstacksdk would put any text in the URL's path, unquoted.
+    if re.fullmatch(r"[\w-]+", name_or_id, re.ASCII):
+        with contextlib.suppress(NotFoundException):
+            return [get(name_or_id)]
+    return list(listing(name=name_or_id))
