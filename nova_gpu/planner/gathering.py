@@ -171,7 +171,7 @@ def _can_leave(resident: Resident) -> bool:
 
 def _can_reseat(resident: Resident) -> bool:
     """An unshelve would start one that is off."""
-    return Way.SHELVE not in resident.obstacles and not resident.is_off
+    return resident.obstacles.keys().isdisjoint((Way.SHELVE, Way.RESEAT)) and not resident.is_off
 
 
 def _disturbance(resident: Resident) -> tuple[bool, bool, str]:

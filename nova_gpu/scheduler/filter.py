@@ -173,6 +173,8 @@ class GpuFilter(filters.BaseHostFilter):
             # Only counts can fill a multi-create, or tell that a XenServer host is full.
             types = map(_hypervisor, {state.hypervisor_type for state in new})
             fresh = _servers_in(spec) > 1 or Hypervisor.XENSERVER in types
+            # An older reading may still count the server itself, on the card that it has left.
+            fresh = fresh or request.has_run_before
             reading = self._reading_for_harvest() if request.is_harvest else self._reading(fresh)
             # Near a floor, what other workers have claimed since the last reading matters.
             if not reading.is_fresh and any(s.uuid in reading.snapshot.floors for s in new):

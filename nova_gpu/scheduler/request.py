@@ -36,6 +36,7 @@ class GpuRequest:
     pci: Sequence[Any]
     remotefx: RemoteFxRequest | None = None
     is_move: bool = False
+    has_run_before: bool = False
     is_choosy: bool = False
     topology: Any = None
     is_one_vgpu: bool = False
@@ -78,6 +79,7 @@ def read_request(spec: Any, default_policy: Policy, warn: Callable[[str], None])
         report(error)
         remotefx = RemoteFxRequest(spec.flavor.extra_specs["os:resolution"])
     pci = spec.pci_requests.requests if "pci_requests" in spec and spec.pci_requests else ()
+    destination = _given(spec, "requested_destination", None)
     return GpuRequest(
         cpus=spec.flavor.vcpus,
         ram_mb=spec.flavor.memory_mb,
@@ -96,6 +98,8 @@ def read_request(spec: Any, default_policy: Policy, warn: Callable[[str], None])
         remotefx=remotefx,
         # Only a resize, a migration or an evacuation sets this, if only to an empty list.
         is_move="ignore_hosts" in spec and spec.ignore_hosts is not None,
+        # A move or an unshelve is kept to the server's cell.
+        has_run_before=bool(destination and _given(destination, "cell", None)),
         # Those without an alias are Neutron's ports.
         pci=[request for request in pci if "alias_name" in request and request.alias_name],
     )

@@ -86,6 +86,18 @@ def test_it_stops_when_a_server_cannot_move_and_shelves_none(world):
     assert world.changes() == {"live_migrate": 1, "migrate": 1}
 
 
+def test_it_says_soon_that_another_server_has_taken_the_room(world):
+    world.nova.put("a")
+    world.nova.put("b", is_locked=True)
+    world.gather(apply=True)
+    world.nova.put("a")
+    world.run(3)
+    assert world.gatherings()[0]["state"] == "gathering"
+    world.run(2, after_minutes=2)
+    (failed,) = world.gatherings()
+    assert failed["state"] == "failed" and "in use again" in failed["summary"]
+
+
 def test_it_leaves_reserved_room_alone(world):
     world.nova.put("a")
     world.nova.put("b")

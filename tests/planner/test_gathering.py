@@ -37,7 +37,14 @@ def test_a_server_changes_its_card_only_if_no_other_host_has_room():
     ]
 
 
-@pytest.mark.parametrize("facts", [{"obstacles": {Way.SHELVE: "a disk"}}, {"is_off": True}])
+@pytest.mark.parametrize(
+    "facts",
+    [
+        {"obstacles": {Way.SHELVE: "a disk"}},
+        {"obstacles": {Way.RESEAT: "spread"}},
+        {"is_off": True},
+    ],
+)
 def test_no_card_is_changed_at_a_loss(facts):
     assert gathering.fewest_moves(*cloud({"a": [1, 3]}, **facts)) is None
 

@@ -124,6 +124,18 @@ def test_a_slot_freed_since_the_snapshot_is_used():
     assert Scheduler(gpu_host("a", card(4))).tries(states=[host_state(now)]) == ["a/0"]
 
 
+def test_an_unshelved_server_is_not_drawn_to_its_card_by_its_own_old_slot(configure):
+    configure(snapshot_interval=3600)
+    scheduler = Scheduler(gpu_host("a", card(1), card(1)))
+    assert scheduler.tries()[0] == "a/0"
+    scheduler.hosts = [gpu_host("a", card(0), card(1))]
+    # A boot may name a destination too, but no cell.
+    scheduler.tries(request(requested_destination=objects.Destination(aggregates=["zone"])))
+    assert scheduler.readings == 1
+    its_cell = objects.Destination(cell=objects.CellMapping())
+    assert scheduler.tries(request(requested_destination=its_cell))[0] == "a/1"
+
+
 def test_claims_since_the_snapshot_count(configure):
     configure(snapshot_interval=3600, policy="spread")
     scheduler = Scheduler(gpu_host("a", card(), card()))

@@ -87,9 +87,8 @@ class DrainClaimant(Claimant):
                     decide.settle_drain(records, drain, self._seen[drain.id].is_listed_whole)
                 elif inputs.is_whole:
                     fits = gathering.host_with_room(_wanted(inputs, drain), inputs.inventory)
-                    decide.settle_gathering(
-                        records, drain, fits is not None, _is_used(inputs, drain)
-                    )
+                    is_used, is_lent = _is_used(inputs, drain), _is_lent(inputs, drain)
+                    decide.settle_gathering(records, drain, fits is not None, is_used, is_lent)
             moves = {m.server_id: m for drain in everyone for m in drain.moves if m.is_on_host}
             decide.show_notices(records, moves, known)
         self._known = known
@@ -301,6 +300,11 @@ def _is_used(inputs: PlannerInputs, gathering: Drain) -> bool:
         and (server.hosted_since(inputs.now) or 0) >= gathering.created_at
         for server in (inputs.servers or {}).values()
     )
+
+
+def _is_lent(inputs: PlannerInputs, gathering: Drain) -> bool:
+    host = inputs.cloud.by_name.get(gathering.host, "")
+    return any(claim.rank is Rank.HARVEST and claim.host == host for claim in inputs.claims)
 
 
 def _wanted(inputs: PlannerInputs, gathering: Drain) -> Footprint:

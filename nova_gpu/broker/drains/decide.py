@@ -19,6 +19,8 @@ from nova_gpu.planner.drains import Kind, Resident, Step, Way
 _STALE_NOTICE_S = 3600
 # For so long the room that was gathered is kept from harvest servers.
 GATHERED_KEPT_S = 1800
+# By then Placement shows the room that a move has left.
+_SHOWN_S = 120
 _GIVEN_UP = {Kind.SPARE: Way.DELETE, Kind.HARVEST: Way.PARK}
 
 
@@ -88,8 +90,10 @@ def settle_drain(records: Records, drain: Drain, is_sure: bool) -> None:
         records.event("returned", drain.host, "nothing is left to bring back")
 
 
-def settle_gathering(records: Records, drain: Drain, fits: bool, is_used: bool) -> None:
-    """Its `note` says why it has failed."""
+def settle_gathering(
+    records: Records, drain: Drain, fits: bool, is_used: bool, is_lent: bool
+) -> None:
+    """Its `note` says why it has failed. Its host `is_lent` if it has a harvest server."""
     now, moves = records.now, drain.moves
     is_over = all(move.is_over for move in moves)
     stopped = [m for m in moves if m.phase in (MovePhase.LEFT, MovePhase.FAILED) or m.is_stuck]
@@ -100,8 +104,9 @@ def settle_gathering(records: Records, drain: Drain, fits: bool, is_used: bool) 
         records.event("gathered", str(drain.flavor), f"it fits on {drain.host}")
     elif drain.stage == DrainStage.ON and is_over:
         # Harvest servers that have slipped in are parked meanwhile.
-        if now - max(move.changed_at for move in moves) >= drains.ROOM_S:
-            give_up(records, drain, "its moves were made, but other servers have the room")
+        wait_s = drains.ROOM_S if is_lent else _SHOWN_S
+        if now - max(move.changed_at for move in moves) >= wait_s:
+            give_up(records, drain, "its moves were made, but the room is in use again")
     elif drain.stage == DrainStage.REACHED:
         if not fits or abs(now - drain.changed_at) >= GATHERED_KEPT_S:
             drain.enter(DrainStage.OVER, now)

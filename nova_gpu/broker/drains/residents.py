@@ -16,7 +16,7 @@ from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.planning.inputs import PlannerInputs
 from nova_gpu.broker.pools.state import PoolState
 from nova_gpu.broker.service import Broker
-from nova_gpu.model.request import is_harvest
+from nova_gpu.model.request import Policy, is_harvest
 from nova_gpu.planner.claims import Claim, Rank
 from nova_gpu.planner.drains import Kind, Resident, Way
 from nova_gpu.planner.inventory import UNKNOWN, Footprint
@@ -112,6 +112,9 @@ class Residents:
             found[Way.COLD] = "only its owner's token opens its vTPM on another host"
         if why := server.why_not_shelved(self.gives_up_ephemeral(server)):
             found[Way.SHELVE] = why
+        needs = self.inputs.needs_of(server)
+        if needs is not None and needs.constraints.policy is Policy.SPREAD:
+            found[Way.RESEAT] = "its flavor asks for the emptiest card"
         return found
 
     def _why_untouched(self, server: NovaServer) -> str | None:
