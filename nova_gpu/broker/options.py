@@ -184,6 +184,12 @@ HARVEST_OPTIONS = [
         max=100,
         help="Of each pool's kind of slot, rounded down: how many are not lent once they are free.",
     ),
+    cfg.BoolOpt(
+        "move_desktops",
+        default=True,
+        help="Move a card's last desktops live to other hosts, when the card is wanted in another "
+        "shape. Only cards whose layout lists shapes are emptied.",
+    ),
     cfg.IntOpt(
         "queue_days", default=7, min=1, help="How long a submitted server may wait for its slot."
     ),

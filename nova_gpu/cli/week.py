@@ -15,6 +15,11 @@ from nova_gpu.simulator import mixed, research, week
 from nova_gpu.simulator.batch import Batch
 
 _SCENARIOS: dict[str, Any] = {"desktops": week, "research": research, "mixed": mixed}
+_POLICIES = {
+    "desktops": week.POLICIES,
+    "research": research.POLICIES,
+    "mixed": (*mixed.POLICIES, mixed.NO_MOVES),
+}
 _ASSUMPTIONS = (
     ("disk_gb", 0, "The largest disk that a park uploads, or 0 for jobs on volumes."),
     ("park_s_per_gb", 0, "The seconds that each GB of a job's disk adds to a park."),
@@ -36,9 +41,9 @@ class SimulateWeek(Command, Lister):
         )
         parser.add_argument(
             "--policy",
-            choices=dict.fromkeys(name for each in _SCENARIOS.values() for name in each.POLICIES),
+            choices=dict.fromkeys(name for each in _POLICIES.values() for name in each),
             action="append",
-            help="Repeatable. Default: all of the scenario's.",
+            help=f"Repeatable. Default: all of the scenario's but {mixed.NO_MOVES}.",
         )
         parser.add_argument(
             "--seeds",
@@ -57,9 +62,9 @@ class SimulateWeek(Command, Lister):
             )
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        scenario = _SCENARIOS[parsed_args.scenario]
-        if not set(parsed_args.policy or ()) <= set(scenario.POLICIES):
-            raise UsageError(f"this scenario's policies are {', '.join(scenario.POLICIES)}")
+        scenario, known = _SCENARIOS[parsed_args.scenario], _POLICIES[parsed_args.scenario]
+        if not set(parsed_args.policy or ()) <= set(known):
+            raise UsageError(f"this scenario's policies are {', '.join(known)}")
         self.note("This week is synthetic: no real cloud's users are in it.")
         rows = []
         batch = Batch(**{name: getattr(parsed_args, name) for name, *_ in _ASSUMPTIONS})

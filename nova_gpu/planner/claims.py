@@ -34,6 +34,7 @@ class Yields(enum.Enum):
     NEVER = enum.auto()
     BY_DELETION = enum.auto()
     BY_SHELVING = enum.auto()
+    BY_MOVING = enum.auto()  # Live, and only to room that nobody wants.
 
 
 class State(enum.Enum):
@@ -79,7 +80,7 @@ class Claim:
     takes: Amounts = field(default_factory=dict)
     # The rest matters only to a claim that yields by shelving.
     notice_ends_at: float = math.inf
-    volume_backed: bool = False
+    park_s: float = 0  # How long it is likely to take to park.
     stopped: bool = False
     nearly_done: bool = False
     # Nova has refused its like, so it takes no running server's place for its owner's share.
@@ -111,6 +112,7 @@ class Verb(enum.Enum):
     LET_OFF = enum.auto()  # Withdraw the notice.
     SHELVE = enum.auto()
     DELETE = enum.auto()
+    MOVE = enum.auto()
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
 
@@ -50,6 +51,7 @@ class PoolFacts:
     may_boot: int
     moving: Sequence[PoolServer] = ()
     retry_at: float | None = None
+    unlent: int = 0
 
     def spares_wanted(self, ahead_s: float) -> int:
         if self.wanted is None:
@@ -70,15 +72,17 @@ def claims(
     A claim for a server that exists has that server's ID. The others are for new spares.
     """
     footprints = {}
+    unlent: Counter[str] = Counter()
     reclaim_s = settings.reclaim_s(inventory.durations)
     # Of spares that are wanted alike, a class's come first, since its users are sure to come.
     for pool in sorted(pools, key=lambda pool: not (pool.wanted and pool.wanted(reclaim_s).seats)):
         footprints[pool.footprint.kind] = pool.footprint
+        unlent[pool.footprint.kind] += pool.unlent
         wanted = pool.spares_wanted(0)
         yield from _of_servers(pool, wanted, now)
         yield from _Wishes(pool, now).all(wanted, reclaim_s, settings)
     for kind, footprint in footprints.items():
-        count = int(inventory.slots.get(kind, 0) * settings.reserve_pct / 100)
+        count = max(int(inventory.slots.get(kind, 0) * settings.reserve_pct / 100), unlent[kind])
         yield Claim(f"reserve of {kind}", "", footprint, Rank.RESERVE, count=count)
 
 

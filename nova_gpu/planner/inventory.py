@@ -86,6 +86,7 @@ class MeasuredDurations:
     boot_s: float = 120
     parallel_boots: int = 10
     change_s: float = 0  # Of a card's shape, in a cloud where any can change.
+    slow_park_s: float = 0  # Most of the running harvest servers park within this.
 
 
 @dataclass(frozen=True, eq=False)

@@ -86,12 +86,7 @@ class Lending:
         """Park the fewest that make room for one of `count`, and return whether any do."""
         urgent, soon = claim.rank <= Rank.USER, self._ledger.soon
 
-        def rank(job: Claim) -> tuple[object, ...]:
-            # A volume needs no upload, so its slot is free sooner.
-            order = -self._share(job), not job.volume_backed
-            return *_already_idle(job), *(reversed(order) if urgent else order), job.since
-
-        ranked = sorted(self._candidates, key=rank)
+        ranked = sorted(self._candidates, key=lambda job: self.park_order(job, urgent))
         allowed = functools.partial(self._ledger.allows, claim)
         fair = list(filter(self._fair, ranked))
         chosen = victims.choose(claim.footprint, count, soon, fair, allowed)
@@ -99,6 +94,14 @@ class Lending:
             chosen = victims.choose(claim.footprint, count, soon, ranked, allowed)
         self.park(chosen, claim.reason)
         return bool(chosen)
+
+    def park_order(self, job: Claim, urgent: bool) -> tuple[object, ...]:
+        """The least is parked first. For a user who waits, speed counts more than fair shares."""
+        order = -self._share(job), job.park_s
+        return *_already_idle(job), *(reversed(order) if urgent else order), job.since
+
+    def unserved(self) -> Counter[Footprint]:
+        return Counter(job.footprint for job in self._waiting if not job.in_doubt)
 
     def running(self, jobs: Sequence[Claim]) -> list[Claim]:
         """Return those that are not leaving, nor to leave by this plan."""

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Callable, Sequence
+from typing import Callable, Iterable, Sequence
 
-from nova_gpu.planner.claims import PlanSettings
+from nova_gpu.planner.claims import Claim, PlanSettings, Rank, State
 from nova_gpu.planner.inventory import SLACK_S, MeasuredDurations
 from nova_gpu.planner.pool_spec import PoolSpec
 from nova_gpu.planner.timetable import DesktopsWanted
 
 # How far back the recent rate looks, and how far ahead seats are counted.
 _HISTORY_S = 3600
-# The share of logins that may find no warm spare, while the rate is steady.
-_MISSES = 0.003
-_DEVIATIONS = 2.75  # Of a normal distribution, for that share.
+# The share of logins that may find no warm spare, while the rate is steady and no slot is free.
+_MISSES = 0.01
+_DEVIATIONS = 2.5  # Of a normal distribution. They give a somewhat smaller share to a busy pool.
 # The rate of logins is measured over the longer, unless it has plainly risen in the shorter.
 _LONG_S, _SHORT_S = 1800, 420
+# A rise or a fall of so many deviations from one hour to the next is a change in the day's rhythm.
+_CHANGE = 4
+# A slot that is lent for less than this loses more by its park than it gains. So many deviations
+# of the chance change in a pool's use within that time stay free, once they are free.
+_WORTH_LENDING_S, _UNLENT = 1800, 0.6
 # No recent rate shows that the working day is about to begin, but these earlier days do.
 _EARLIER_S = (86400, 7 * 86400)
 
@@ -33,6 +38,7 @@ class Readiness:
 
     spares: int = 0
     lead_s: float = 0
+    unlent: int = 0
 
 
 def readiness(
@@ -43,37 +49,39 @@ def readiness(
     settings: PlanSettings,
     now: float,
 ) -> Readiness:
-    """Return the spares and the lead that a pool needs while its slots are lent."""
+    """Return the spares, the lead and the free slots that a pool needs while its slots are lent."""
 
-    def unplanned(since: float, until: float) -> list[float]:
-        """Return the times of the logins that the timetable did not expect.
+    def unplanned(at: float, ahead_s: float) -> list[float]:
+        """Return the logins that the timetable did not expect, in seconds from that time.
 
         The newest is dropped, so that one login does not raise the rate.
         """
-        found, seated, most = [], 0, timetable(since, until - since).seats
-        for at in logins(since, until):
-            if seated < most and seated < timetable(at, 0).seats:
+        since = at - _HISTORY_S
+        found, seated, most = [], 0, timetable(since, _HISTORY_S + ahead_s).seats
+        for login in logins(since, at + ahead_s):
+            if seated < most and seated < timetable(login, 0).seats:
                 seated += 1
             else:
-                found.append(at)
+                found.append(login - at)
         return found[:-1]
 
     replace_s = settings.reclaim_s(pace) + pace.boot_s
-    recent = unplanned(now - _HISTORY_S, now)
-    coming = _rate(recent, now) * replace_s
-    for then in (now - ago_s for ago_s in _EARLIER_S):
-        around = unplanned(then - _HISTORY_S, then + replace_s)
-        before = sum(at <= then for at in around)
-        if not _is_more(before, len(recent)) and _is_more(len(around) - before, coming, 1):
-            coming = len(around) - before
-    # Logouts free slots without a park. A class that has just ended says nothing of the next.
-    ended, half_s = logouts(now - _HISTORY_S, now), _HISTORY_S / 2
-    earlier = sum(at < now - half_s for at in ended)
-    going = min(min(earlier, len(ended) - earlier) / half_s * replace_s, coming)
+    days = [unplanned(now - ago_s, max(_HISTORY_S, replace_s)) for ago_s in _EARLIER_S]
+    coming = _logins_within(replace_s, unplanned(now, 0), days)
+    ended = [at - now for at in logouts(now - _HISTORY_S, now)]
+    going = min(_logouts_within(replace_s, ended), coming)
+    unlent = int(_UNLENT * math.sqrt((coming + going) * _WORTH_LENDING_S / replace_s))
     seats = timetable(now, _HISTORY_S + replace_s).seats
     boots_s = math.ceil(seats / pace.parallel_boots) * (pace.boot_s + SLACK_S)
-    # A park's time is a mean, and for a class the slowest must be over too.
-    return Readiness(_stock(coming, going), boots_s and boots_s + pace.park_s / 2)
+    # The quickest servers are parked first, and a class needs the slots of slower ones too.
+    slower_s = max(pace.park_s / 2, pace.slow_park_s - pace.park_s)
+    return Readiness(_stock(coming, going), boots_s and boots_s + slower_s, unlent)
+
+
+def slow_park_s(claims: Iterable[Claim]) -> float:
+    """Return the time in which three quarters of the running harvest servers would be parked."""
+    times = sorted(c.park_s for c in claims if c.rank is Rank.HARVEST and c.state is State.RUNNING)
+    return times[len(times) * 3 // 4] if times else 0
 
 
 def demand(
@@ -84,10 +92,39 @@ def demand(
     return DesktopsWanted(stated.spares and max(stated.spares, ready.spares), stated.seats)
 
 
-def _rate(times: Sequence[float], now: float) -> float:
-    long, short = (sum(math.exp((at - now) / s) for at in times) for s in (_LONG_S, _SHORT_S))
+def _logins_within(ahead_s: float, recent: Sequence[float], days: list[list[float]]) -> float:
+    """Return how many are to be expected, from today's and those around this time on other days.
+
+    A day that was as busy as today steadies the estimate, which keeps chance from parking servers.
+    One on which logins rose at this time foretells a rise. A busier one says nothing.
+    """
+    today = _rate(recent) * ahead_s
+    steady, rises = [today], []
+    for times in days:
+        before = sum(at <= 0 for at in times)
+        after = sum(0 < at <= _HISTORY_S for at in times)
+        if _is_more(before, len(recent)):
+            continue
+        if _is_more(after, before, _CHANGE):
+            rises.append(sum(0 < at <= ahead_s for at in times))
+        elif not (_is_more(len(recent), before) or _is_more(before, after, _CHANGE)):
+            steady.append((before + after) / 2 * ahead_s / _HISTORY_S)
+    mean = sum(steady) / len(steady)
+    return max([today if _is_more(today, mean, 1) else mean, *rises])
+
+
+def _logouts_within(ahead_s: float, recent: Sequence[float]) -> float:
+    """Logouts free slots without a park. A class that has just ended says nothing of the next."""
+    half_s = _HISTORY_S / 2
+    earlier = sum(at < -half_s for at in recent)
+    fewer, more = sorted((earlier, len(recent) - earlier))
+    return (fewer if _is_more(more, fewer) else len(recent) / 2) * ahead_s / half_s
+
+
+def _rate(recent: Sequence[float]) -> float:
+    long, short = (sum(math.exp(at / s) for at in recent) for s in (_LONG_S, _SHORT_S))
     rate = long / _LONG_S / (1 - math.exp(-_HISTORY_S / _LONG_S))
-    return short / _SHORT_S if _is_more(short, rate * _SHORT_S, 1) else rate
+    return short / _SHORT_S if _is_more(short, rate * _SHORT_S, 2.5) else rate
 
 
 def _is_more(count: float, expected: float, deviations: float = 3) -> bool:

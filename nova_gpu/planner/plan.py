@@ -6,9 +6,9 @@ import functools
 from collections import Counter
 from typing import Iterator, Sequence
 
-from nova_gpu.planner import victims
+from nova_gpu.planner import emptying, victims
 from nova_gpu.planner.claims import Action, Claim, Plan, PlanSettings, Rank, State, Verb, Yields
-from nova_gpu.planner.inventory import UNKNOWN, Inventory
+from nova_gpu.planner.inventory import UNKNOWN, Footprint, Inventory
 from nova_gpu.planner.ledger import Ledger
 from nova_gpu.planner.lending import Lending
 from nova_gpu.planner.shaping import Shaping
@@ -19,15 +19,18 @@ def plan(inventory: Inventory, claims: Sequence[Claim], settings: PlanSettings, 
 
     Those that are due are served first, then those that are due before a lent slot could be taken
     back, and then the later ones; each lot by rank, and the oldest first. Harvest servers share
-    what is left. A card changes its shape for a claim that has no other room.
+    what is left. A card changes its shape for a claim that has no other room, and desktops are
+    moved off a card only for one that is still left without.
     """
     planner = _Planner(inventory, claims, settings, now)
     wishes = sorted(filter(planner.is_wish, claims), key=planner.urgency)
     unmet = [(claim, planner.serve(claim)) for claim in wishes if claim.rank < Rank.RESERVE]
     # The waiting line's servers never leave, so they get no card that a pool is about to want.
-    for claim, count in unmet:
-        while count and claim.rank is Rank.WAITING and planner.change_for(claim):
+    in_line: Counter[Footprint] = Counter()
+    for claim, count in (each for each in unmet if each[0].rank is Rank.WAITING):
+        while count and planner.change_for(claim):
             count = planner.hold(claim, count)
+        in_line[claim.footprint] += count
     planner.lending.take_turns()
     # Nobody is parked for the reserve, so a logout and the next login cancel out.
     for claim in wishes:
@@ -35,6 +38,14 @@ def plan(inventory: Inventory, claims: Sequence[Claim], settings: PlanSettings, 
             planner.hold(claim, claim.count)
     planner.lending.lend(planner.shaping.use_empty)
     actions = [*planner.actions, *planner.lending.actions()]
+    # The room for a move is sure only while no other server is on its way to a slot.
+    unsettled = planner.ledger.kinds_in_doubt | {action.claim.footprint.kind for action in actions}
+    movable = [
+        c for c in claims if c.yields is Yields.BY_MOVING and c.footprint.kind not in unsettled
+    ]
+    if movable:
+        still = in_line + planner.lending.unserved()
+        actions += emptying.moves(inventory, movable, still, planner.ledger, settings, now)
     return Plan(actions, planner.ledger.holds, planner.short, planner.shaping.changes)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from typing import Iterator, NamedTuple, Sequence
 
@@ -81,7 +82,8 @@ class Shaping:
     def _change(self, claim: Claim, may_park: bool) -> bool:
         footprint, ledger = claim.footprint, self._ledger
         chosen: dict[str, list[_Option]] = {}
-        for option in sorted(self._options(claim, may_park), key=_cost):
+        cost = functools.partial(self._cost, claim.rank <= Rank.USER)
+        for option in sorted(self._options(claim, may_park), key=cost):
             host = option.card.host
             options = [*chosen.get(host, ()), option]
             jobs = {job.id: job for each in options for job in each.jobs}
@@ -148,11 +150,8 @@ class Shaping:
         if shape != card.shape:
             self.changes.append(Change(card, shape, reason))
 
-
-def _cost(option: _Option) -> tuple[object, ...]:
-    """The least work goes first: no change at all, then one that is under way, then few parks."""
-    card, shape, jobs = option
-    working = [job for job in jobs if not job.stopped]
-    uploads = sum(not job.volume_backed for job in working)
-    oldest_first = max((job.since for job in working), default=0)
-    return shape != card.shape, shape != card.asked, len(working), uploads, oldest_first
+    def _cost(self, urgent: bool, option: _Option) -> tuple[object, ...]:
+        """The least work goes first: no change at all, one that is under way, then few parks."""
+        card, shape, jobs = option
+        order = [self._lending.park_order(job, urgent) for job in jobs if not job.stopped]
+        return shape != card.shape, shape != card.asked, len(order), max(order, default=())

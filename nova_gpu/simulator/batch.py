@@ -14,6 +14,7 @@ from typing import Any, Callable
 
 from nova_gpu.planner.claims import Action, Claim, PlanSettings, Rank, State, Verb, Yields
 from nova_gpu.planner.inventory import Footprint, MeasuredDurations, remeasured
+from nova_gpu.planner.lookahead import slow_park_s
 
 HOSTS, SLOTS_A_HOST = 25, 8
 SLOTS = HOSTS * SLOTS_A_HOST
@@ -55,13 +56,14 @@ class BatchCloud:
         self.parks = self.working = 0
         self.longest_parked_s = self.lost_s = 0.0
         self._batch, self._dice = batch, dice
+        self._measured: set[str] = set()
         self._disk_gb: dict[str, float] = {}
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._took: dict[str, Any] = {}
 
     @property
     def durations(self) -> MeasuredDurations:
-        return MeasuredDurations(**self._took)
+        return MeasuredDurations(**self._took, slow_park_s=slow_park_s(self.jobs.values()))
 
     def at(self, when: float, event: Callable[[], None]) -> None:
         heapq.heappush(self._events, (when, next(self.numbers), event))
@@ -81,6 +83,9 @@ class BatchCloud:
         """Take a slot for a server that the plan starts on `host`, and return its host and card."""
         self.free[host]["card"] -= 1
         return host, "card"
+
+    def release(self, host: str, card: str) -> None:
+        self.free[host][card] += 1
 
     def submit(self) -> None:
         """Keep a few jobs of each project queued."""
@@ -116,8 +121,14 @@ class BatchCloud:
 
         def parked() -> None:
             self.measure("park_s", took_s)
-            self.free[str(job.host)][min(job.takes)] += 1
-            self._change(job, state=State.PARKED, since=self.now, host=None, takes={})
+            self.release(str(job.host), min(job.takes))
+            self._change(
+                job, state=State.PARKED, since=self.now, host=None, takes={}, park_s=took_s
+            )
+            # As in the broker, a job that has never been parked is taken to be like the others.
+            self._measured.add(job.id)
+            for key in self.jobs.keys() - self._measured:
+                self._change(self.jobs[key], park_s=self._took["park_s"])
 
         self.at(self.now + took_s, parked)
 
@@ -127,7 +138,8 @@ class BatchCloud:
             self.longest_parked_s = max(self.longest_parked_s, self.now - job.since)
             took_s += self._disk_gb[job.id] * self._batch.resume_s_per_gb
         host, card = self.occupy(job.footprint, host)
-        self._change(job, state=State.COMING, host=host, takes={card: 1})
+        park_s = job.park_s or self._took.get("park_s", MeasuredDurations.park_s)
+        self._change(job, state=State.COMING, host=host, takes={card: 1}, park_s=park_s)
 
         def started() -> None:
             self.working += self.slots_a_job

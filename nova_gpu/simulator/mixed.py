@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections import Counter
+from typing import Iterator, Sequence
 
-from nova_gpu.planner.claims import Plan
+from nova_gpu.planner import drains, emptying
+from nova_gpu.planner.claims import Claim, Plan, Verb
+from nova_gpu.planner.desktops import PoolFacts
 from nova_gpu.planner.inventory import ChangeableCard, Footprint, Inventory
-from nova_gpu.simulator.batch import FOOTPRINT, SLOTS, SLOTS_A_HOST, Batch
+from nova_gpu.simulator.batch import DELETE_S, FOOTPRINT, SLOTS, SLOTS_A_HOST, Batch
 from nova_gpu.simulator.week import Week, logins
 
 POLICIES = ("default", "fixed-layout")
+# As with `move_desktops` off. It is run only when it is named.
+NO_MOVES = "no-moves"
 
-SLOTS_A_CARD, CHANGE_S = 4, 120
+SLOTS_A_CARD, CHANGE_S, MOVE_S = 4, 120, 180
 CARDS = SLOTS // SLOTS_A_CARD
 INSTANT_PCT = 99.5
 
@@ -23,8 +29,8 @@ _ADDRESSES = [str(number) for number in range(SLOTS_A_HOST // SLOTS_A_CARD)]
 
 def run(policy: str, seed: int, batch: Batch) -> dict[str, float]:
     split = _least_split(seed) if policy == "fixed-layout" else CARDS // 2
-    week = _MixedWeek(batch, seed, split, may_change=policy == "default")
-    return {**week.run(logins(seed)), "card_changes": week.changes}
+    week = _MixedWeek(batch, seed, split, policy)
+    return {**week.run(logins(seed)), "card_changes": week.changes, "desktop_moves": week.moves}
 
 
 def _least_split(seed: int) -> int:
@@ -32,7 +38,7 @@ def _least_split(seed: int) -> int:
 
     @functools.lru_cache(CARDS)
     def is_enough(split: int) -> bool:
-        week = _MixedWeek(Batch(), seed, split, may_change=False)
+        week = _MixedWeek(Batch(), seed, split, "fixed-layout")
         week.has_jobs = False
         return week.run(logins(seed))["instant_login_pct"] >= INSTANT_PCT
 
@@ -69,10 +75,12 @@ class _MixedWeek(Week):
     )
     slots_a_job = SLOTS_A_CARD
 
-    def __init__(self, batch: Batch, seed: int, split: int, may_change: bool) -> None:
+    def __init__(self, batch: Batch, seed: int, split: int, policy: str) -> None:
         super().__init__("default", batch, seed)
-        self.changes = 0
-        self._may_change = may_change
+        self.changes = self.moves = 0
+        self._may_change, self._may_move = policy != "fixed-layout", policy == "default"
+        self._moving: set[str] = set()
+        self._moved_at: dict[str, float] = {}
         places = [(host, address) for host in FOOTPRINT.cards for address in _ADDRESSES]
         self._shaped = {
             place: _card(*place, _SPLIT if number < split else _WHOLE)
@@ -88,13 +96,40 @@ class _MixedWeek(Week):
         changeable = list(self._shaped.values()) if self._may_change else ()
         return Inventory(self.free, self._slots, durations, changeable=changeable)
 
+    def movable(self, pools: Sequence[PoolFacts]) -> Iterator[Claim]:
+        if not self._may_move or self._moving or self.now % emptying.EVERY_S:
+            return
+        for facts in (each for each in pools if not (each.wanted and each.wanted(0).seats)):
+            pool = self._pools[facts.spec.name]
+            for key in (*pool.ready, *pool.in_use):
+                (host, card), is_spare = self.places[key], key in pool.ready
+                since = self.booted_at[key] if is_spare else self._moved_at.get(key, -math.inf)
+                where = facts.footprint, host, {card: 1}
+                yield emptying.movable(key, pool.spec.name, *where, is_spare, since)
+
+    def _move(self, desktop: Claim) -> None:
+        """It has a slot on both hosts meanwhile. A spare is deleted, and its pool boots another."""
+        pool, key, took_s = self._pools[desktop.owner], desktop.id.split()[-1], DELETE_S
+        if key in pool.ready:
+            self._delete(pool, pool.ready.pop(key))
+        else:
+            elsewhere = drains.away_from(desktop.footprint, [str(desktop.host)])
+            (host, card), self.places[key] = self.places[key], self.occupy(elsewhere, "")
+            self._moved_at[key], took_s = self.now, MOVE_S
+            self.moves += 1
+            self.at(self.now + took_s, functools.partial(self.release, host, card))
+        self._moving.add(key)
+        self.at(self.now + took_s, lambda: self._moving.remove(key))
+
     def occupy(self, footprint: Footprint, host: str) -> tuple[str, str]:
         """The scheduler packs, whichever host the plan had in mind."""
         _, host, key = min(
             (self.free[card.host][key], card.host, key)
             for card in self._shaped.values()
             for key in card.slots
-            if not card.asked and key in footprint.cards[card.host] and self.free[card.host][key]
+            if not card.asked
+            and key in footprint.cards.get(card.host, ())
+            and self.free[card.host][key]
         )
         self.free[host][key] -= 1
         return host, key
@@ -108,7 +143,10 @@ class _MixedWeek(Week):
             if card.asked and is_empty and not card.is_started:
                 self._shaped[place] = dataclasses.replace(card, is_started=True)
                 self.at(self.now + CHANGE_S, functools.partial(self._changed, card))
-        super().carry_out(decided)
+        others = [action for action in decided.actions if action.verb is not Verb.MOVE]
+        super().carry_out(dataclasses.replace(decided, actions=others))
+        for action in (each for each in decided.actions if each.verb is Verb.MOVE):
+            self._move(action.claim)
 
     def _changed(self, card: ChangeableCard) -> None:
         new = _card(card.host, card.address, str(card.asked))

@@ -9,9 +9,10 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from datetime import timezone
+from typing import Iterable, Sequence
 
 from nova_gpu.planner import desktops, lookahead, pool_rules, timetable
-from nova_gpu.planner.claims import Action, Plan, Rank, State, Verb
+from nova_gpu.planner.claims import Action, Claim, Plan, Rank, State, Verb
 from nova_gpu.planner.desktops import PoolFacts, PoolServer, QueuedUser
 from nova_gpu.planner.inventory import Inventory, MeasuredDurations
 from nova_gpu.planner.lookahead import Readiness
@@ -53,7 +54,7 @@ class _Pool:
     ready: dict[str, PoolServer] = field(default_factory=dict)
     booting: dict[str, PoolServer] = field(default_factory=dict)
     leaving: dict[str, PoolServer] = field(default_factory=dict)
-    in_use: int = 0
+    in_use: list[str] = field(default_factory=list)
     queue: deque[Login] = field(default_factory=deque)
     logins: list[float] = field(default_factory=list)
     logouts: list[float] = field(default_factory=list)
@@ -100,7 +101,9 @@ class Week(BatchCloud):
         self._open, self._classes = _pools(policy)
         self._pools = {pool.spec.name: pool for pool in (self._open, self._classes)}
         self._waits: list[float] = []
-        self._cards: dict[str, str] = {}
+        # The host and the card of each desktop, until it is deleted.
+        self.places: dict[str, tuple[str, str]] = {}
+        self.booted_at: dict[str, float] = {}
         self.has_jobs = policy != "none"
         # The pools have been open for a week, with other users, and remember their logins.
         self._open.logins += (
@@ -115,7 +118,7 @@ class Week(BatchCloud):
             # A pass that can learn nothing new is left out, but for one a minute.
             if self.advance(MONDAY + second) or second % 60 == 0:
                 self._pass()
-            busy_s += _PASS_S * (self.working + sum(p.in_use for p in self._pools.values()))
+            busy_s += _PASS_S * (self.working + sum(len(p.in_use) for p in self._pools.values()))
         still = [self.now - job.since for job in self.jobs.values() if job.state is State.PARKED]
         return {
             "useful_pct": 100 * (busy_s - self.lost_s) / (SLOTS * WEEK_S),
@@ -130,6 +133,9 @@ class Week(BatchCloud):
     def inventory(self) -> Inventory:
         return Inventory(self.free, {FOOTPRINT.kind: SLOTS}, self.durations)
 
+    def movable(self, pools: Sequence[PoolFacts]) -> Iterable[Claim]:
+        return ()
+
     def carry_out(self, decided: Plan) -> None:
         for action in decided.actions:
             if action.claim.rank is Rank.HARVEST:
@@ -143,7 +149,7 @@ class Week(BatchCloud):
         inventory = self.inventory()
         pools = [self._facts(pool, inventory.durations) for pool in self._pools.values()]
         claims = [*self.jobs.values(), *desktops.claims(pools, inventory, SETTINGS, self.now)]
-        self.carry_out(plan(inventory, claims, SETTINGS, self.now))
+        self.carry_out(plan(inventory, [*claims, *self.movable(pools)], SETTINGS, self.now))
 
     def _facts(self, pool: _Pool, durations: MeasuredDurations) -> PoolFacts:
         spec, ready, booting = pool.spec, Readiness(), len(pool.booting)
@@ -157,12 +163,13 @@ class Week(BatchCloud):
             footprint=self.desktop_footprint,
             boot_s=durations.boot_s,
             wanted=functools.partial(lookahead.demand, spec, wanted, ready, self.now),
-            in_use=pool.in_use,
+            in_use=len(pool.in_use),
             spares=spares,
             queue=[QueuedUser(login.at) for login in pool.queue],
-            may_start=spec.maximum - pool.in_use - len(spares) - len(pool.leaving),
+            may_start=spec.maximum - len(pool.in_use) - len(spares) - len(pool.leaving),
             may_boot=pool_rules.boots_allowed(durations.parallel_boots, booting, booting, False),
             moving=list(pool.leaving.values()),
+            unlent=ready.unlent,
         )
 
     def _log_in(self, login: Login) -> None:
@@ -175,11 +182,11 @@ class Week(BatchCloud):
 
     def _seat(self, pool: _Pool, login: Login, waited_s: float) -> None:
         server = pool.ready.pop(next(iter(pool.ready)))  # The broker hands out the oldest.
-        pool.in_use += 1
+        pool.in_use.append(server.id)
         self._waits.append(waited_s)
 
         def log_out() -> None:
-            pool.in_use -= 1
+            pool.in_use.remove(server.id)
             pool.logouts.append(self.now)
             self._delete(pool, server)
 
@@ -192,7 +199,7 @@ class Week(BatchCloud):
         for planned in Counter(action.hosts).elements():
             host, card = self.occupy(action.claim.footprint, str(planned))
             server = PoolServer(str(next(self.numbers)), State.RUNNING, host)
-            self._cards[server.id] = card
+            self.places[server.id], self.booted_at[server.id] = (host, card), self.now
             pool.booting[server.id] = server
             self.at(self.now + BOOT_S, functools.partial(self._booted, pool, server))
 
@@ -205,8 +212,11 @@ class Week(BatchCloud):
                 self._seat(pool, login, max(self.now - login.at, 1))
 
     def _delete(self, pool: _Pool, server: PoolServer) -> None:
-        def deleted() -> None:
-            self.free[str(pool.leaving.pop(server.id).host)][self._cards.pop(server.id)] += 1
+        host, card = self.places.pop(server.id)
 
-        pool.leaving[server.id] = server._replace(state=State.LEAVING)
+        def deleted() -> None:
+            del pool.leaving[server.id]
+            self.release(host, card)
+
+        pool.leaving[server.id] = PoolServer(server.id, State.LEAVING, host)
         self.at(self.now + DELETE_S, deleted)

@@ -42,6 +42,7 @@ class Nova(research.Nova):
         super().__init__(keystone, clock)
         self.flavors = set(FLAVORS)
         self.shapes, self.changes = {FIRST: "4Q", SECOND: "4Q"}, {}
+        self.host_of = {FIRST: "a", SECOND: "a"}
         self.made, self.has_changer, self.change_fails = [], True, False
         self.reported_at, self.change_s, self.is_up = None, 120, True
 
@@ -57,7 +58,7 @@ class Nova(research.Nova):
         return SimpleNamespace(id=name, name=name, to_dict=lambda: facts, **facts)
 
     def used(self, address):
-        return sum(self.cards[server.id] == address for server in self.on("a"))
+        return sum(self.cards[server.id] == address for server in self.on(self.host_of[address]))
 
     def _is_changing(self, address):
         return address in self.changes and self.changes[address].stage is not ChangeStage.FAILED
@@ -67,7 +68,7 @@ class Nova(research.Nova):
             address: offer.slots - self.used(address)
             for address, shape in self.shapes.items()
             if f"resources:{(offer := OFFERS[shape]).resource_class}" in server.extra_specs
-            if not self._is_changing(address)
+            if not self._is_changing(address) and self.host_of[address] != server.node
         }
         name = next(key for key in server.extra_specs if key.startswith("resources:")).split(":")[1]
         is_harvest, now = "gpu:priority" in server.extra_specs, self._clock()
@@ -87,7 +88,10 @@ class Nova(research.Nova):
             if server.task in ("scheduling", "unshelve") and (card := self._card_for(server)):
                 self.cards[server.id] = card
                 ran = {"has_run": True, "launched_at": now}
-                self.change(server.id, status="ACTIVE", task=None, node="a", **ran)
+                self.change(server.id, status="ACTIVE", task=None, node=self.host_of[card], **ran)
+            elif server.task == "live_migrate" and server.task not in self.broken:
+                card = self.cards[server.id] = self._card_for(server) or self.cards[server.id]
+                self.change(server.id, task=None, node=self.host_of[card])
         super().settle()
         for address, change in list(self.changes.items()) if self.has_changer else ():
             if change.stage is ChangeStage.ASKED and not self.used(address):
@@ -114,9 +118,10 @@ class Nova(research.Nova):
         is_open = change is not None and change.stage is not ChangeStage.STARTED
         return is_open and bool(self.changes.pop(address))
 
-    def survey(self):
+    def _node(self, name):
         cards, providers = {}, {}
-        for address, shape in self.shapes.items():
+        for address in (each for each in self.shapes if self.host_of[each] == name):
+            shape = self.shapes[address]
             offer = OFFERS[shape]
             cards[address] = CardFacts(
                 address,
@@ -130,22 +135,26 @@ class Nova(research.Nova):
             )
             used = self.used(address)
             providers[address] = Provider(address, address, offer.resource_class, offer.slots, used)
-        stock = {"VCPU": Stock(64, 4 * len(self.on("a"))), "MEMORY_MB": Stock(2**30)}
+        stock = {"VCPU": Stock(64, 4 * len(self.on(name))), "MEMORY_MB": Stock(2**30)}
         heartbeat = (self.reported_at or self._clock()) if self.has_changer else 0
         host = GpuHost(
-            "a", "a", cards=cards, providers=providers, stock=stock, changer_heartbeat=heartbeat
+            name, name, cards=cards, providers=providers, stock=stock, changer_heartbeat=heartbeat
         )
+        hypervisor = SimpleNamespace(state="up" if self.is_up else "down", status="enabled")
+        return Node(*cloud_state.standing(host, hypervisor, self._clock()))
+
+    def survey(self):
         demands = [cloud_state.demand_of(each) for each in FLAVORS.values()]
         flavors, published = list(map(self.flavor, FLAVORS)), (dict(self.holds), dict(self.floors))
-        hypervisor = SimpleNamespace(state="up" if self.is_up else "down", status="enabled")
-        node = Node(*cloud_state.standing(host, hypervisor, self._clock()))
-        return cloud_state.CloudState([node], {}, flavors, demands, [], *published)
+        nodes = [self._node(name) for name in sorted(set(self.host_of.values()))]
+        return cloud_state.CloudState(nodes, {}, flavors, demands, [], *published)
 
     def allocations(self, server_id):
         if not self.servers[server_id].node:
             return {}
         address = self.cards[server_id]
-        return {"a": {"VCPU": 4}, address: {OFFERS[self.shapes[address]].resource_class: 1}}
+        slot = {OFFERS[self.shapes[address]].resource_class: 1}
+        return {self.host_of[address]: {"VCPU": 4}, address: slot}
 
     def card_troubles(self, servers):
         return {}

@@ -4,6 +4,7 @@ import pytest
 from prometheus_client import generate_latest
 
 from nova_gpu.broker import metrics
+from nova_gpu.broker.db import figures
 from nova_gpu.broker.db.tables import Batch, Harvested
 from nova_gpu.errors import CloudError
 from nova_gpu.model.times import seconds_of, timestamp
@@ -427,3 +428,18 @@ def test_the_status_the_metrics_and_the_hours(world):
         'nova_gpu_login_wait_seconds_bucket{le="120",pool="lab"} 1.0',
     ):
         assert line in text.splitlines()
+
+
+def test_each_servers_own_time_to_park_decides_which_is_parked_next(world):
+    victim = park_one(world)
+    times = {row.nova_id: row.park_s for row in world.rows(Harvested)}
+    assert 0 < times.pop(victim) <= 30 and list(times.values()) == [None]
+    world.release(1)
+    world.run(6)
+    # Parks in general have become slower, and the other server has run for longer.
+    with world.db.transaction() as session:
+        figures.put(session, figures.PARK_S, 600)
+    world.run(1, after_minutes=11)
+    world.request(2)
+    world.run(12)
+    assert world.calls("shelve") == [victim, victim]

@@ -1,5 +1,7 @@
 import dataclasses
 import itertools
+import random
+import statistics
 from collections import Counter
 from types import SimpleNamespace
 
@@ -73,13 +75,14 @@ def test_a_server_of_four_slots_goes_only_when_several_are_wanted():
 
 @pytest.mark.parametrize("courtesy", [{"age": 60}, {"nearly_done": True}])
 def test_only_a_waiting_user_outranks_a_courtesy(courtesy):
-    spared = job("spared", volume_backed=True, **courtesy)
+    spared = job("spared", **courtesy)
     assert (parked([spared], soon=1), parked([spared], waiting=1)) == ([], ["spared"])
-    assert parked([spared, job("other")], waiting=1) == ["other"]
+    assert parked([spared, job("other", park_s=900)], waiting=1) == ["other"]
 
 
-def test_volumes_go_first_and_the_unshelvable_never():
-    jobs = [job("disk", age=9999), job("volume", volume_backed=True), job("tpm", can_shelve=False)]
+def test_the_quickest_to_park_go_first_and_the_unshelvable_never():
+    jobs = [job("disk", age=9999, park_s=900), job("volume", park_s=30)]
+    jobs.append(job("tpm", can_shelve=False))
     assert (parked(jobs, soon=1), parked(jobs, waiting=3)) == (["volume"], ["disk", "volume"])
 
 
@@ -189,17 +192,50 @@ def test_parking_a_server_on_a_sick_card_frees_no_slot():
     ]
 
 
+def readiness(logins, seats=0, park_s=90, logouts=(), slow_park_s=0, now=NOW):
+    pace = MeasuredDurations(park_s, 60, slow_park_s=slow_park_s)
+
+    def between(times):
+        return lambda since, until: [at for at in times if since <= at <= until]
+
+    past = between(logins), between(logouts)
+    return lookahead.readiness(
+        lambda *_: DesktopsWanted(1, seats), *past, pace, PlanSettings(), now
+    )
+
+
+def test_chance_does_not_swing_the_spares_of_a_steady_pool():
+    dice = random.Random(1)
+    logins, logouts = (
+        sorted(
+            NOW - days * 86400 + dice.uniform(-6, 6) * 3600
+            for days in (0, 1, 7)
+            for _ in range(12 * 50)
+        )
+        for _ in range(2)
+    )
+    wanted = [
+        readiness(logins, park_s=900, logouts=logouts, now=NOW + 60 * minute).spares
+        for minute in range(-240, 240, 5)
+    ]
+    assert statistics.stdev(wanted) < statistics.mean(wanted) / 5
+
+
+def test_a_busy_pool_keeps_some_free_slots_from_being_lent():
+    busy = [NOW - 72 * n for n in reversed(range(50))]
+    assert readiness(busy[::25]).unlent == 0 < readiness(busy, logouts=busy).unlent < 8
+
+
+def test_a_class_is_prepared_for_in_the_time_of_the_slower_parks_but_not_of_the_slowest():
+    jobs = [job(str(s), park_s=s) for s in (*range(100, 1500, 100), 30_000)]
+    slow_s = lookahead.slow_park_s([*jobs, job("parked", None, park_s=9000)])
+    leads = [readiness([], 40, 200, slow_park_s=s).lead_s for s in (0, slow_s)]
+    assert slow_s == 1200 and leads[1] - leads[0] == 900
+
+
 def test_spares_follow_the_rate_and_the_pace_but_not_a_class():
-    def spares(logins, seats=0, park_s=90, logouts=()):
-        pace = MeasuredDurations(park_s, 60)
-
-        def between(times):
-            return lambda since, until: [at for at in times if since <= at <= until]
-
-        past = between(logins), between(logouts)
-        return lookahead.readiness(
-            lambda *_: DesktopsWanted(1, seats), *past, pace, PlanSettings(), NOW
-        ).spares
+    def spares(*facts, **more):
+        return readiness(*facts, **more).spares
 
     busy = [NOW - 72 * n for n in reversed(range(50))]
     assert spares([]) < spares(busy[::10]) < spares(busy) < spares(busy, park_s=600)

@@ -115,3 +115,10 @@ def test_a_card_changes_only_if_all_its_servers_are_harvest_servers_and_get_noti
     for address, shape in changes.items():
         assert address not in desktops and {each.id for each in jobs[address]} <= {*noticed}
         assert any(each.footprint.kind == shape for each in wanted)
+
+
+def test_the_card_comes_from_the_project_with_the_most_and_then_from_the_quickest_job():
+    cards = [card(address, "whole") for address in ADDRESSES]
+    facts = {"x": ("small", 10), "y": ("big", 900), "z": ("big", 100)}
+    jobs = [dataclasses.replace(job(k, k), owner=o, park_s=s) for k, (o, s) in facts.items()]
+    assert decide(cards, [*jobs, wish(SPLIT)]) == ({"z": "split"}, ["z"])

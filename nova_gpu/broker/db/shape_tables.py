@@ -1,11 +1,13 @@
-"""The table of the cards whose shape has been changed or pinned."""
+"""The tables of cards that follow demand."""
 
 from __future__ import annotations
+
+import enum
 
 from sqlalchemy import String
 from sqlalchemy.orm import Mapped, mapped_column
 
-from nova_gpu.broker.db.tables import Base
+from nova_gpu.broker.db.tables import Base, new_id
 
 
 class CardShape(Base):
@@ -26,3 +28,25 @@ class CardShape(Base):
     changed_at: Mapped[float | None]
     failed_at: Mapped[float | None]
     returned_at: Mapped[float | None]
+
+
+class MoveResult(str, enum.Enum):
+    DONE = "done"
+    FAILED = "failed"  # The desktop runs on where it was.
+    BROKEN = "broken"  # Nova has left it in ERROR, or half moved.
+    DROPPED = "dropped"  # It was deleted, or something else was done with it first.
+
+
+class DesktopMove(Base):
+    """A live move off the node `source`, to empty a card. It has no `result` until it is over."""
+
+    __tablename__ = "desktop_moves"
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    server_id: Mapped[str]
+    pool_id: Mapped[str]
+    label: Mapped[str] = mapped_column(String(255))
+    source: Mapped[str] = mapped_column(String(255))
+    began_at: Mapped[float]
+    asked_at: Mapped[float | None]
+    result: Mapped[str | None]

@@ -258,7 +258,7 @@ class Harvested(Base):
     `asked_at` is when Nova was last asked to bring about its phase. `park_at` is the time that
     its guest has been told. `spared_at` is when, in this run, it first counted as nearly done.
     It is `maybe_off` after a shelve that may have failed: Nova powers the guest off first, and
-    shows that only minutes later.
+    shows that only minutes later. Its last park took `park_s`.
 
     One that is `in_line` is an ordinary server in the waiting line, and has a row only until it
     runs. It has a `place` and a `likely_at`, and its turn came on `host`.
@@ -280,6 +280,7 @@ class Harvested(Base):
     asked_at: Mapped[float | None]
     park_at: Mapped[float | None]
     spared_at: Mapped[float | None]
+    park_s: Mapped[float | None]
     was_stopped: Mapped[bool] = mapped_column(default=False)
     maybe_off: Mapped[bool] = mapped_column(default=False)
     boots: Mapped[int] = mapped_column(default=0)

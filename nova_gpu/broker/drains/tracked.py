@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from nova_gpu.broker.db.drain_tables import Drain, Move, MovePhase
 from nova_gpu.broker.drains import desktops
 from nova_gpu.broker.drains.records import Records, opened
@@ -17,8 +15,11 @@ from nova_gpu.planner.drains import Way
 from nova_gpu.planner.pool_rules import server_retry_after_s
 
 _GOALS = {Way.LIVE.value: Goal.MOVE_LIVE, Way.COLD.value: Goal.MOVE_COLD}
-# Nova's words for a refusal that holds only for the moment.
-_PASSING = re.compile("while it is in task_state")
+
+
+def is_passing(refusal: NovaGpuError) -> bool:
+    """Return whether Nova's refusal holds only for the moment."""
+    return "while it is in task_state" in str(refusal)
 
 
 def intent_of(drain: Drain, move: Move, gives_up_ephemeral: bool = False) -> Intent:
@@ -100,9 +101,9 @@ class TrackedMove(Tracked):
                 move.is_accepted = True
             elif action == "unshelve":
                 wake_failed(records, move, str(error))
-            elif _PASSING.search(str(error)) and not move.is_accepted:
+            elif is_passing(error) and not move.is_accepted:
                 move.enter(MovePhase.WAITING, records.now)
-            elif not _PASSING.search(str(error)):
+            elif not is_passing(error):
                 records.fail(move, str(error))
 
     def _unchanged(self, records: Records) -> Move | None:

@@ -208,7 +208,9 @@ def _shelved(
         # After an outage of ours, the time would be the outage's.
         last_pass = figures.get(records.session, figures.PLANNED_AT) or 0
         if phase is Phase.PARKING and records.now - last_pass < _OUTAGE_S:
-            figures.measure(records.session, figures.PARK_S, "", records.now - row.changed_at)
+            took_s = records.now - row.changed_at
+            figures.measure(records.session, figures.PARK_S, "", took_s)
+            row.park_s = took_s if took_s > 0 else row.park_s
         row.since, row.failures, row.retry_at, row.batch_id = records.now, 0, 0, None
         if row.was_stopped:
             records.act("leave-shelved", row, Phase.SHELVED, Reason("stopped", "it had stopped"))

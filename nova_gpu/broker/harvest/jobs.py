@@ -108,7 +108,8 @@ class JobClaims:
             host=host,
             takes=inputs.cloud.takes(host, needs, held) if host else {},
             notice_ends_at=math.inf if row.park_at is None else row.park_at,
-            volume_backed=not server.image_id,
+            # Until it has been measured: one on a volume has no disk to upload.
+            park_s=row.park_s or (inputs.inventory.durations.park_s if server.image_id else 0),
             stopped=is_stopped(row, server),
             nearly_done=follow.is_nearly_done(row, server, self._finish_s, now),
             in_doubt=unplaceable,

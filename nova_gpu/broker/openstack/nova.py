@@ -62,8 +62,8 @@ class NovaServer:
 
     @property
     def is_running(self) -> bool:
-        """By default Nova never confirms a resize, and the guest runs meanwhile."""
-        return self.status in ("ACTIVE", "VERIFY_RESIZE")
+        """The guest also runs during a live move, and while a resize awaits its confirmation."""
+        return self.status in ("ACTIVE", "MIGRATING", "VERIFY_RESIZE")
 
     @property
     def is_off(self) -> bool:

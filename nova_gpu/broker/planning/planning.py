@@ -16,6 +16,7 @@ from nova_gpu.broker.pools.claimant import PoolClaimant
 from nova_gpu.broker.reservations.claimant import ReservationClaimant
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.shapes.claimant import ShapeClaimant
+from nova_gpu.broker.shapes.emptying import EmptyingClaimant
 from nova_gpu.clients.cloud_state import CloudState
 from nova_gpu.planner.claims import Plan
 from nova_gpu.planner.cloud_inventory import CloudInventory
@@ -29,6 +30,7 @@ CLAIMANTS: tuple[type[Claimant], ...] = (
     PoolClaimant,
     DrainClaimant,
     ShapeClaimant,
+    EmptyingClaimant,
 )
 
 _NO_HOSTS = CloudState((), {}, (), (), ())

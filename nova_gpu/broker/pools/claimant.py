@@ -39,6 +39,7 @@ class PoolClaimant(Claimant):
         self._claims: set[int] = set()
         self._readiness: dict[str, dict[str, float]] = {}
         self._traffic: Traffic | None = None
+        self._slow_park_s = 0.0
 
     def is_due(self, this: Pass) -> bool:
         return any(state.needs_plan for state in this.pools)
@@ -47,6 +48,7 @@ class PoolClaimant(Claimant):
         lent = inputs.lent_kinds
         self._traffic = traffic = Traffic(self.broker.db, inputs.now, self._traffic)
         self._readiness, pools = {}, []
+        self._slow_park_s = lookahead.slow_park_s(inputs.claims)
         for state in inputs.this.pools:
             try:
                 pools.append(self._facts(inputs, state, lent, traffic))
@@ -103,7 +105,7 @@ class PoolClaimant(Claimant):
                 timetable,
                 functools.partial(traffic.logins, spec.name),
                 functools.partial(traffic.logouts, spec.name),
-                durations,
+                dataclasses.replace(durations, slow_park_s=self._slow_park_s),
                 inputs.settings,
                 now,
             )
@@ -126,6 +128,7 @@ class PoolClaimant(Claimant):
             may_boot=0 if inputs.this.halted_by else sizing.may_boot(self.broker, state),
             moving=list(_moving(inputs, state.present())),
             retry_at=pool.retry_at if pool.failures else None,
+            unlent=ready.unlent,
         )
 
 

@@ -29,10 +29,13 @@ def wants_spares(state: PoolState) -> bool:
     return not (state.pool.closing or state.pool.has_users)
 
 
+def demand(state: PoolState) -> timetable.DesktopsWanted:
+    return lookahead.demand(state.spec, timetable_of(state.spec), state.readiness, state.now)
+
+
 def spares_wanted(state: PoolState) -> int:
-    spec = state.spec
-    demand = lookahead.demand(spec, timetable_of(spec), state.readiness, state.now)
-    return pool_rules.spares_wanted(spec, demand, state.counts()) if wants_spares(state) else 0
+    wanted = pool_rules.spares_wanted(state.spec, demand(state), state.counts())
+    return wanted if wants_spares(state) else 0
 
 
 def may_start(state: PoolState) -> int:

@@ -1,0 +1,146 @@
+"""Offers a plan the desktops that could leave their cards, and moves those that it chooses."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import Any, Iterator, Mapping
+
+from sqlalchemy import delete, select
+
+from nova_gpu.broker.db.shape_tables import DesktopMove, MoveResult
+from nova_gpu.broker.db.tables import Stage
+from nova_gpu.broker.drains import desktops
+from nova_gpu.broker.drains.desktops import Pooled
+from nova_gpu.broker.drains.records import opened
+from nova_gpu.broker.drains.residents import Residents
+from nova_gpu.broker.executor.steps import Tracked
+from nova_gpu.broker.openstack.nova import NovaServer
+from nova_gpu.broker.planning.inputs import Claimant, Pass, PlannerInputs
+from nova_gpu.broker.pools import sizing
+from nova_gpu.broker.service import Broker
+from nova_gpu.broker.shapes import moves
+from nova_gpu.planner import emptying
+from nova_gpu.planner.claims import Claim, Plan, Rank, State, Verb
+from nova_gpu.planner.drains import Way
+
+# Placement is asked for the cards of so many desktops before each plan.
+_READ_AT_ONCE = 20
+
+
+class EmptyingClaimant(Claimant):
+    """No desktop is offered while any of its moves is under way."""
+
+    def __init__(self, broker: Broker) -> None:
+        super().__init__(broker)
+        self._offered_at = -math.inf
+        self._is_following = True  # A broker before this one may have begun some.
+        self._unread: list[NovaServer] = []
+        self._allocations: dict[str, tuple[object, Mapping[str, Any]]] = {}
+        # Of the plan that is being made.
+        self._offered: dict[str, tuple[Pooled, NovaServer]] = {}
+        self._of_pool: dict[str, list[DesktopMove]] = {}
+
+    def look(self, this: Pass) -> None:
+        present = {server.id for server in this.nova_servers.values()}
+        self._allocations = {key: v for key, v in self._allocations.items() if key in present}
+        now, self._unread = self._unread[:_READ_AT_ONCE], self._unread[_READ_AT_ONCE:]
+        for server in now:
+            self._allocations[server.id] = _stay(server), self.broker.supply.allocations(server.id)
+
+    def claims(self, inputs: PlannerInputs) -> list[Claim]:
+        conf, self._offered = self.broker.conf.gpu_harvest, {}
+        is_due = abs(inputs.now - self._offered_at) >= emptying.EVERY_S
+        if not (is_due and conf.move_desktops and inputs.is_whole and _is_any_wanted(inputs)):
+            return []
+        if self._is_following or conf.dry_run or inputs.this.halted_by:
+            return []
+        self._offered_at, self._unread, self._of_pool = inputs.now, [], defaultdict(list)
+        with self.broker.db.reading() as session:
+            known = Residents(self.broker, session, inputs, inputs.this.pools)
+            for move in session.scalars(select(DesktopMove).order_by(DesktopMove.began_at)):
+                self._of_pool[move.pool_id].append(move)
+        return list(self._movable(inputs, known))
+
+    def record(self, inputs: PlannerInputs, plan: Plan) -> list[Tracked]:
+        chosen = [each for each in plan.actions if each.verb is Verb.MOVE and inputs.is_whole]
+        if not chosen and not (self._is_following and inputs.cloud.has_shapes):
+            return []
+        self._is_following, spares, tried = True, [], set()
+        with opened(self.broker.db) as records:
+            for action in chosen:
+                desktop, server = self._offered[action.claim.id]
+                pool_id = desktop.state.pool.id
+                if desktop.is_spare:
+                    spares.append((desktop, action.reason.text))
+                # One move shows whether Nova can move this pool's desktops at all.
+                elif pool_id not in tried or moves.is_proven(self._of_pool[pool_id]):
+                    tried.add(pool_id)
+                    label = f"{server.name[:200]} ({server.id})"
+                    facts = {"pool_id": pool_id, "source": server.node, "began_at": records.now}
+                    records.session.add(DesktopMove(server_id=server.id, label=label, **facts))
+                    records.event("move", label, f"live; {action.reason.text}")
+            if chosen:
+                is_old = DesktopMove.began_at < records.now - 2 * moves.LONGEST_PAUSE_S
+                records.session.execute(delete(DesktopMove).where(is_old))
+            ours = {server.id: (key, server) for key, server in inputs.this.nova_servers.items()}
+            under_way = records.session.scalars(select(DesktopMove).filter_by(result=None)).all()
+            due: list[Tracked] = []
+            for move in under_way:
+                key, found = ours.get(move.server_id, ("", None))
+                if key not in inputs.this.busy:
+                    moves.follow(records, move, found)
+                    if found and move.result is None and not inputs.this.halted_by:
+                        due.append(moves.TrackedLiveMove(self.broker, key, move, found))
+        self._is_following = any(move.result is None for move in under_way)
+        for spare, why in spares:
+            desktops.discard(self.broker.db, spare, why)
+        return due
+
+    def _movable(self, inputs: PlannerInputs, known: Residents) -> Iterator[Claim]:
+        hosts = {card.host for card in inputs.inventory.changeable}
+        for state in inputs.this.pools:
+            earlier, pool = self._of_pool[state.pool.id], state.pool
+            if pool.closing or pool.failures or sizing.demand(state).seats:
+                continue
+            is_paused = moves.paused_until(earlier) > inputs.now
+            moved_at = {m.server_id: m.began_at for m in earlier if m.result != MoveResult.DROPPED}
+            for row in (row for row in state.servers if row.stage == Stage.READY):
+                server = inputs.this.nova_servers.get(row.id)
+                host = inputs.host_of(server)
+                if server is None or host not in hosts or row.id in inputs.this.busy or row.move_at:
+                    continue
+                needs = inputs.needs_of(server)
+                if needs is None or (row.used and is_paused) or not _can_leave(known, server):
+                    continue
+                stay, held = self._allocations.get(server.id, (None, {}))
+                if stay != _stay(server):
+                    self._unread.append(server)
+                    continue
+                since = moved_at.get(server.id, -math.inf) if row.used else row.created_at
+                where = inputs.cloud.footprint(needs), host, inputs.cloud.takes(host, needs, held)
+                claim = emptying.movable(row.id, pool.name, *where, not row.used, since)
+                self._offered[claim.id] = known.pooled[server.id], server
+                yield claim
+
+
+def _stay(server: NovaServer) -> object:
+    """A server keeps its card for as long as this is the same."""
+    return server.node, server.launched_at
+
+
+def _is_any_wanted(inputs: PlannerInputs) -> bool:
+    return bool(inputs.inventory.changeable) and any(
+        claim.rank in (Rank.WAITING, Rank.HARVEST)
+        and claim.state in (State.WANTED, State.PARKED)
+        and claim.footprint.may_change
+        for claim in inputs.claims
+    )
+
+
+def _can_leave(known: Residents, server: NovaServer) -> bool:
+    """One whose flavor asks for the emptiest card would only take another card's place."""
+    resident, is_spare = known.of(server), known.pooled[server.id].is_spare
+    if server.status != "ACTIVE" or server.task or Way.RESEAT in resident.obstacles:
+        return False
+    return Way.LIVE not in resident.obstacles and (is_spare or resident.way_to_move is Way.LIVE)

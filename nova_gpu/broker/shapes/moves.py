@@ -1,0 +1,100 @@
+"""The live move of a desktop off a card that is wanted in another shape. It has no other way."""
+
+from __future__ import annotations
+
+import math
+from typing import Sequence
+
+from nova_gpu.broker.db.shape_tables import DesktopMove, MoveResult
+from nova_gpu.broker.drains.records import Records, opened
+from nova_gpu.broker.drains.tracked import is_passing
+from nova_gpu.broker.executor import machine
+from nova_gpu.broker.executor.machine import Call, Cause, Goal, Intent
+from nova_gpu.broker.executor.steps import Tracked
+from nova_gpu.broker.openstack.nova import NovaServer
+from nova_gpu.broker.service import Broker
+from nova_gpu.errors import ApiError, NovaGpuError
+from nova_gpu.planner.drains import Way
+
+_FIRST_PAUSE_S, LONGEST_PAUSE_S = 3600, 7 * 86400
+
+
+def paused_until(of_pool: Sequence[DesktopMove]) -> float:
+    """Return when a pool's desktops may be moved again. Its moves are given oldest first."""
+    until, pause_s = -math.inf, _FIRST_PAUSE_S
+    for move in of_pool:
+        if move.result == MoveResult.DONE:
+            pause_s = _FIRST_PAUSE_S
+        elif move.result in (MoveResult.FAILED, MoveResult.BROKEN):
+            pause_s = LONGEST_PAUSE_S if move.result == MoveResult.BROKEN else pause_s
+            until, pause_s = max(until, move.began_at + pause_s), min(2 * pause_s, LONGEST_PAUSE_S)
+    return until
+
+
+def is_proven(of_pool: Sequence[DesktopMove]) -> bool:
+    """Return whether the last of a pool's moves that Nova tried has worked."""
+    results = [move.result for move in of_pool if move.result != MoveResult.DROPPED]
+    return results[-1:] == [MoveResult.DONE]
+
+
+def follow(records: Records, move: DesktopMove, server: NovaServer | None) -> None:
+    """End its record if Nova shows that it is over."""
+    if server is None or server.is_going:
+        move.result = MoveResult.DROPPED.value
+        return
+    failure = machine.failure(_intent(move), server, records.now)
+    is_settled = server.task is None and server.status != "UNKNOWN"
+    if move.asked_at is None:
+        if failure or server.node != move.source or records.now - move.began_at > machine.ARRIVAL_S:
+            move.result = MoveResult.DROPPED.value
+    elif failure:
+        _fail(records, move, failure.text, is_broken=failure.cause is not Cause.NO_EFFECT)
+    elif is_settled and server.node is None:
+        move.result = MoveResult.DROPPED.value
+    elif is_settled and server.node != move.source:
+        move.result = MoveResult.DONE.value
+        records.count(Way.LIVE.value, "done")
+        records.event("moved", move.label, f"live, to {server.node}")
+
+
+def _fail(records: Records, move: DesktopMove, text: str, is_broken: bool = False) -> None:
+    move.result = (MoveResult.BROKEN if is_broken else MoveResult.FAILED).value
+    records.count(Way.LIVE.value, "failed")
+    records.event("notice", move.label, f"{text}; its pool's desktops are not moved for a while")
+
+
+def _intent(move: DesktopMove) -> Intent:
+    return Intent(Goal.MOVE_LIVE, move.began_at, move.asked_at, source=move.source)
+
+
+class TrackedLiveMove(Tracked):
+    """It has the key of the desktop's own row, so that its pool does not act on it meanwhile."""
+
+    def __init__(self, broker: Broker, key: str, move: DesktopMove, server: NovaServer) -> None:
+        super().__init__(broker, key, "moves", _intent(move), server)
+        self._move = move
+
+    def begin(self, call: Call) -> bool:
+        with opened(self.broker.db) as records:
+            move = records.session.get(DesktopMove, self._move.id)
+            if move is None or move.result or move.asked_at != self._move.asked_at:
+                return False
+            move.asked_at = move.asked_at or records.now
+            return True
+
+    def create(self) -> None:
+        raise AssertionError("a move creates no server")
+
+    def delete(self) -> None:
+        raise AssertionError("a move deletes no server")
+
+    def ended(self, action: str, error: NovaGpuError | None) -> None:
+        if error is not None and not isinstance(error, ApiError):
+            raise error
+        if error is not None and action != "abort":
+            with opened(self.broker.db) as records:
+                move = records.session.get_one(DesktopMove, self._move.id)
+                if is_passing(error):
+                    move.result = MoveResult.DROPPED.value
+                else:
+                    _fail(records, move, str(error))

@@ -1,0 +1,140 @@
+"""The part of a plan that moves the last desktops off a card, so that it can change its shape."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Collection, Iterator, Sequence
+
+from nova_gpu.planner import victims
+from nova_gpu.planner.claims import Action, Claim, PlanSettings, Rank, Reason, State, Verb, Yields
+from nova_gpu.planner.inventory import Amounts, ChangeableCard, Footprint, Inventory
+from nova_gpu.planner.ledger import Ledger
+
+MOVES_AT_ONCE = 8
+# Desktops are offered to a plan so often, and only while none is moving.
+EVERY_S = 60
+# A desktop is moved at most once in so long, and a spare is replaced no sooner than this.
+_REST_S, _SPARE_REST_S = 3600, 600
+
+_REASON = Reason("empty-card", "its card is wanted in another shape, and other cards have room")
+
+
+def movable(
+    key: str,
+    pool: str,
+    footprint: Footprint,
+    host: str,
+    takes: Amounts,
+    is_spare: bool,
+    since: float,
+) -> Claim:
+    """Return its claim. `since` is when a desktop last moved, or when a spare was booted."""
+    return Claim(
+        f"movable {key}",
+        pool,
+        footprint,
+        Rank.USER,
+        start=since + (_SPARE_REST_S if is_spare else _REST_S),
+        state=State.RUNNING,
+        yields=Yields.BY_MOVING,
+        host=host,
+        takes=takes,
+    )
+
+
+def moves(
+    inventory: Inventory,
+    desktops: Sequence[Claim],
+    unmet: Counter[Footprint],
+    planned: Ledger,
+    settings: PlanSettings,
+    now: float,
+) -> Iterator[Action]:
+    """Yield the moves that empty cards for the `unmet` wishes, the card with the fewest first.
+
+    A card is emptied only if a whole card's worth of its slots is left over in the `planned`
+    ledger, so nothing is parked or kept waiting for it. The next plans see to its change.
+    """
+    cards = sorted(_candidates(inventory, desktops, settings, now), key=lambda each: len(each[1]))
+    if not cards:
+        return
+    unmet, free = Counter(unmet), {host: dict(each) for host, each in inventory.free.items()}
+    for card in inventory.changeable:
+        if card.asked or card.slots.items() <= free[card.host].items():
+            free[card.host].update(dict.fromkeys(card.slots, 0))
+    left_over: dict[Footprint, int] = {}
+    count = given_up = 0
+    for card, servers in cards:
+        footprint, size = servers[0].footprint, sum(card.slots.values())
+        if footprint not in left_over:
+            rooms = (footprint.room(host, planned.soon[host]) for host in footprint.cards)
+            left_over[footprint] = sum(rooms) * footprint.slots
+        if count + len(servers) > MOVES_AT_ONCE or left_over[footprint] - given_up < size:
+            continue
+        has_arrivals = any(free[card.host][k] != inventory.free[card.host][k] for k in card.slots)
+        served = next((each for each in +unmet if _would_serve(card, servers, each, free)), None)
+        if served is None or has_arrivals:
+            continue
+        after = _after_moves(card, servers, free, inventory.firm)
+        if after is not None:
+            free, count, given_up = after, count + len(servers), given_up + size
+            unmet[served] -= 1
+            yield from (Action(Verb.MOVE, each, _REASON) for each in servers)
+
+
+def _candidates(
+    inventory: Inventory, desktops: Sequence[Claim], settings: PlanSettings, now: float
+) -> Iterator[tuple[ChangeableCard, list[Claim]]]:
+    """Yield the cards that have room and nothing but servers that can move, with those servers."""
+    on_host: dict[str | None, list[Claim]] = {}
+    for claim in (each for each in desktops if each.start <= now):
+        on_host.setdefault(claim.host, []).append(claim)
+    for card in inventory.changeable if on_host else ():
+        is_bound = card.asked or card.pinned or card.host in inventory.firm
+        if is_bound or now - card.changed_at < settings.min_run_s:
+            continue
+        servers = [each for each in on_host.get(card.host, ()) if each.takes.keys() & card.slots]
+        free = inventory.free[card.host]
+        has_room = any(free.get(key, 0) > 0 for key in card.slots)
+        if servers and has_room and card.slots.items() <= victims.without(free, servers).items():
+            yield card, servers
+
+
+def _would_serve(
+    card: ChangeableCard,
+    servers: Sequence[Claim],
+    wanted: Footprint,
+    free: dict[str, dict[str, int]],
+) -> bool:
+    shape = card.shape_for(wanted)
+    if shape is None:
+        return False
+    after = {**victims.without(free[card.host], servers), **dict.fromkeys(card.slots, 0)}
+    return wanted.room(card.host, {**after, **card.shapes[shape]}) > 0
+
+
+def _after_moves(
+    card: ChangeableCard,
+    servers: Sequence[Claim],
+    free: dict[str, dict[str, int]],
+    reserved: Collection[str],
+) -> dict[str, dict[str, int]] | None:
+    """Return what is then free, if all have room. Nova moves a server only to another host."""
+    after = {host: dict(amounts) for host, amounts in free.items()}
+    after[card.host].update(dict.fromkeys(card.slots, 0))
+    for footprint in (server.footprint for server in servers):
+        roomy = [
+            (after[host][key], host, key)
+            for host, keys in footprint.cards.items()
+            if host != card.host and host not in reserved
+            if footprint.room(host, after[host])
+            for key in keys
+            if after[host].get(key, 0) >= footprint.slots
+        ]
+        if not roomy:
+            return None
+        _, host, key = min(roomy)  # The scheduler takes the fullest card.
+        for name, amount in {**footprint.own, key: footprint.slots}.items():
+            if name in after[host]:
+                after[host][name] -= amount
+    return after
