@@ -65,7 +65,7 @@ class DesktopCloud:
 
 
 @contextlib.contextmanager
-def running(folder, cards=1, dropins=None, profile="2Q", hosts=1):
+def running(folder, cards=1, dropins=None, profile="2Q", hosts=1, shapes=()):
     """`dropins` holds more configuration, by project. Each host has that many `cards`."""
     for project, text in (dropins or {}).items():
         path = folder / f"etc/{project}/{project}.conf.d/70-test.conf"
@@ -76,7 +76,8 @@ def running(folder, cards=1, dropins=None, profile="2Q", hosts=1):
         sysfs = Sysfs(folder / ("sys" if host == 1 else f"sys-{host}"))
         for number in range(cards):
             sysfs.mdev(f"0000:{0x17 + number:02x}:00.0", T4)
-        simulated.append(SimulatedHost(f"vdi-{host}", "", sysfs.root, layout))
+        made = SimulatedHost(f"vdi-{host}", "", sysfs.root, layout)
+        simulated.append(made.with_shapes(*shapes) if shapes else made)
     with embedded_cloud.running(folder, simulated, desktops=True) as embedded, explained():
         cloud, wishes = DesktopCloud(embedded), flavor_sync.SyncOptions(disk_gb=1, public=True)
         for step in flavor_sync.plan(cloud.admin, wishes)[0]:

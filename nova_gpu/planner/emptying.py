@@ -6,8 +6,18 @@ from collections import Counter
 from typing import Collection, Iterator, Sequence
 
 from nova_gpu.planner import victims
-from nova_gpu.planner.claims import Action, Claim, PlanSettings, Rank, Reason, State, Verb, Yields
-from nova_gpu.planner.inventory import Amounts, ChangeableCard, Footprint, Inventory
+from nova_gpu.planner.claims import (
+    Action,
+    Change,
+    Claim,
+    PlanSettings,
+    Rank,
+    Reason,
+    State,
+    Verb,
+    Yields,
+)
+from nova_gpu.planner.inventory import UNKNOWN, Amounts, ChangeableCard, Footprint, Inventory
 from nova_gpu.planner.ledger import Ledger
 
 MOVES_AT_ONCE = 8
@@ -42,25 +52,41 @@ def movable(
     )
 
 
+def under_way(host: str) -> Claim:
+    """Return the claim of a host that a desktop is leaving or arriving on.
+
+    No card of it is changed meanwhile, since nova-compute's restart would break the move.
+    """
+    facts = UNKNOWN, Rank.USER
+    return Claim(
+        f"move on {host}", "", *facts, state=State.COMING, yields=Yields.BY_MOVING, host=host
+    )
+
+
 def moves(
     inventory: Inventory,
     desktops: Sequence[Claim],
     unmet: Counter[Footprint],
     planned: Ledger,
+    changes: Sequence[Change],
     settings: PlanSettings,
     now: float,
 ) -> Iterator[Action]:
     """Yield the moves that empty cards for the `unmet` wishes, the card with the fewest first.
 
     A card is emptied only if a whole card's worth of its slots is left over in the `planned`
-    ledger, so nothing is parked or kept waiting for it. The next plans see to its change.
+    ledger, so nothing is parked or kept waiting for it. The next plans see to its change. Hosts
+    with a reservation, or with a card that is changing, neither give nor take a desktop.
     """
-    cards = sorted(_candidates(inventory, desktops, settings, now), key=lambda each: len(each[1]))
+    restarting = {card.host for card in inventory.changeable if card.asked}
+    barred = {*inventory.firm, *restarting, *(change.card.host for change in changes)}
+    able = [each for each in desktops if each.start <= now and each.host not in barred]
+    cards = sorted(_candidates(inventory, able, settings, now), key=lambda each: len(each[1]))
     if not cards:
         return
     unmet, free = Counter(unmet), {host: dict(each) for host, each in inventory.free.items()}
     for card in inventory.changeable:
-        if card.asked or card.slots.items() <= free[card.host].items():
+        if card.slots.items() <= free[card.host].items():
             free[card.host].update(dict.fromkeys(card.slots, 0))
     left_over: dict[Footprint, int] = {}
     count = given_up = 0
@@ -75,11 +101,14 @@ def moves(
         served = next((each for each in +unmet if _would_serve(card, servers, each, free)), None)
         if served is None or has_arrivals:
             continue
-        after = _after_moves(card, servers, free, inventory.firm)
-        if after is not None:
+        after = {host: dict(amounts) for host, amounts in free.items()}
+        after[card.host].update(dict.fromkeys(card.slots, 0))
+        targets = [_take(each.footprint, after, {*barred, card.host}) for each in servers]
+        if all(targets):
             free, count, given_up = after, count + len(servers), given_up + size
             unmet[served] -= 1
-            yield from (Action(Verb.MOVE, each, _REASON) for each in servers)
+            for server, target in zip(servers, targets):
+                yield Action(Verb.MOVE, server, _REASON, {target: 1})
 
 
 def _candidates(
@@ -87,11 +116,10 @@ def _candidates(
 ) -> Iterator[tuple[ChangeableCard, list[Claim]]]:
     """Yield the cards that have room and nothing but servers that can move, with those servers."""
     on_host: dict[str | None, list[Claim]] = {}
-    for claim in (each for each in desktops if each.start <= now):
+    for claim in desktops:
         on_host.setdefault(claim.host, []).append(claim)
     for card in inventory.changeable if on_host else ():
-        is_bound = card.asked or card.pinned or card.host in inventory.firm
-        if is_bound or now - card.changed_at < settings.min_run_s:
+        if card.pinned or now - card.changed_at < settings.min_run_s:
             continue
         servers = [each for each in on_host.get(card.host, ()) if each.takes.keys() & card.slots]
         free = inventory.free[card.host]
@@ -113,28 +141,19 @@ def _would_serve(
     return wanted.room(card.host, {**after, **card.shapes[shape]}) > 0
 
 
-def _after_moves(
-    card: ChangeableCard,
-    servers: Sequence[Claim],
-    free: dict[str, dict[str, int]],
-    reserved: Collection[str],
-) -> dict[str, dict[str, int]] | None:
-    """Return what is then free, if all have room. Nova moves a server only to another host."""
-    after = {host: dict(amounts) for host, amounts in free.items()}
-    after[card.host].update(dict.fromkeys(card.slots, 0))
-    for footprint in (server.footprint for server in servers):
-        roomy = [
-            (after[host][key], host, key)
-            for host, keys in footprint.cards.items()
-            if host != card.host and host not in reserved
-            if footprint.room(host, after[host])
-            for key in keys
-            if after[host].get(key, 0) >= footprint.slots
-        ]
-        if not roomy:
-            return None
-        _, host, key = min(roomy)  # The scheduler takes the fullest card.
-        for name, amount in {**footprint.own, key: footprint.slots}.items():
-            if name in after[host]:
-                after[host][name] -= amount
-    return after
+def _take(footprint: Footprint, free: dict[str, dict[str, int]], barred: Collection[str]) -> str:
+    """Take its room from the fullest card, and return that card's host, or "" if there is none."""
+    roomy = [
+        (free[host][key], host, key)
+        for host, keys in footprint.cards.items()
+        if host not in barred and footprint.room(host, free[host])
+        for key in keys
+        if free[host].get(key, 0) >= footprint.slots
+    ]
+    if not roomy:
+        return ""
+    _, host, key = min(roomy)
+    for name, amount in {**footprint.own, key: footprint.slots}.items():
+        if name in free[host]:
+            free[host][name] -= amount
+    return host

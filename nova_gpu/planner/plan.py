@@ -40,12 +40,11 @@ def plan(inventory: Inventory, claims: Sequence[Claim], settings: PlanSettings, 
     actions = [*planner.actions, *planner.lending.actions()]
     # The room for a move is sure only while no other server is on its way to a slot.
     unsettled = planner.ledger.kinds_in_doubt | {action.claim.footprint.kind for action in actions}
-    movable = [
-        c for c in claims if c.yields is Yields.BY_MOVING and c.footprint.kind not in unsettled
-    ]
-    if movable:
+    offered = (c for c in claims if c.yields is Yields.BY_MOVING and c.state is State.RUNNING)
+    if movable := [claim for claim in offered if claim.footprint.kind not in unsettled]:
         still = in_line + planner.lending.unserved()
-        actions += emptying.moves(inventory, movable, still, planner.ledger, settings, now)
+        planned = planner.ledger, planner.shaping.changes
+        actions += emptying.moves(inventory, movable, still, *planned, settings, now)
     return Plan(actions, planner.ledger.holds, planner.short, planner.shaping.changes)
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Iterator, NamedTuple, Sequence
 
 from nova_gpu.planner import victims
-from nova_gpu.planner.claims import Change, Claim, PlanSettings, Rank, Reason
+from nova_gpu.planner.claims import Change, Claim, PlanSettings, Rank, Reason, State, Yields
 from nova_gpu.planner.inventory import ChangeableCard, Inventory
 from nova_gpu.planner.ledger import Ledger
 from nova_gpu.planner.lending import Lending
@@ -44,9 +44,12 @@ class Shaping:
         self._rested_at = now - settings.min_run_s
         self._jobs: dict[ChangeableCard, list[Claim]] = {}
         on_host: dict[str | None, list[Claim]] = {}
+        self._moving_hosts: set[str | None] = set()
         for claim in claims if inventory.changeable else ():
             if claim.rank is Rank.HARVEST:
                 on_host.setdefault(claim.host, []).append(claim)
+            elif claim.yields is Yields.BY_MOVING and claim.state is State.COMING:
+                self._moving_hosts.add(claim.host)
         for card in inventory.changeable:
             jobs = [job for job in on_host.get(card.host, ()) if job.takes.keys() & card.slots]
             left = victims.without(inventory.free[card.host], jobs)
@@ -55,7 +58,7 @@ class Shaping:
                 ledger.close(card.host, card.slots)
             if card.asked and card.is_started:
                 ledger.expect(card.host, card.shapes[card.asked])
-            elif card.pinned not in (None, card.shape):
+            elif card.pinned not in (None, card.shape) and card.host not in self._moving_hosts:
                 self._pin(card, str(card.pinned), jobs, is_lent)
             elif is_lent and card.pinned is None:
                 self._jobs[card] = jobs
@@ -106,7 +109,7 @@ class Shaping:
         lending = self._lending
         for card, jobs in self._jobs.items():
             running = lending.running(jobs)
-            if running and not (may_park or card.asked):
+            if card.host in self._moving_hosts or (running and not (may_park or card.asked)):
                 continue
             shape = card.shape_for(claim.footprint)
             if shape is None or (running and not may_park and shape != card.asked):

@@ -8,11 +8,11 @@ import math
 from collections import Counter
 from typing import Iterator, Sequence
 
-from nova_gpu.planner import drains, emptying
+from nova_gpu.planner import emptying
 from nova_gpu.planner.claims import Claim, Plan, Verb
 from nova_gpu.planner.desktops import PoolFacts
 from nova_gpu.planner.inventory import ChangeableCard, Footprint, Inventory
-from nova_gpu.simulator.batch import DELETE_S, FOOTPRINT, SLOTS, SLOTS_A_HOST, Batch
+from nova_gpu.simulator.batch import FOOTPRINT, SLOTS, SLOTS_A_HOST, Batch
 from nova_gpu.simulator.week import Week, logins
 
 POLICIES = ("default", "fixed-layout")
@@ -79,7 +79,7 @@ class _MixedWeek(Week):
         super().__init__("default", batch, seed)
         self.changes = self.moves = 0
         self._may_change, self._may_move = policy != "fixed-layout", policy == "default"
-        self._moving: set[str] = set()
+        self._moving: dict[str, tuple[str, str]] = {}  # Each with its two hosts.
         self._moved_at: dict[str, float] = {}
         places = [(host, address) for host in FOOTPRINT.cards for address in _ADDRESSES]
         self._shaped = {
@@ -97,6 +97,9 @@ class _MixedWeek(Week):
         return Inventory(self.free, self._slots, durations, changeable=changeable)
 
     def movable(self, pools: Sequence[PoolFacts]) -> Iterator[Claim]:
+        yield from map(
+            emptying.under_way, {host for pair in self._moving.values() for host in pair}
+        )
         if not self._may_move or self._moving or self.now % emptying.EVERY_S:
             return
         for facts in (each for each in pools if not (each.wanted and each.wanted(0).seats)):
@@ -107,19 +110,22 @@ class _MixedWeek(Week):
                 where = facts.footprint, host, {card: 1}
                 yield emptying.movable(key, pool.spec.name, *where, is_spare, since)
 
-    def _move(self, desktop: Claim) -> None:
+    def _move(self, desktop: Claim, target: str) -> None:
         """It has a slot on both hosts meanwhile. A spare is deleted, and its pool boots another."""
-        pool, key, took_s = self._pools[desktop.owner], desktop.id.split()[-1], DELETE_S
+        pool, key = self._pools[desktop.owner], desktop.id.split()[-1]
         if key in pool.ready:
             self._delete(pool, pool.ready.pop(key))
-        else:
-            elsewhere = drains.away_from(desktop.footprint, [str(desktop.host)])
-            (host, card), self.places[key] = self.places[key], self.occupy(elsewhere, "")
-            self._moved_at[key], took_s = self.now, MOVE_S
-            self.moves += 1
-            self.at(self.now + took_s, functools.partial(self.release, host, card))
-        self._moving.add(key)
-        self.at(self.now + took_s, lambda: self._moving.remove(key))
+            return
+        host, card = self.places[key]
+        self.places[key] = self.occupy(desktop.footprint.only(target), target)
+        self._moving[key], self._moved_at[key] = (host, target), self.now
+        self.moves += 1
+
+        def arrived() -> None:
+            self.release(host, card)
+            del self._moving[key]
+
+        self.at(self.now + MOVE_S, arrived)
 
     def occupy(self, footprint: Footprint, host: str) -> tuple[str, str]:
         """The scheduler packs, whichever host the plan had in mind."""
@@ -146,7 +152,7 @@ class _MixedWeek(Week):
         others = [action for action in decided.actions if action.verb is not Verb.MOVE]
         super().carry_out(dataclasses.replace(decided, actions=others))
         for action in (each for each in decided.actions if each.verb is Verb.MOVE):
-            self._move(action.claim)
+            self._move(action.claim, str(next(iter(action.hosts))))
 
     def _changed(self, card: ChangeableCard) -> None:
         new = _card(card.host, card.address, str(card.asked))

@@ -5,7 +5,7 @@ import pytest
 from nova_gpu.broker.db.research_tables import Notice
 from nova_gpu.broker.db.shape_tables import DesktopMove
 from nova_gpu.model.times import timestamp
-from tests.broker.fakes import student
+from tests.broker.fakes import ADMIN, student
 from tests.broker.shaped import FIRST, SECOND, Shaped
 from tests.broker.test_shapes import harvest
 
@@ -108,6 +108,21 @@ def test_after_a_move_that_broke_a_desktop_none_is_tried_for_a_week(world):
     world.minutes(2)
     world.wait(6 * 24 * 60, 24 * 60)
     assert calls(world).count("live_migrate") == 1
+
+
+def test_no_card_of_either_host_is_changed_while_a_desktop_moves(world):
+    third = "0000:41:00.0"
+    world.nova.shapes[third], world.nova.host_of[third] = "16Q", "b"
+    world.boot("bio", flavor="whole")
+    move = first_move(world)
+    world.call(ADMIN, "PUT", f"/hosts/b/cards/{third}/shape", json={"shape": "4Q"})
+    world.loop = world.new_loop()
+    for _ in range(3):
+        world.db.clock.now += 20
+        world.go_round()
+    assert (move.target, world.nova.changes) == ("b", {})
+    world.run(3)
+    assert list(world.nova.changes) == [third]
 
 
 def test_a_user_can_leave_during_the_move(world):

@@ -90,3 +90,26 @@ def test_cards_are_emptied_whole_and_the_rest_have_the_room(used):
     assert sum(used) <= 4 * (len(used) - len(moved))
     assert bool(moved) == (sum(used) <= 4 * (len(used) - 1))
     assert sum(moved.values()) <= emptying.MOVES_AT_ONCE
+
+
+def test_no_move_meets_a_restart_of_nova_compute():
+    """The second host has another card, which is whole."""
+    shapes = {name: {f"{name} y": count} for name, count in (("split", 4), ("whole", 1))}
+    wanted = Footprint("other", {}, 1, {"b": ["split y"]})
+    free = {host: {} for host in SPLIT.cards}
+    free.update(a={"split": 3}, b={"split": 3, "whole y": 1})
+
+    def decide(claims, **facts):
+        first = [ChangeableCard(h, "x", "split", SHAPES["split"], SHAPES) for h in "ab"]
+        second = ChangeableCard("b", "y", "whole", shapes["whole"], shapes, **facts)
+        found = plan(Inventory(free, changeable=[*first, second]), claims, PlanSettings(), NOW)
+        moved = [dict(each.hosts) for each in found.actions if each.verb is Verb.MOVE]
+        return moved, [each.card.address for each in found.changes]
+
+    desktop = emptying.movable("a0", "lab", SPLIT, "a", {"split": 1}, False, -math.inf)
+    wish = Claim("class", "lab", wanted, Rank.SPARE, start=NOW + 100)
+    assert decide([JOB, desktop]) == ([{"b": 1}], [])
+    assert decide([JOB, desktop], asked="split", is_started=True) == ([], [])
+    assert decide([JOB, desktop, wish]) == ([], ["y"])
+    assert decide([wish, emptying.under_way("b")]) == ([], [])
+    assert decide([emptying.under_way("b")], pinned="split") == ([], [])

@@ -38,7 +38,7 @@ class MoveResult(str, enum.Enum):
 
 
 class DesktopMove(Base):
-    """A live move off the node `source`, to empty a card. It has no `result` until it is over."""
+    """A live move between two nodes, to empty a card. It has no `result` until it is over."""
 
     __tablename__ = "desktop_moves"
 
@@ -47,6 +47,8 @@ class DesktopMove(Base):
     pool_id: Mapped[str]
     label: Mapped[str] = mapped_column(String(255))
     source: Mapped[str] = mapped_column(String(255))
+    target: Mapped[str] = mapped_column(String(255))
+    target_service: Mapped[str] = mapped_column(String(255))
     began_at: Mapped[float]
     asked_at: Mapped[float | None]
     result: Mapped[str | None]

@@ -20,7 +20,7 @@ from nova_gpu.broker.planning.inputs import Claimant, Pass, PlannerInputs
 from nova_gpu.broker.service import Broker
 from nova_gpu.errors import CloudError
 from nova_gpu.model.cloud import ChangeStage
-from nova_gpu.planner import drains, gathering
+from nova_gpu.planner import drains, emptying, gathering
 from nova_gpu.planner.claims import Claim, Plan, Rank, Reason, State, Verb, Yields
 from nova_gpu.planner.drains import Kind, Resident, Way
 from nova_gpu.planner.inventory import Footprint
@@ -194,6 +194,8 @@ class DrainClaimant(Claimant):
         inputs, places = known.inputs, {key: place for place, key in enumerate(self._leaving)}
         for move, server in self._servers(drain):
             is_moving = move.phase == MovePhase.MOVING and move.way in (Way.LIVE, Way.COLD)
+            for name in filter(None, (drain.host, move.target)) if is_moving else ():
+                yield emptying.under_way(inputs.cloud.by_name.get(name, ""))
             # Soon after Nova has been asked, Placement shows the room as taken.
             is_coming = (is_moving or move.phase == MovePhase.RETURNING) and (
                 move.asked_at is None or inputs.now - move.asked_at < machine.ARRIVAL_S

@@ -26,7 +26,7 @@ def collect(session: Session, now: float) -> Iterator[Metric]:
             servers.add_metric([drain.host, phase.value], counts[phase.value])
         overdue.add_metric([drain.host], drain.is_overdue(now))
     moves = CounterMetricFamily(
-        "nova_gpu_moves", "Moves of drains and gatherings.", labels=["way", "result"]
+        "nova_gpu_moves", "Moves of drains, gatherings and emptied cards.", labels=["way", "result"]
     )
     for way, results in figures.subjects(session, MOVES).items():
         for result, total in results.items():

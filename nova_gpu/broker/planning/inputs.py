@@ -87,6 +87,7 @@ class PlannerInputs:
         self.published_holds = state.holds
         self.now = broker.db.clock()
         self.published_floors = state.floors
+        self.services = state.services
         self.claims: list[Claim] = []
         self.servers: Mapping[str, NovaServer] | None = None
         self.line: list[Waiting] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from typing import Any, Iterator, Mapping
+from typing import Any, Iterator, Mapping, Sequence
 
 from sqlalchemy import delete, select
 
@@ -12,7 +12,7 @@ from nova_gpu.broker.db.shape_tables import DesktopMove, MoveResult
 from nova_gpu.broker.db.tables import Stage
 from nova_gpu.broker.drains import desktops
 from nova_gpu.broker.drains.desktops import Pooled
-from nova_gpu.broker.drains.records import opened
+from nova_gpu.broker.drains.records import Records, opened
 from nova_gpu.broker.drains.residents import Residents
 from nova_gpu.broker.executor.steps import Tracked
 from nova_gpu.broker.openstack.nova import NovaServer
@@ -21,11 +21,12 @@ from nova_gpu.broker.pools import sizing
 from nova_gpu.broker.service import Broker
 from nova_gpu.broker.shapes import moves
 from nova_gpu.planner import emptying
-from nova_gpu.planner.claims import Claim, Plan, Rank, State, Verb
+from nova_gpu.planner.claims import Action, Claim, Plan, Rank, State, Verb
 from nova_gpu.planner.drains import Way
 
 # Placement is asked for the cards of so many desktops before each plan.
 _READ_AT_ONCE = 20
+_UNDER_WAY = select(DesktopMove).filter_by(result=None)
 
 
 class EmptyingClaimant(Claimant):
@@ -50,10 +51,15 @@ class EmptyingClaimant(Claimant):
 
     def claims(self, inputs: PlannerInputs) -> list[Claim]:
         conf, self._offered = self.broker.conf.gpu_harvest, {}
+        if self._is_following and inputs.cloud.has_shapes:
+            with self.broker.db.reading() as session:
+                names = {n for m in session.scalars(_UNDER_WAY) for n in (m.source, m.target)}
+            if names:
+                return [emptying.under_way(inputs.cloud.by_name.get(name, "")) for name in names]
+            self._is_following = False
+        may_act = inputs.is_whole and not (conf.dry_run or inputs.this.halted_by)
         is_due = abs(inputs.now - self._offered_at) >= emptying.EVERY_S
-        if not (is_due and conf.move_desktops and inputs.is_whole and _is_any_wanted(inputs)):
-            return []
-        if self._is_following or conf.dry_run or inputs.this.halted_by:
+        if not (conf.move_desktops and may_act and is_due and _is_any_wanted(inputs)):
             return []
         self._offered_at, self._unread, self._of_pool = inputs.now, [], defaultdict(list)
         with self.broker.db.reading() as session:
@@ -66,36 +72,48 @@ class EmptyingClaimant(Claimant):
         chosen = [each for each in plan.actions if each.verb is Verb.MOVE and inputs.is_whole]
         if not chosen and not (self._is_following and inputs.cloud.has_shapes):
             return []
-        self._is_following, spares, tried = True, [], set()
+        self._is_following = True
+        of_spares = [each for each in chosen if self._offered[each.claim.id][0].is_spare]
         with opened(self.broker.db) as records:
-            for action in chosen:
-                desktop, server = self._offered[action.claim.id]
-                pool_id = desktop.state.pool.id
-                if desktop.is_spare:
-                    spares.append((desktop, action.reason.text))
-                # One move shows whether Nova can move this pool's desktops at all.
-                elif pool_id not in tried or moves.is_proven(self._of_pool[pool_id]):
-                    tried.add(pool_id)
-                    label = f"{server.name[:200]} ({server.id})"
-                    facts = {"pool_id": pool_id, "source": server.node, "began_at": records.now}
-                    records.session.add(DesktopMove(server_id=server.id, label=label, **facts))
-                    records.event("move", label, f"live; {action.reason.text}")
-            if chosen:
-                is_old = DesktopMove.began_at < records.now - 2 * moves.LONGEST_PAUSE_S
-                records.session.execute(delete(DesktopMove).where(is_old))
-            ours = {server.id: (key, server) for key, server in inputs.this.nova_servers.items()}
-            under_way = records.session.scalars(select(DesktopMove).filter_by(result=None)).all()
-            due: list[Tracked] = []
-            for move in under_way:
-                key, found = ours.get(move.server_id, ("", None))
-                if key not in inputs.this.busy:
-                    moves.follow(records, move, found)
-                    if found and move.result is None and not inputs.this.halted_by:
-                        due.append(moves.TrackedLiveMove(self.broker, key, move, found))
-        self._is_following = any(move.result is None for move in under_way)
-        for spare, why in spares:
-            desktops.discard(self.broker.db, spare, why)
+            self._begin(records, inputs, [each for each in chosen if each not in of_spares])
+            due = list(self._follow(records, inputs.this))
+        for action in of_spares:
+            desktops.discard(self.broker.db, self._offered[action.claim.id][0], action.reason.text)
         return due
+
+    def _begin(self, records: Records, inputs: PlannerInputs, actions: Sequence[Action]) -> None:
+        tried = set()
+        for action in actions:
+            desktop, server = self._offered[action.claim.id]
+            pool_id = desktop.state.pool.id
+            # One move shows whether Nova can move this pool's desktops at all.
+            if pool_id in tried and not moves.is_proven(self._of_pool[pool_id]):
+                continue
+            tried.add(pool_id)
+            target = inputs.cloud.hosts[str(next(iter(action.hosts)))].name
+            move = DesktopMove(
+                server_id=server.id,
+                pool_id=pool_id,
+                label=f"{server.name[:200]} ({server.id})",
+                source=server.node,
+                target=target,
+                target_service=inputs.services.get(target, target),
+                began_at=records.now,
+            )
+            records.session.add(move)
+            records.event("move", move.label, f"live; {action.reason.text}")
+        if actions:
+            is_old = DesktopMove.began_at < records.now - 2 * moves.LONGEST_PAUSE_S
+            records.session.execute(delete(DesktopMove).where(is_old))
+
+    def _follow(self, records: Records, this: Pass) -> Iterator[Tracked]:
+        ours = {server.id: (key, server) for key, server in this.nova_servers.items()}
+        for move in records.session.scalars(_UNDER_WAY).all():
+            key, server = ours.get(move.server_id, ("", None))
+            if key not in this.busy:
+                moves.follow(records, move, server)
+                if server and move.result is None and not this.halted_by:
+                    yield moves.TrackedLiveMove(self.broker, key, move, server)
 
     def _movable(self, inputs: PlannerInputs, known: Residents) -> Iterator[Claim]:
         hosts = {card.host for card in inputs.inventory.changeable}

@@ -64,7 +64,9 @@ def _fail(records: Records, move: DesktopMove, text: str, is_broken: bool = Fals
 
 
 def _intent(move: DesktopMove) -> Intent:
-    return Intent(Goal.MOVE_LIVE, move.began_at, move.asked_at, source=move.source)
+    return Intent(
+        Goal.MOVE_LIVE, move.began_at, move.asked_at, source=move.source, target=move.target_service
+    )
 
 
 class TrackedLiveMove(Tracked):

@@ -22,5 +22,7 @@ def upgrade() -> None:
         pool_id=WORD,
         label=NAME,
         source=NAME,
+        target=NAME,
+        target_service=NAME,
         began_at=sa.Double,
     )
