@@ -15,7 +15,7 @@ from nova_gpu.planner.timetable import DesktopsWanted
 _HISTORY_S = 3600
 # The share of logins that may find no warm spare, while the rate is steady and no slot is free.
 _MISSES = 0.01
-_DEVIATIONS = 2.5  # Of a normal distribution. They give a somewhat smaller share to a busy pool.
+_DEVIATIONS = 2.75  # Of a normal distribution. They give a smaller share to a busy pool.
 # The rate of logins is measured over the longer, unless it has plainly risen in the shorter.
 _LONG_S, _SHORT_S = 1800, 420
 # A rise or a fall of so many deviations from one hour to the next is a change in the day's rhythm.
