@@ -15,6 +15,10 @@ if (installed_release() or 0) >= 34:
     os.environ["OS_NOVA_DISABLE_EVENTLET_PATCHING"] = "1"
     import nova.tests.functional  # noqa: F401
 
+    from nova_gpu.demo import sqlite
+
+    sqlite.keep_connections()
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -24,6 +28,14 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Give the tests of one embedded cloud to one worker, so that it is started only once."""
+    for item in items:
+        if "shared_rig" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("cloud"))
 
 
 @pytest.fixture(scope="session")

@@ -77,7 +77,7 @@ class Rig:
         self.until(lambda: not self.servers())
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def shared_rig(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cloud")
     hosts = []

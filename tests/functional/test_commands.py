@@ -8,8 +8,6 @@ from novaclient import exceptions
 
 from nova_gpu.demo.cloud import IMAGE
 
-pytestmark = pytest.mark.xdist_group("cloud")
-
 LAUNCH = ("launch", "--flavor", "vgpu.t4-4q", "--image", IMAGE)
 
 

@@ -9,8 +9,6 @@ from nova_gpu.operations import flavor_sync
 from nova_gpu.placement.publisher import change_traits
 from tests.doctor.rig import run
 
-pytestmark = pytest.mark.xdist_group("cloud")
-
 A100, T4 = "gpu.a100-pcie-80gb", "vgpu.t4-4q"
 X2, TWIN = f"{A100}.x2", f"{T4}.harvest"
 ONE_T4 = {"resources:CUSTOM_VGPU_T4_4Q": "1"}

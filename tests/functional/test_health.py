@@ -2,12 +2,8 @@
 
 import time
 
-import pytest
-
 from nova_gpu.demo import monitoring
 from nova_gpu.telemetry.exporters import local
-
-pytestmark = pytest.mark.xdist_group("cloud")
 
 FLAVOR = "vgpu.t4-4q"
 SNAPSHOT_S = 6

@@ -6,8 +6,6 @@ import pytest
 
 from nova_gpu.demo.cloud import IMAGE
 
-pytestmark = pytest.mark.xdist_group("cloud")
-
 LAUNCH = ("launch", "--flavor", "vgpu.t4-4q", "--image", IMAGE)
 
 

@@ -20,6 +20,8 @@ from nova_gpu.errors import ApiError
 from tests import desktop_cloud
 from tests.support import missing
 
+pytestmark = pytest.mark.xdist_group("recovery")
+
 USERS = ("demo", "demo2")
 
 

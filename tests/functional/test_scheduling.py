@@ -8,8 +8,6 @@ import pytest
 from nova_gpu.placement import schema
 from tests.fakes.placement import add_trait, remove_trait
 
-pytestmark = pytest.mark.xdist_group("cloud")
-
 VGPU, WHOLE = "vgpu.t4-4q", "gpu.a100-pcie-80gb"
 FIRST, SECOND = "0000:17:00.0", "0000:31:00.0"
 

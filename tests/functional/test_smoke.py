@@ -2,8 +2,6 @@ import pytest
 
 from nova_gpu.operations.smoke import SmokeOptions, SmokeTest
 
-pytestmark = pytest.mark.xdist_group("cloud")
-
 
 @pytest.fixture(autouse=True)
 def no_broker(monkeypatch):

@@ -11,6 +11,7 @@ from keystone.common.provider_api import ProviderAPIs as apis
 from keystone.common.sql import upgrades
 from keystone.server import wsgi
 
+from nova_gpu.demo import sqlite
 from nova_gpu.demo.services import serving
 from nova_gpu.demo.site import POOLS_PROJECT, REGION, SERVICES, USERS, Site
 
@@ -18,7 +19,7 @@ _IMPLIED_ROLES = {"admin": "manager", "manager": "member", "member": "reader"}
 
 
 def run(site: Site, fd: str) -> None:
-    serving.make_sqlite_wait()
+    sqlite.tune()
     keys = site.folder / "keys"
     keys.mkdir(mode=0o700)
     for name in "01":

@@ -24,7 +24,7 @@ from nova.db import migration
 from nova.objects import host_mapping
 from nova.virt import fake, node
 
-from nova_gpu.demo import changing, config
+from nova_gpu.demo import changing, config, sqlite
 from nova_gpu.demo.hosts import SimulatedHost
 from nova_gpu.demo.services import serving
 from nova_gpu.demo.site import Site
@@ -37,7 +37,7 @@ _STARTING = threading.Lock()
 
 def run(site: Site, fd: str) -> None:
     if site.backends is None:
-        serving.make_sqlite_wait()
+        sqlite.tune()
     files = [str(config.installed_file("nova", "api-paste.ini")), str(site.etc / "nova/nova.conf")]
     os.environ["OS_NOVA_CONFIG_FILES"] = ";".join(files)
     wsgi_app.init_global_data(files, "osapi_compute", "nova-api")

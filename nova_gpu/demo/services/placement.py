@@ -8,13 +8,14 @@ from typing import Any
 
 from placement import wsgi
 
+from nova_gpu.demo import sqlite
 from nova_gpu.demo.services import serving
 from nova_gpu.demo.site import Site
 
 
 def run(site: Site, fd: str) -> None:
     if site.backends is None:
-        serving.make_sqlite_wait()
+        sqlite.tune()
     os.environ["OS_PLACEMENT_CONFIG_DIR"] = str(site.etc / "placement")
     application, turn = wsgi.init_application(), threading.Lock()
 
