@@ -50,7 +50,7 @@ class ShowCapacity(BrokerCommand, Lister):
         for note in found.notes:
             self.note(note)
         nodes = numa_load.with_load(cloud, found.nodes, found.demands)
-        flavors = room.flavor_capacities(found.demands, nodes, found.held, found.reserved)
+        flavors = room.flavor_capacities(found.demands, nodes, found.held(), found.reserved)
         stranded = [each for node in nodes for each in outlook.stranded(node, flavors)]
         if parsed_args.stranded:
             return _STRANDED_COLUMNS, [

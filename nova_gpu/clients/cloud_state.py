@@ -39,10 +39,10 @@ class CloudState:
     holds: Mapping[str, Hold] = field(default_factory=dict)
     floors: Mapping[str, Sequence[Floor]] = field(default_factory=dict)
 
-    @property
-    def held(self) -> dict[str, Mapping[str, int]]:
-        """The amounts of the holds that have not lapsed, by host."""
-        return {host: h.amounts for host, h in self.holds.items() if h.until >= time.time()}
+    def held(self, now: float | None = None) -> dict[str, Mapping[str, int]]:
+        """Return the amounts of the holds that have not lapsed, by host."""
+        now = now or time.time()
+        return {host: hold.amounts for host, hold in self.holds.items() if hold.until >= now}
 
     def reserved(
         self, demand: FlavorNeeds, key: int = EVERYONE, now: float | None = None

@@ -51,7 +51,7 @@ def explain(cloud: Cloud, found: CloudState, subject: str) -> Explanation:
         raise UsageError(f"flavor {demand.name} asks for no GPU, so nova-gpu cannot explain it")
     demands = [demand, *found.demands]
     nodes = numa_load.with_load(cloud, nodes, demands)
-    wanted, *others = room.flavor_capacities(demands, nodes, found.held, found.reserved)
+    wanted, *others = room.flavor_capacities(demands, nodes, found.held(), found.reserved)
     nearest = None if wanted.can_start else outlook.nearest(wanted, others)
     return Explanation(wanted, _summary(wanted, server), nearest, server)
 

@@ -13,6 +13,7 @@ from novaclient import exceptions
 
 from nova_gpu.clients.cards import cards_of
 from nova_gpu.clients.cloud import Cloud, explained, is_no_host, is_windows
+from nova_gpu.clients.faults import awaits_its_fault
 from nova_gpu.clients.networks import choose_nics
 from nova_gpu.display import guest
 from nova_gpu.display.metadata import DEFAULT_USER, Display
@@ -83,7 +84,7 @@ def wait(
     while True:
         with explained():
             server = cloud.nova.servers.get(server_id).to_dict()
-        if server["status"] == "ERROR":
+        if server["status"] == "ERROR" and not awaits_its_fault(server):
             raise LaunchError(_failure(server))
         stage = server.get("OS-EXT-STS:task_state") or server["status"].lower()
         if stage != said:

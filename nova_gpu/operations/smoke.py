@@ -13,6 +13,7 @@ from nova_gpu.clients import cloud_state
 from nova_gpu.clients.broker import BrokerClient
 from nova_gpu.clients.cards import cards_of
 from nova_gpu.clients.cloud import Cloud, explained, is_no_host
+from nova_gpu.clients.faults import awaits_its_fault
 from nova_gpu.errors import CloudError, NovaGpuError
 from nova_gpu.model.request import is_harvest
 from nova_gpu.operations import launch
@@ -249,7 +250,7 @@ class SmokeTest:
 
         def is_settled() -> bool:
             server.get()
-            return server.status in ("ACTIVE", "ERROR")
+            return server.status in ("ACTIVE", "ERROR") and not awaits_its_fault(server.to_dict())
 
         self._wait("the server to boot", is_settled)
         return server

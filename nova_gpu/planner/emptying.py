@@ -8,7 +8,6 @@ from typing import Collection, Iterator, Sequence
 from nova_gpu.planner import victims
 from nova_gpu.planner.claims import (
     Action,
-    Change,
     Claim,
     PlanSettings,
     Rank,
@@ -23,8 +22,8 @@ from nova_gpu.planner.ledger import Ledger
 MOVES_AT_ONCE = 8
 # Desktops are offered to a plan so often, and only while none is moving.
 EVERY_S = 60
-# A desktop is moved at most once in so long, and a spare is replaced no sooner than this.
-_REST_S, _SPARE_REST_S = 3600, 600
+# A desktop is moved at most once in so long, and a host's spares are replaced no more often.
+_REST_S = 3600
 
 _REASON = Reason("empty-card", "its card is wanted in another shape, and other cards have room")
 
@@ -38,13 +37,13 @@ def movable(
     is_spare: bool,
     since: float,
 ) -> Claim:
-    """Return its claim. `since` is when a desktop last moved, or when a spare was booted."""
+    """Return its claim. `since` is when a desktop last moved, or a spare last left that host."""
     return Claim(
         f"movable {key}",
         pool,
         footprint,
-        Rank.USER,
-        start=since + (_SPARE_REST_S if is_spare else _REST_S),
+        Rank.SPARE if is_spare else Rank.USER,
+        start=since + _REST_S,
         state=State.RUNNING,
         yields=Yields.BY_MOVING,
         host=host,
@@ -68,26 +67,28 @@ def moves(
     desktops: Sequence[Claim],
     unmet: Counter[Footprint],
     planned: Ledger,
-    changes: Sequence[Change],
+    busy_hosts: Collection[str | None],
     settings: PlanSettings,
     now: float,
 ) -> Iterator[Action]:
     """Yield the moves that empty cards for the `unmet` wishes, the card with the fewest first.
 
     A card is emptied only if a whole card's worth of its slots is left over in the `planned`
-    ledger, so nothing is parked or kept waiting for it. The next plans see to its change. Hosts
-    with a reservation, or with a card that is changing, neither give nor take a desktop.
+    ledger, so nothing is parked for it, and every pool keeps half of its spares. The next plans see
+    to its change. The `busy_hosts`, and those with a reservation, neither give nor take a desktop.
     """
-    restarting = {card.host for card in inventory.changeable if card.asked}
-    barred = {*inventory.firm, *restarting, *(change.card.host for change in changes)}
+    barred = {*inventory.firm, *busy_hosts}
     able = [each for each in desktops if each.start <= now and each.host not in barred]
     cards = sorted(_candidates(inventory, able, settings, now), key=lambda each: len(each[1]))
     if not cards:
         return
-    unmet, free = Counter(unmet), {host: dict(each) for host, each in inventory.free.items()}
-    for card in inventory.changeable:
-        if card.slots.items() <= free[card.host].items():
-            free[card.host].update(dict.fromkeys(card.slots, 0))
+    # An empty card is in no ledger's room, as it is to stay free to change.
+    free = {
+        host: {name: min(n, planned.soon[host].get(name, 0)) for name, n in amounts.items()}
+        for host, amounts in inventory.free.items()
+    }
+    unmet, at_first = Counter(unmet), free
+    may_go = Counter({pool: count // 2 for pool, count in _spares(desktops).items()})
     left_over: dict[Footprint, int] = {}
     count = given_up = 0
     for card, servers in cards:
@@ -97,9 +98,9 @@ def moves(
             left_over[footprint] = sum(rooms) * footprint.slots
         if count + len(servers) > MOVES_AT_ONCE or left_over[footprint] - given_up < size:
             continue
-        has_arrivals = any(free[card.host][k] != inventory.free[card.host][k] for k in card.slots)
+        has_arrivals = any(free[card.host][k] != at_first[card.host][k] for k in card.slots)
         served = next((each for each in +unmet if _would_serve(card, servers, each, free)), None)
-        if served is None or has_arrivals:
+        if served is None or has_arrivals or _spares(servers) - may_go:
             continue
         after = {host: dict(amounts) for host, amounts in free.items()}
         after[card.host].update(dict.fromkeys(card.slots, 0))
@@ -107,8 +108,13 @@ def moves(
         if all(targets):
             free, count, given_up = after, count + len(servers), given_up + size
             unmet[served] -= 1
+            may_go -= _spares(servers)
             for server, target in zip(servers, targets):
                 yield Action(Verb.MOVE, server, _REASON, {target: 1})
+
+
+def _spares(desktops: Sequence[Claim]) -> Counter[str]:
+    return Counter(each.owner for each in desktops if each.rank is Rank.SPARE)
 
 
 def _candidates(
@@ -141,12 +147,12 @@ def _would_serve(
     return wanted.room(card.host, {**after, **card.shapes[shape]}) > 0
 
 
-def _take(footprint: Footprint, free: dict[str, dict[str, int]], barred: Collection[str]) -> str:
+def _take(footprint: Footprint, free: dict[str, dict[str, int]], barred: Collection[object]) -> str:
     """Take its room from the fullest card, and return that card's host, or "" if there is none."""
     roomy = [
         (free[host][key], host, key)
         for host, keys in footprint.cards.items()
-        if host not in barred and footprint.room(host, free[host])
+        if host not in barred and footprint.room(host, free[host]) and footprint.most(host)
         for key in keys
         if free[host].get(key, 0) >= footprint.slots
     ]

@@ -43,7 +43,7 @@ def plan(inventory: Inventory, claims: Sequence[Claim], settings: PlanSettings, 
     offered = (c for c in claims if c.yields is Yields.BY_MOVING and c.state is State.RUNNING)
     if movable := [claim for claim in offered if claim.footprint.kind not in unsettled]:
         still = in_line + planner.lending.unserved()
-        planned = planner.ledger, planner.shaping.changes
+        planned = planner.ledger, planner.shaping.busy_hosts()
         actions += emptying.moves(inventory, movable, still, *planned, settings, now)
     return Plan(actions, planner.ledger.holds, planner.short, planner.shaping.changes)
 

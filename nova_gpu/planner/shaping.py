@@ -44,6 +44,7 @@ class Shaping:
         self._rested_at = now - settings.min_run_s
         self._jobs: dict[ChangeableCard, list[Claim]] = {}
         on_host: dict[str | None, list[Claim]] = {}
+        self._asked_hosts = {card.host for card in inventory.changeable if card.asked}
         self._moving_hosts: set[str | None] = set()
         for claim in claims if inventory.changeable else ():
             if claim.rank is Rank.HARVEST:
@@ -58,12 +59,17 @@ class Shaping:
                 ledger.close(card.host, card.slots)
             if card.asked and card.is_started:
                 ledger.expect(card.host, card.shapes[card.asked])
-            elif card.pinned not in (None, card.shape) and card.host not in self._moving_hosts:
-                self._pin(card, str(card.pinned), jobs, is_lent)
+            elif card.pinned not in (None, card.shape):
+                if card.asked or card.host not in self._moving_hosts:
+                    self._pin(card, str(card.pinned), jobs, is_lent)
             elif is_lent and card.pinned is None:
                 self._jobs[card] = jobs
                 if not (jobs or card.asked):
                     ledger.set_aside(card.host, card.slots)
+
+    def busy_hosts(self) -> set[str | None]:
+        """Return those on which a card is to change, or a server is moving."""
+        return {*self._asked_hosts, *self._moving_hosts, *(each.card.host for each in self.changes)}
 
     def use_empty(self, claim: Claim) -> bool:
         """Make room for one more on cards that are empty, or are being emptied for the like."""

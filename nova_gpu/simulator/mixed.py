@@ -80,7 +80,7 @@ class _MixedWeek(Week):
         self.changes = self.moves = 0
         self._may_change, self._may_move = policy != "fixed-layout", policy == "default"
         self._moving: dict[str, tuple[str, str]] = {}  # Each with its two hosts.
-        self._moved_at: dict[str, float] = {}
+        self._moved_at: dict[str, float] = {}  # By desktop, or for spares by host.
         places = [(host, address) for host in FOOTPRINT.cards for address in _ADDRESSES]
         self._shaped = {
             place: _card(*place, _SPLIT if number < split else _WHOLE)
@@ -106,7 +106,7 @@ class _MixedWeek(Week):
             pool = self._pools[facts.spec.name]
             for key in (*pool.ready, *pool.in_use):
                 (host, card), is_spare = self.places[key], key in pool.ready
-                since = self.booted_at[key] if is_spare else self._moved_at.get(key, -math.inf)
+                since = self._moved_at.get(host if is_spare else key, -math.inf)
                 where = facts.footprint, host, {card: 1}
                 yield emptying.movable(key, pool.spec.name, *where, is_spare, since)
 
@@ -114,6 +114,7 @@ class _MixedWeek(Week):
         """It has a slot on both hosts meanwhile. A spare is deleted, and its pool boots another."""
         pool, key = self._pools[desktop.owner], desktop.id.split()[-1]
         if key in pool.ready:
+            self._moved_at[str(desktop.host)] = self.now
             self._delete(pool, pool.ready.pop(key))
             return
         host, card = self.places[key]

@@ -103,7 +103,6 @@ class Week(BatchCloud):
         self._waits: list[float] = []
         # The host and the card of each desktop, until it is deleted.
         self.places: dict[str, tuple[str, str]] = {}
-        self.booted_at: dict[str, float] = {}
         self.has_jobs = policy != "none"
         # The pools have been open for a week, with other users, and remember their logins.
         self._open.logins += (
@@ -199,7 +198,7 @@ class Week(BatchCloud):
         for planned in Counter(action.hosts).elements():
             host, card = self.occupy(action.claim.footprint, str(planned))
             server = PoolServer(str(next(self.numbers)), State.RUNNING, host)
-            self.places[server.id], self.booted_at[server.id] = (host, card), self.now
+            self.places[server.id] = host, card
             pool.booting[server.id] = server
             self.at(self.now + BOOT_S, functools.partial(self._booted, pool, server))
 

@@ -4,6 +4,8 @@ import pytest
 
 from nova_gpu.broker.db.research_tables import Notice
 from nova_gpu.broker.db.shape_tables import DesktopMove
+from nova_gpu.broker.db.tables import Setting
+from nova_gpu.broker.shapes import moves
 from nova_gpu.model.times import timestamp
 from tests.broker.fakes import ADMIN, student
 from tests.broker.shaped import FIRST, SECOND, Shaped
@@ -50,7 +52,7 @@ def first_move(world):
     return move
 
 
-def test_a_card_is_emptied_for_a_job_and_its_users_notice_nothing(world):
+def test_a_card_is_emptied_for_a_job_and_its_desktops_stay_ready(world):
     world.minutes(3)
     assert calls(world) == []
     harvest(world, 2)
@@ -89,17 +91,17 @@ def test_what_keeps_them_where_they_are(world, obstacle):
 
 
 @pytest.mark.parametrize("how", ["refused", "broken"])
-def test_where_nova_cannot_move_them_it_is_asked_ever_more_rarely_and_in_no_other_way(world, how):
+def test_where_nova_cannot_move_them_it_is_asked_rarely_and_in_no_other_way(world, how):
     setattr(world.nova, how, {"live_migrate": "refused"})
     harvest(world, 1)
     world.minutes(6)
     assert calls(world) == ["live_migrate"]
-    world.wait(160, 10)
+    world.wait(50, 25)
+    assert calls(world) == ["live_migrate"]
+    world.wait(400, 20)
     assert calls(world) == ["live_migrate"] * 2 and hosts(world) == ["a", "a", "b", "b"]
+    assert {move.target for move in world.rows(DesktopMove)} == {"a", "b"}, "once each way"
     assert sum("not moved for a while" in each for each in world.reasons("notice")) == 2
-    setattr(world.nova, how, {})
-    world.wait(120, 10)
-    assert len(world.running("physics")) == 1
 
 
 def test_after_a_move_that_broke_a_desktop_none_is_tried_for_a_week(world):
@@ -114,15 +116,53 @@ def test_no_card_of_either_host_is_changed_while_a_desktop_moves(world):
     third = "0000:41:00.0"
     world.nova.shapes[third], world.nova.host_of[third] = "16Q", "b"
     world.boot("bio", flavor="whole")
+    world.minutes(2)
+    first_leader, world.loop = world.loop, world.new_loop()
     move = first_move(world)
     world.call(ADMIN, "PUT", f"/hosts/b/cards/{third}/shape", json={"shape": "4Q"})
-    world.loop = world.new_loop()
+    with world.db.transaction() as session:
+        session.merge(Setting(name="leader", value="", expires_at=0))
+    world.loop = first_leader
     for _ in range(3):
         world.db.clock.now += 20
         world.go_round()
     assert (move.target, world.nova.changes) == ("b", {})
     world.run(3)
     assert list(world.nova.changes) == [third]
+
+
+def test_only_its_own_user_is_told_and_only_during_the_move(world):
+    move = first_move(world)
+    told = {d["server_id"]: d["notice"] for n in (0, 1, 4, 5) if (d := world.desktop(n))["notice"]}
+    assert [(key, notice["action"]) for key, notice in told.items()] == [(move.server_id, "pause")]
+    world.minutes(6)
+    assert [world.desktop(n)["notice"] for n in (0, 1)] == [None, None]
+
+
+def test_a_move_of_which_nova_knows_nothing_is_given_up(world):
+    world.nova.change(first_move(world).server_id, status="UNKNOWN", task=None)
+    world.wait(130, 65)
+    assert [move.result for move in world.rows(DesktopMove)] == ["broken"]
+
+
+def test_a_move_whose_slot_a_boot_took_first_is_no_failure(world):
+    move = first_move(world)
+    world.nova.change(move.server_id, task=None)
+    for _ in range(2):
+        world.nova.cards[world.nova.add("vgpu", status="ACTIVE", task=None, node="b")] = SECOND
+    world.minutes(2)
+    assert [move.result for move in world.rows(DesktopMove)] == ["dropped"]
+
+
+def test_the_pause_runs_from_a_failure_and_counts_moves_that_began_together_once():
+    def batch(began_h, *results):
+        times = {"began_at": began_h * 3600, "ended_at": (began_h + 1) * 3600}
+        return [DesktopMove(result=result, **times) for result in results]
+
+    mixed = batch(0, "failed", "failed", "failed", "done")
+    assert (moves.paused_until(mixed) / 3600, moves.is_proven(mixed)) == (2, False)
+    assert moves.paused_until(mixed + batch(2, "failed")) / 3600 == 5
+    assert moves.paused_until(mixed + batch(2, "done") + batch(4, "failed")) / 3600 == 6
 
 
 def test_a_user_can_leave_during_the_move(world):
@@ -134,21 +174,22 @@ def test_a_user_can_leave_during_the_move(world):
     assert len(world.running("physics")) == 1 and world.reasons("notice") == []
 
 
-def test_a_spare_is_replaced_elsewhere_and_not_moved(world):
-    world.release(0)
-    world.release(1)
-    world.nova.cards[world.nova.add("vgpu", "bio", status="ACTIVE", task=None, node="b")] = SECOND
-    world.change_pool(spares=2)
+@pytest.mark.parametrize("spares", [1, 2])
+def test_a_spare_is_replaced_elsewhere_unless_it_is_the_last(world, spares):
+    for number in (0, 1, 5):
+        world.release(number)
+    world.change_pool(spares=spares)
     world.minutes(2)
-    world.change_pool(spares=1)
-    spare = next(row for row in world.spares() if world.nova.servers[row.nova_id].node == "b")
-    world.delete(spare.nova_id)
-    world.wait(70, 10)
-    assert [world.nova.servers[row.nova_id].node for row in world.spares()] == ["a"]
+    for spare, card in zip(world.spares(), (FIRST, SECOND)):
+        world.nova.cards[spare.nova_id] = card
+        world.nova.change(spare.nova_id, node=world.nova.host_of[card])
+    # The user's desktop is not to move to the spare's card instead.
+    world.nova.change(world.lease(4).server.nova_id, is_locked=True)
     harvest(world, 1)
     world.minutes(8)
-    assert [world.nova.servers[row.nova_id].node for row in world.spares()] == ["b"]
-    assert len(world.running("physics")) == 1 and "live_migrate" not in calls(world)
+    where = [world.nova.servers[row.nova_id].node for row in world.spares()]
+    assert (where, len(world.running("physics"))) == ((["a"], 0), (["b", "b"], 1))[spares - 1]
+    assert "live_migrate" not in calls(world)
 
 
 def test_a_users_warning_stands_through_a_move(world):

@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from nova_gpu.broker.db.shape_tables import DesktopMove
 from tests.browser.checks import check_page
 from tests.browser.steps import (
     PHONE,
@@ -51,6 +52,19 @@ def test_the_end_of_a_loan_is_told_with_the_way_to_wake_the_desktop(campus):
     button(page, "Put to sleep").click()
     button(page, "Put it to sleep").click()
     expect(page.get_by_label("Desktop lab")).to_contain_text("It is asleep.")
+
+
+def test_a_live_move_is_told_while_it_lasts(campus):
+    campus.open_pool(spares=1)
+    page = connect(campus)
+    (desktop,) = campus.api("student1", "GET", "/desktops")["desktops"]
+    names = dict.fromkeys(("id", "pool_id", "label", "source", "target", "target_service"), "a")
+    for result, count in ((None, 1), ("done", 0)):
+        with campus.db.transaction() as session:
+            move = DesktopMove(server_id=desktop["server_id"], began_at=1, result=result, **names)
+            session.merge(move)
+        poll_now(page)
+        expect(page.get_by_text("is moving to another GPU")).to_have_count(count)
 
 
 def test_extending_from_the_warning_shows_the_new_end_and_typing_goes_on(campus, display):

@@ -1,6 +1,7 @@
 """The help desk's jobs, from signing in to what the desktop's user then sees, and its commands."""
 
 import json
+import re
 import uuid
 
 import pytest
@@ -63,6 +64,7 @@ def test_a_callers_failed_desktop_is_found_and_restarted(campus, desktop):
     expect(page.get_by_role("searchbox")).to_be_focused()
     page.keyboard.type("'neil/%_#")
     expect(rows).to_have_count(1)
+    expect(page).to_have_url(re.compile("%23$"))
     page.reload()
     expect(rows).to_have_count(1)
     page.get_by_role("link", name=CALLER).press("Enter")

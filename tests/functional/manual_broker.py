@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+from unittest import mock
 
 from keystoneauth1 import session
 from sqlalchemy import select
@@ -10,6 +11,7 @@ from werkzeug.serving import make_server
 
 from nova_gpu.broker import config, setup
 from nova_gpu.broker.api.app import Api, with_tokens
+from nova_gpu.broker.harvest import server_cache
 from nova_gpu.broker.loop import Loop
 from nova_gpu.broker.portal.app import Portal
 from nova_gpu.broker.service import Broker
@@ -70,7 +72,9 @@ def running(rig, folder):
     thread = threading.Thread(target=manual.server.serve_forever, args=[0.05])
     thread.start()
     try:
-        yield manual
+        # Its clock runs far ahead of Nova's, and it must still ask for every change.
+        with mock.patch.object(server_cache, "_OVERLAP_S", 86400):
+            yield manual
     finally:
         manual.server.shutdown()
         thread.join()

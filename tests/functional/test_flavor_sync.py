@@ -1,12 +1,15 @@
 """Whom `flavor sync` lets at the cards, and what it leaves alone, on the embedded cloud's Nova."""
 
+import contextlib
 import itertools
 
 import pytest
 
 from nova_gpu.cli.flavor import SyncFlavors
+from nova_gpu.demo import monitoring
 from nova_gpu.operations import flavor_sync
 from nova_gpu.placement.publisher import change_traits
+from nova_gpu.telemetry.exporters import local
 from tests.doctor.rig import run
 
 A100, T4 = "gpu.a100-pcie-80gb", "vgpu.t4-4q"
@@ -232,6 +235,11 @@ def test_cpu_shares_come_off_again(site, option):
     assert [name for name in site.names() if SHARES in site.specs(name)] == []
 
 
+def has_cards(agent):
+    with contextlib.suppress(local.NoAgent):
+        return len(local.ask(agent, "/v1/cards")["cards"]) == 2
+
+
 def test_cpu_shares_come_off_where_a_host_cannot_boot_them(site):
     site.sync("--desktop-cpu-shares", "1000", "--harvest-cpu-shares", "10")
     placement, trait = site.rig.admin.placement, "CUSTOM_NOVA_GPU_NO_CPU_CONTROLLER"
@@ -244,5 +252,6 @@ def test_cpu_shares_come_off_where_a_host_cannot_boot_them(site):
     finally:
         change_traits(placement, host["uuid"], lambda traits: traits - {trait})
         processes.start("agent-t4-b", "agent", "t4-b")
+        site.rig.until(lambda: has_cards(monitoring.agent_socket(site.rig.embedded.site, "t4-b")))
     assert [site.specs(name).get(SHARES) for name in (T4, TWIN, A100)] == [None, None, "1000"]
     assert "t4-b" in next(row["reason"] for row in site.rows if row["name"] == T4)

@@ -53,8 +53,9 @@ def test_a_member_books_lent_cards_and_another_waits_in_line(rig, broker):
     as_member("reservation", "create", "--flavor", FLAVOR, "--count", "2", *times, "paper")
     broker.until(lambda: api.call("GET", "reservations", "paper")["reservation"]["ready"] == 2)
 
-    boot(rig.admin, "stranger", "ERROR")
+    # A reservation this sudden may be newer than the scheduler's reading, which this boot renews.
     rig.settled(rig.create(f"{FLAVOR}.harvest"), "ERROR")
+    boot(rig.admin, "stranger", "ERROR")
     rows = as_member("capacity")
     assert {"flavor": FLAVOR, "can_start": 2, "waiting": 0, "next_at": None} in rows
     own = [boot(member, f"paper-{number}", "ACTIVE") for number in range(2)]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nova_gpu.planner import emptying
+from nova_gpu.planner import emptying, gathering
 from nova_gpu.planner.claims import Claim, PlanSettings, Rank, State, Verb
 from nova_gpu.planner.inventory import ChangeableCard, Footprint, Inventory
 from nova_gpu.planner.plan import plan
@@ -56,6 +56,15 @@ def test_room_that_a_pool_is_going_to_want_is_not_given_up(rank):
 @pytest.mark.parametrize("state", [State.WANTED, State.COMING])
 def test_nobody_moves_while_another_server_is_on_its_way_to_a_slot(state):
     assert leaving([1, 1, 2], [JOB, Claim("spare", "lab", SPLIT, Rank.SPARE, state=state)]) == {}
+
+
+def test_room_that_is_held_on_one_host_is_not_moved_into():
+    gathered = gathering.kept_room("g", Footprint("split", {}, 2, {"b": ["split"]}))
+    free = {host: {"split": count} for host, count in zip("abcdef", (3, 2, 3, 0, 0, 0))}
+    cards = [ChangeableCard(host, "x", "split", SHAPES["split"], SHAPES) for host in "abc"]
+    desktop = emptying.movable("a0", "lab", SPLIT, "a", {"split": 1}, False, -math.inf)
+    found = plan(Inventory(free, changeable=cards), [JOB, gathered, desktop], PlanSettings(), NOW)
+    assert [each.hosts for each in found.actions] == [{"c": 1}]
 
 
 def test_a_card_with_any_other_server_is_left_alone():
@@ -113,3 +122,5 @@ def test_no_move_meets_a_restart_of_nova_compute():
     assert decide([JOB, desktop, wish]) == ([], ["y"])
     assert decide([wish, emptying.under_way("b")]) == ([], [])
     assert decide([emptying.under_way("b")], pinned="split") == ([], [])
+    assert decide([emptying.under_way("b")], pinned="split", asked="split") == ([], ["y"])
+    assert decide([JOB, desktop, emptying.under_way("b")]) == ([], [])

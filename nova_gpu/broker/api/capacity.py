@@ -55,7 +55,8 @@ class _Outlook:
             return state.reserved(demand, key, self._inputs.now)
 
         demands = [*more, *(demand for demand in state.demands if demand.name in self.ids)]
-        self.flavors = room.flavor_capacities(demands, state.nodes, state.held, reserved)
+        held = state.held(self._inputs.now)
+        self.flavors = room.flavor_capacities(demands, state.nodes, held, reserved)
         self.waiting: Counter[str] = Counter()
         self._slots_ahead: Counter[str] = Counter()
         queued = Harvested.in_line, Harvested.phase == Phase.QUEUED, Batch.id == Harvested.batch_id

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
 from sqlalchemy import ColumnElement, false, select
 from sqlalchemy.orm import joinedload
 
 from nova_gpu.broker.api import connections, pools, schemas
 from nova_gpu.broker.api.call import Call
+from nova_gpu.broker.db.shape_tables import DesktopMove
 from nova_gpu.broker.db.tables import Lease, Pool, Stage
 from nova_gpu.broker.help_desk import acts
 from nova_gpu.broker.pools import expiry, handover, hooks, leases, waits
@@ -137,16 +138,26 @@ def views(call: Call, which: ColumnElement[bool]) -> Sequence[dict[str, Any]]:
         ids = {str(lease.pool_id) for lease in found if lease.queued_at is not None}
         states = read_in(db, session, only_waiting=True, ids=ids).pools if ids else []
         waiting = {key: wait for state in states for key, wait in waits.of(session, state).items()}
+        under_way = select(DesktopMove.server_id, DesktopMove.began_at).filter_by(result=None)
+        moving = {row.server_id: row.began_at for row in session.execute(under_way)}
     for lease in found:
         if lease.queued_at is not None and lease.user_id == call.caller.user_id:
             db.note_seen(lease, db.clock())
     return [
-        _view(call, lease, by_id.get(lease.pool_id or ""), waiting.get(lease.id, waits.Wait()))
+        _view(
+            call, lease, by_id.get(lease.pool_id or ""), waiting.get(lease.id, waits.Wait()), moving
+        )
         for lease in found
     ]
 
 
-def _view(call: Call, lease: Lease, pool: Pool | None, wait: waits.Wait) -> dict[str, Any]:
+def _view(
+    call: Call,
+    lease: Lease,
+    pool: Pool | None,
+    wait: waits.Wait,
+    moving: Mapping[str | None, float],
+) -> dict[str, Any]:
     server, spec = lease.server, pool.spec if pool else None
     if lease.ended:
         state = "ended"
@@ -157,6 +168,8 @@ def _view(call: Call, lease: Lease, pool: Pool | None, wait: waits.Wait) -> dict
     notice = expiry.notice(pool, lease) if pool else None
     if server and server.move_at and (notice is None or server.move_at < notice["at"]):
         notice = {"reason": "maintenance", "action": "move", "at": server.move_at}
+    if server and notice is None and server.nova_id in moving:
+        notice = {"reason": "empty-card", "action": "pause", "at": moving[server.nova_id]}
     can_extend = spec is not None and lease.ends_at is not None and not lease.ended
     return {
         **{

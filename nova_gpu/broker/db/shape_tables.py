@@ -51,4 +51,12 @@ class DesktopMove(Base):
     target_service: Mapped[str] = mapped_column(String(255))
     began_at: Mapped[float]
     asked_at: Mapped[float | None]
+    ended_at: Mapped[float | None]
     result: Mapped[str | None]
+
+    @property
+    def has_failed(self) -> bool:
+        return self.result in (MoveResult.FAILED, MoveResult.BROKEN)
+
+    def end(self, result: MoveResult, now: float) -> None:
+        self.result, self.ended_at = result.value, now

@@ -192,10 +192,12 @@ class DrainClaimant(Claimant):
 
     def _claims(self, drain: Drain, known: Residents, closed: set[str]) -> Iterator[Claim]:
         inputs, places = known.inputs, {key: place for place, key in enumerate(self._leaving)}
+        is_gathering = drain.flavor is not None and drain.stage == DrainStage.ON
+        busy_hosts = {drain.host} if is_gathering else set()
         for move, server in self._servers(drain):
             is_moving = move.phase == MovePhase.MOVING and move.way in (Way.LIVE, Way.COLD)
-            for name in filter(None, (drain.host, move.target)) if is_moving else ():
-                yield emptying.under_way(inputs.cloud.by_name.get(name, ""))
+            if is_moving and not move.is_stuck:
+                busy_hosts.update(filter(None, (drain.host, move.target)))
             # Soon after Nova has been asked, Placement shows the room as taken.
             is_coming = (is_moving or move.phase == MovePhase.RETURNING) and (
                 move.asked_at is None or inputs.now - move.asked_at < machine.ARRIVAL_S
@@ -208,6 +210,7 @@ class DrainClaimant(Claimant):
                 place = places.get(server.id, len(places) + (not is_desktop))
                 in_use = is_desktop and drain.is_on and move.way != Way.SHELVE
                 yield drains.room_claim(move.key, in_use, footprint, place, due_at, is_coming)
+        yield from (emptying.under_way(inputs.cloud.by_name.get(name, "")) for name in busy_hosts)
         if drain.flavor is not None and drain.is_on and _only_parks_remain(drain):
             yield gathering.kept_room(f"gather {drain.id}", _wanted(inputs, drain))
 

@@ -17,6 +17,7 @@ from nova_gpu.broker.openstack import quotas, snapshots
 from nova_gpu.broker.openstack.compute_services import ComputeServices
 from nova_gpu.broker.openstack.sessions import Sessions
 from nova_gpu.clients.cloud import Cloud, explained, is_over_quota, is_windows
+from nova_gpu.clients.faults import awaits_its_fault
 from nova_gpu.clients.networks import choose_nics
 from nova_gpu.clients.paging import by_marker
 from nova_gpu.errors import ApiError, CloudError, LaunchError, TokenRefused, UsageError
@@ -418,6 +419,9 @@ def _refusals() -> Any:
 def _server_of(server: Any) -> NovaServer:
     """A server in a cell that is down has little more than an ID."""
     facts = server.to_dict()
+    if awaits_its_fault(facts):
+        # Whether its boot is tried again depends on the fault.
+        facts = {**facts, "status": "BUILD", "OS-EXT-STS:task_state": "scheduling"}
 
     def tagged(prefix: str) -> str | None:
         tags = (tag for tag in facts.get("tags", ()) if tag.startswith(prefix))

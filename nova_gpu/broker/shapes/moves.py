@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Sequence
 
@@ -17,48 +18,67 @@ from nova_gpu.errors import ApiError, NovaGpuError
 from nova_gpu.planner.drains import Way
 
 _FIRST_PAUSE_S, LONGEST_PAUSE_S = 3600, 7 * 86400
+# By then it has been aborted, unless its host cannot be reached.
+_GIVEN_UP_S = 2 * machine.LIVE_MOVE_S
 
 
 def paused_until(of_pool: Sequence[DesktopMove]) -> float:
     """Return when a pool's desktops may be moved again. Its moves are given oldest first."""
     until, pause_s = -math.inf, _FIRST_PAUSE_S
-    for move in of_pool:
-        if move.result == MoveResult.DONE:
+    for batch in _batches(of_pool):
+        if any(move.result == MoveResult.BROKEN for move in batch):
+            pause_s = LONGEST_PAUSE_S
+        if any(move.has_failed for move in batch):
+            until = max(until, *((move.ended_at or 0) + pause_s for move in batch))
+            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+        else:
             pause_s = _FIRST_PAUSE_S
-        elif move.result in (MoveResult.FAILED, MoveResult.BROKEN):
-            pause_s = LONGEST_PAUSE_S if move.result == MoveResult.BROKEN else pause_s
-            until, pause_s = max(until, move.began_at + pause_s), min(2 * pause_s, LONGEST_PAUSE_S)
     return until
 
 
 def is_proven(of_pool: Sequence[DesktopMove]) -> bool:
-    """Return whether the last of a pool's moves that Nova tried has worked."""
-    results = [move.result for move in of_pool if move.result != MoveResult.DROPPED]
-    return results[-1:] == [MoveResult.DONE]
+    """Return whether the last of a pool's moves that Nova tried have all worked."""
+    batches = _batches(of_pool)
+    return bool(batches) and not any(move.has_failed for move in batches[-1])
 
 
-def follow(records: Records, move: DesktopMove, server: NovaServer | None) -> None:
-    """End its record if Nova shows that it is over."""
+def _batches(of_pool: Sequence[DesktopMove]) -> list[list[DesktopMove]]:
+    """Moves that began together fail together, and count as one."""
+    tried = (move for move in of_pool if move.result != MoveResult.DROPPED)
+    return [list(batch) for _, batch in itertools.groupby(tried, lambda move: move.began_at)]
+
+
+def follow(records: Records, move: DesktopMove, server: NovaServer | None, has_room: bool) -> None:
+    """End its record if Nova shows that it is over. Its target `has_room` for it now, or not."""
     if server is None or server.is_going:
-        move.result = MoveResult.DROPPED.value
+        move.end(MoveResult.DROPPED, records.now)
         return
     failure = machine.failure(_intent(move), server, records.now)
     is_settled = server.task is None and server.status != "UNKNOWN"
     if move.asked_at is None:
-        if failure or server.node != move.source or records.now - move.began_at > machine.ARRIVAL_S:
-            move.result = MoveResult.DROPPED.value
+        if (
+            failure
+            or server.node != move.source
+            or abs(records.now - move.began_at) > machine.ARRIVAL_S
+        ):
+            move.end(MoveResult.DROPPED, records.now)
+    elif failure and failure.cause is Cause.NO_EFFECT and not has_room:
+        # A boot took the slot first, which says nothing of the next move.
+        move.end(MoveResult.DROPPED, records.now)
     elif failure:
         _fail(records, move, failure.text, is_broken=failure.cause is not Cause.NO_EFFECT)
     elif is_settled and server.node is None:
-        move.result = MoveResult.DROPPED.value
+        move.end(MoveResult.DROPPED, records.now)
     elif is_settled and server.node != move.source:
-        move.result = MoveResult.DONE.value
+        move.end(MoveResult.DONE, records.now)
         records.count(Way.LIVE.value, "done")
         records.event("moved", move.label, f"live, to {server.node}")
+    elif abs(records.now - move.asked_at) > _GIVEN_UP_S:
+        _fail(records, move, f"Nova still shows it {server.status}", is_broken=True)
 
 
 def _fail(records: Records, move: DesktopMove, text: str, is_broken: bool = False) -> None:
-    move.result = (MoveResult.BROKEN if is_broken else MoveResult.FAILED).value
+    move.end(MoveResult.BROKEN if is_broken else MoveResult.FAILED, records.now)
     records.count(Way.LIVE.value, "failed")
     records.event("notice", move.label, f"{text}; its pool's desktops are not moved for a while")
 
@@ -97,6 +117,6 @@ class TrackedLiveMove(Tracked):
             with opened(self.broker.db) as records:
                 move = records.session.get_one(DesktopMove, self._move.id)
                 if is_passing(error):
-                    move.result = MoveResult.DROPPED.value
+                    move.end(MoveResult.DROPPED, records.now)
                 else:
                     _fail(records, move, str(error))

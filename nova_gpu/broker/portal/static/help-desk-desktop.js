@@ -115,7 +115,9 @@ function situation(desktop) {
 }
 
 function warning({ action, at }) {
-  return `It will be ${action === "destroy" ? "destroyed, with all its files," : "put to sleep"} at ${words.when(at)}.`;
+  if (action === "pause") return "It is moving to another GPU, and may stand still for a while.";
+  const fates = { destroy: "destroyed, with all its files,", move: "restarted or put to sleep, for maintenance," };
+  return `It will be ${fates[action] ?? "put to sleep"} at ${words.when(at)}.`;
 }
 
 function buttons(desktop, act) {

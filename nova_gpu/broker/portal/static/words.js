@@ -129,6 +129,7 @@ export function warning({ notice }) {
   if (notice.action === "move") {
     return `This desktop will be restarted or put to sleep at ${when(notice.at)}, for maintenance. Save your work. Its files are kept.`;
   }
+  if (notice.action === "pause") return "This desktop is moving to another GPU, and may stand still for a while. Its programs stay open.";
   const destroys = notice.action === "destroy";
   const fate = destroys ? "destroyed, with all its files," : "put to sleep";
   const advice = destroys || notice.reason === "idle" ? "Open it to keep it." : "Save your work.";

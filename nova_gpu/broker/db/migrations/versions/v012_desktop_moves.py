@@ -16,7 +16,7 @@ def upgrade() -> None:
     table(
         "desktop_moves",
         sa.PrimaryKeyConstraint("id"),
-        *optional(asked_at=sa.Double, result=WORD),
+        *optional(asked_at=sa.Double, ended_at=sa.Double, result=WORD),
         id=WORD,
         server_id=WORD,
         pool_id=WORD,
