@@ -86,7 +86,7 @@ class MeasuredDurations:
     boot_s: float = 120
     parallel_boots: int = 10
     change_s: float = 0  # Of a card's shape, in a cloud where any can change.
-    slow_park_s: float = 0  # Most of the running harvest servers park within this.
+    of_each_park_s: Sequence[float] = ()  # Of the running harvest servers, the quickest first.
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +138,11 @@ class Inventory:
     durations: MeasuredDurations = field(default_factory=MeasuredDurations)
     firm: Mapping[str, Amounts] = field(default_factory=dict)
     changeable: Sequence[ChangeableCard] = ()
+
+
+def unmeasured_park_s(usual_s: float) -> float:
+    """Return the time to count on for a server that has never been parked. Late costs the most."""
+    return 2 * usual_s
 
 
 def remeasured(known_s: float | None, took_s: float) -> float:

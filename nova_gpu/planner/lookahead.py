@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from dataclasses import dataclass
 from typing import Callable, Iterable, Sequence
 
@@ -15,14 +16,16 @@ from nova_gpu.planner.timetable import DesktopsWanted
 _HISTORY_S = 3600
 # The share of logins that may find no warm spare, while the rate is steady and no slot is free.
 _MISSES = 0.01
-_DEVIATIONS = 2.75  # Of a normal distribution. They give a smaller share to a busy pool.
+_DEVIATIONS = 2.33  # Of a normal distribution, for that share.
 # The rate of logins is measured over the longer, unless it has plainly risen in the shorter.
 _LONG_S, _SHORT_S = 1800, 420
-# A rise or a fall of so many deviations from one hour to the next is a change in the day's rhythm.
-_CHANGE = 4
+# Two counts of logins that differ by so many deviations come of different rates.
+_CHANGE = 2.75
 # A slot that is lent for less than this loses more by its park than it gains. So many deviations
 # of the chance change in a pool's use within that time stay free, once they are free.
 _WORTH_LENDING_S, _UNLENT = 1800, 0.6
+# A rise that other days foretell is looked for so much further ahead, as it may come early.
+_EARLY = 1.25
 # No recent rate shows that the working day is about to begin, but these earlier days do.
 _EARLIER_S = (86400, 7 * 86400)
 
@@ -65,23 +68,32 @@ def readiness(
                 found.append(login - at)
         return found[:-1]
 
-    replace_s = settings.reclaim_s(pace) + pace.boot_s
-    days = [unplanned(now - ago_s, max(_HISTORY_S, replace_s)) for ago_s in _EARLIER_S]
-    coming = _logins_within(replace_s, unplanned(now, 0), days)
+    usual_s = settings.reclaim_s(pace) + pace.boot_s
+    recent = unplanned(now, 0)
+    days = [unplanned(now - ago_s, max(_HISTORY_S, _EARLY * usual_s)) for ago_s in _EARLIER_S]
     ended = [at - now for at in logouts(now - _HISTORY_S, now)]
-    going = min(_logouts_within(replace_s, ended), coming)
-    unlent = int(_UNLENT * math.sqrt((coming + going) * _WORTH_LENDING_S / replace_s))
-    seats = timetable(now, _HISTORY_S + replace_s).seats
+
+    def traffic(within_s: float) -> tuple[float, float]:
+        coming = _logins_within(within_s, recent, days)
+        return coming, min(_logouts_within(within_s, ended), coming)
+
+    coming, going = traffic(usual_s)
+    unlent = int(_UNLENT * math.sqrt((coming + going) * _WORTH_LENDING_S / usual_s))
+    spares, parks_s = _stock(coming, going), pace.of_each_park_s
+    # The quickest servers are parked first. A few spares are replaced sooner than usual, and a
+    # class needs the slots of slower servers too, though not of the slowest quarter.
+    if spares < len(parks_s) and parks_s[spares] < pace.park_s:
+        spares = _stock(*traffic(usual_s - pace.park_s + parks_s[spares]))
+    slow_s = parks_s[len(parks_s) * 3 // 4] if parks_s else 0
+    seats = timetable(now, _HISTORY_S + usual_s).seats
     boots_s = math.ceil(seats / pace.parallel_boots) * (pace.boot_s + SLACK_S)
-    # The quickest servers are parked first, and a class needs the slots of slower ones too.
-    slower_s = max(pace.park_s / 2, pace.slow_park_s - pace.park_s)
-    return Readiness(_stock(coming, going), boots_s and boots_s + slower_s, unlent)
+    lead_s = boots_s + max(slow_s - pace.park_s, pace.park_s / 2)
+    return Readiness(spares, boots_s and lead_s, unlent)
 
 
-def slow_park_s(claims: Iterable[Claim]) -> float:
-    """Return the time in which three quarters of the running harvest servers would be parked."""
-    times = sorted(c.park_s for c in claims if c.rank is Rank.HARVEST and c.state is State.RUNNING)
-    return times[len(times) * 3 // 4] if times else 0
+def of_each_park_s(claims: Iterable[Claim]) -> list[float]:
+    """Return how long each running harvest server would take to park, the quickest first."""
+    return sorted(c.park_s for c in claims if c.rank is Rank.HARVEST and c.state is State.RUNNING)
 
 
 def demand(
@@ -103,14 +115,14 @@ def _logins_within(ahead_s: float, recent: Sequence[float], days: list[list[floa
     for times in days:
         before = sum(at <= 0 for at in times)
         after = sum(0 < at <= _HISTORY_S for at in times)
-        if _is_more(before, len(recent)):
+        if _is_busier(before, len(recent)):
             continue
-        if _is_more(after, before, _CHANGE):
-            rises.append(sum(0 < at <= ahead_s for at in times))
-        elif not (_is_more(len(recent), before) or _is_more(before, after, _CHANGE)):
-            steady.append((before + after) / 2 * ahead_s / _HISTORY_S)
-    mean = sum(steady) / len(steady)
-    return max([today if _is_more(today, mean, 1) else mean, *rises])
+        if _is_busier(after, before):
+            rises.append(sum(0 < at <= _EARLY * ahead_s for at in times))
+        elif not (_is_busier(len(recent), before) or _is_busier(before, after)):
+            steady.append(after * ahead_s / _HISTORY_S)
+    usual = statistics.fmean(steady)
+    return max(today if _is_more(today, usual, 1) else usual, statistics.fmean(rises or [0]))
 
 
 def _logouts_within(ahead_s: float, recent: Sequence[float]) -> float:
@@ -118,7 +130,7 @@ def _logouts_within(ahead_s: float, recent: Sequence[float]) -> float:
     half_s = _HISTORY_S / 2
     earlier = sum(at < -half_s for at in recent)
     fewer, more = sorted((earlier, len(recent) - earlier))
-    return (fewer if _is_more(more, fewer) else len(recent) / 2) * ahead_s / half_s
+    return (fewer if _is_busier(more, fewer) else len(recent) / 2) * ahead_s / half_s
 
 
 def _rate(recent: Sequence[float]) -> float:
@@ -127,9 +139,14 @@ def _rate(recent: Sequence[float]) -> float:
     return short / _SHORT_S if _is_more(short, rate * _SHORT_S, 2.5) else rate
 
 
-def _is_more(count: float, expected: float, deviations: float = 3) -> bool:
+def _is_more(count: float, expected: float, deviations: float) -> bool:
     """Return whether a count of random events is too high to be chance."""
     return count > expected + deviations * math.sqrt(expected + 1)
+
+
+def _is_busier(one: int, other: int) -> bool:
+    """Return whether the first of two counts, each of them random, is higher than by chance."""
+    return one - other > _CHANGE * math.sqrt(one + other + 1)
 
 
 def _stock(coming: float, going: float) -> int:

@@ -13,8 +13,8 @@ from datetime import datetime, timezone
 from typing import Any, Callable
 
 from nova_gpu.planner.claims import Action, Claim, PlanSettings, Rank, State, Verb, Yields
-from nova_gpu.planner.inventory import Footprint, MeasuredDurations, remeasured
-from nova_gpu.planner.lookahead import slow_park_s
+from nova_gpu.planner.inventory import Footprint, MeasuredDurations, remeasured, unmeasured_park_s
+from nova_gpu.planner.lookahead import of_each_park_s
 
 HOSTS, SLOTS_A_HOST = 25, 8
 SLOTS = HOSTS * SLOTS_A_HOST
@@ -63,7 +63,7 @@ class BatchCloud:
 
     @property
     def durations(self) -> MeasuredDurations:
-        return MeasuredDurations(**self._took, slow_park_s=slow_park_s(self.jobs.values()))
+        return MeasuredDurations(**self._took, of_each_park_s=of_each_park_s(self.jobs.values()))
 
     def at(self, when: float, event: Callable[[], None]) -> None:
         heapq.heappush(self._events, (when, next(self.numbers), event))
@@ -125,10 +125,9 @@ class BatchCloud:
             self._change(
                 job, state=State.PARKED, since=self.now, host=None, takes={}, park_s=took_s
             )
-            # As in the broker, a job that has never been parked is taken to be like the others.
             self._measured.add(job.id)
             for key in self.jobs.keys() - self._measured:
-                self._change(self.jobs[key], park_s=self._took["park_s"])
+                self._change(self.jobs[key], park_s=unmeasured_park_s(self._took["park_s"]))
 
         self.at(self.now + took_s, parked)
 
@@ -138,7 +137,7 @@ class BatchCloud:
             self.longest_parked_s = max(self.longest_parked_s, self.now - job.since)
             took_s += self._disk_gb[job.id] * self._batch.resume_s_per_gb
         host, card = self.occupy(job.footprint, host)
-        park_s = job.park_s or self._took.get("park_s", MeasuredDurations.park_s)
+        park_s = job.park_s or unmeasured_park_s(self.durations.park_s)
         self._change(job, state=State.COMING, host=host, takes={card: 1}, park_s=park_s)
 
         def started() -> None:

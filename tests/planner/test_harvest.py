@@ -192,8 +192,8 @@ def test_parking_a_server_on_a_sick_card_frees_no_slot():
     ]
 
 
-def readiness(logins, seats=0, park_s=90, logouts=(), slow_park_s=0, now=NOW):
-    pace = MeasuredDurations(park_s, 60, slow_park_s=slow_park_s)
+def readiness(logins, seats=0, park_s=90, logouts=(), each=(), now=NOW):
+    pace = MeasuredDurations(park_s, 60, of_each_park_s=each)
 
     def between(times):
         return lambda since, until: [at for at in times if since <= at <= until]
@@ -228,9 +228,21 @@ def test_a_busy_pool_keeps_some_free_slots_from_being_lent():
 
 def test_a_class_is_prepared_for_in_the_time_of_the_slower_parks_but_not_of_the_slowest():
     jobs = [job(str(s), park_s=s) for s in (*range(100, 1500, 100), 30_000)]
-    slow_s = lookahead.slow_park_s([*jobs, job("parked", None, park_s=9000)])
-    leads = [readiness([], 40, 200, slow_park_s=s).lead_s for s in (0, slow_s)]
-    assert slow_s == 1200 and leads[1] - leads[0] == 900
+    times = lookahead.of_each_park_s([*jobs, job("parked", None, park_s=9000)])
+    leads = [readiness([], 40, 200, each=each).lead_s for each in ((), times)]
+    assert leads[1] - leads[0] == 900
+
+
+def test_fewer_spares_do_while_enough_servers_are_quick_to_park():
+    logins = [NOW - 300 * n for n in reversed(range(12))]
+    spares = [readiness(logins, park_s=1200, each=[60] * n).spares for n in (0, 3, 30)]
+    assert spares[0] == spares[1] > spares[2]
+
+
+def test_a_quiet_night_does_not_hide_the_mornings_rise():
+    night, morning = range(-3000, 0, 500), range(0, 3600, 72)
+    yesterday = [NOW - 86400 + at for at in (*night, *morning)]
+    assert readiness(yesterday, park_s=600).spares > 15
 
 
 def test_spares_follow_the_rate_and_the_pace_but_not_a_class():

@@ -12,7 +12,7 @@ from nova_gpu.broker.openstack.nova import NovaServer
 from nova_gpu.broker.planning.inputs import PlannerInputs, Waiting
 from nova_gpu.broker.service import Broker
 from nova_gpu.planner.claims import Claim, Rank, State, Yields
-from nova_gpu.planner.inventory import UNKNOWN
+from nova_gpu.planner.inventory import UNKNOWN, unmeasured_park_s
 from nova_gpu.planner.jobs import Phase
 
 _CAN_SHELVE = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "VERIFY_RESIZE", "RESCUE")
@@ -94,6 +94,7 @@ class JobClaims:
         unplaceable = state is State.PARKED and row.failures > 1
         can_shelve = server.status in _CAN_SHELVE and server.task is None and server.can_be_shelved
         held = self._allocations[server.id][1] if host else {}
+        usual_s = inputs.inventory.durations.park_s
         if host in self._reshaped:
             self._allocations[server.id] = None, held
         return Claim(
@@ -109,7 +110,7 @@ class JobClaims:
             takes=inputs.cloud.takes(host, needs, held) if host else {},
             notice_ends_at=math.inf if row.park_at is None else row.park_at,
             # Until it has been measured: one on a volume has no disk to upload.
-            park_s=row.park_s or (inputs.inventory.durations.park_s if server.image_id else 0),
+            park_s=row.park_s or (unmeasured_park_s(usual_s) if server.image_id else 0),
             stopped=is_stopped(row, server),
             nearly_done=follow.is_nearly_done(row, server, self._finish_s, now),
             in_doubt=unplaceable,

@@ -39,7 +39,7 @@ class PoolClaimant(Claimant):
         self._claims: set[int] = set()
         self._readiness: dict[str, dict[str, float]] = {}
         self._traffic: Traffic | None = None
-        self._slow_park_s = 0.0
+        self._of_each_park_s: Sequence[float] = ()
 
     def is_due(self, this: Pass) -> bool:
         return any(state.needs_plan for state in this.pools)
@@ -48,7 +48,7 @@ class PoolClaimant(Claimant):
         lent = inputs.lent_kinds
         self._traffic = traffic = Traffic(self.broker.db, inputs.now, self._traffic)
         self._readiness, pools = {}, []
-        self._slow_park_s = lookahead.slow_park_s(inputs.claims)
+        self._of_each_park_s = lookahead.of_each_park_s(inputs.claims)
         for state in inputs.this.pools:
             try:
                 pools.append(self._facts(inputs, state, lent, traffic))
@@ -105,7 +105,7 @@ class PoolClaimant(Claimant):
                 timetable,
                 functools.partial(traffic.logins, spec.name),
                 functools.partial(traffic.logouts, spec.name),
-                dataclasses.replace(durations, slow_park_s=self._slow_park_s),
+                dataclasses.replace(durations, of_each_park_s=self._of_each_park_s),
                 inputs.settings,
                 now,
             )
