@@ -10,6 +10,7 @@ from uuid import uuid4
 
 import fixtures
 import nova.conf
+import pytest
 from nova.pci import request as pci_request
 from nova.tests.fixtures import libvirt as fake
 from nova.tests.functional.libvirt import base
@@ -287,6 +288,7 @@ class TestChangingACard(LibvirtHostTest):
     def test_a10_from_4q_to_12q(self):
         assert self.a10_from_4q_to_12q(running=False) == 0
 
+    @pytest.mark.slow
     def test_a10_whose_old_providers_stay(self):
         assert self.a10_from_4q_to_12q(running=True) == 4
 

@@ -123,7 +123,8 @@ def _state(host, room, task):
     return state
 
 
-@pytest.mark.parametrize("name", ["default", pytest.param("gpuspec33", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["default", "gpuspec33"])
 def test_a_scaled_down_trace_lands_where_the_simulator_does(generated_settings, caplog, name):
     whole = openb(name)
     scaled = dataclasses.replace(whole, hosts=random.Random(0).sample(whole.hosts, HOSTS))
