@@ -16,7 +16,7 @@ from nova_gpu.planner.timetable import DesktopsWanted
 _HISTORY_S = 3600
 # The share of logins that may find no warm spare, while the rate is steady and no slot is free.
 _MISSES = 0.01
-_DEVIATIONS = 2.33  # Of a normal distribution, for that share.
+_DEVIATIONS = 2.5  # Of a normal distribution, for that share and the error of the forecast.
 # The rate of logins is measured over the longer, unless it has plainly risen in the shorter.
 _LONG_S, _SHORT_S = 1800, 420
 # Two counts of logins that differ by so many deviations come of different rates.
@@ -25,7 +25,7 @@ _CHANGE = 2.75
 # of the chance change in a pool's use within that time stay free, once they are free.
 _WORTH_LENDING_S, _UNLENT = 1800, 0.6
 # A rise that other days foretell is looked for so much further ahead, as it may come early.
-_EARLY = 1.25
+_EARLY = 1.4
 # No recent rate shows that the working day is about to begin, but these earlier days do.
 _EARLIER_S = (86400, 7 * 86400)
 
@@ -87,7 +87,10 @@ def readiness(
     slow_s = parks_s[len(parks_s) * 3 // 4] if parks_s else 0
     seats = timetable(now, _HISTORY_S + usual_s).seats
     boots_s = math.ceil(seats / pace.parallel_boots) * (pace.boot_s + SLACK_S)
-    lead_s = boots_s + max(slow_s - pace.park_s, pace.park_s / 2)
+    slower_s = max(slow_s - pace.park_s, pace.park_s / 2)
+    # Until a class's desktops boot, other pools take slots that were freed for it. There must then
+    # be time to free those anew.
+    lead_s = max(boots_s + slower_s, usual_s + slower_s / 2)
     return Readiness(spares, boots_s and lead_s, unlent)
 
 

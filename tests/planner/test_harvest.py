@@ -231,6 +231,7 @@ def test_a_class_is_prepared_for_in_the_time_of_the_slower_parks_but_not_of_the_
     times = lookahead.of_each_park_s([*jobs, job("parked", None, park_s=9000)])
     leads = [readiness([], 40, 200, each=each).lead_s for each in ((), times)]
     assert leads[1] - leads[0] == 900
+    assert readiness([], 1, 900).lead_s > 60 + 900 + 60, "a lost slot can be freed anew"
 
 
 def test_fewer_spares_do_while_enough_servers_are_quick_to_park():
