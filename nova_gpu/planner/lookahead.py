@@ -16,7 +16,7 @@ from nova_gpu.planner.timetable import DesktopsWanted
 _HISTORY_S = 3600
 # The share of logins that may find no warm spare, while the rate is steady and no slot is free.
 _MISSES = 0.01
-_DEVIATIONS = 2.5  # Of a normal distribution, for that share and the error of the forecast.
+_DEVIATIONS = 2.33  # Of a normal distribution, for that share.
 # The rate of logins is measured over the longer, unless it has plainly risen in the shorter.
 _LONG_S, _SHORT_S = 1800, 420
 # Two counts of logins that differ by so many deviations come of different rates.
@@ -27,7 +27,7 @@ _WORTH_LENDING_S, _UNLENT = 1800, 0.6
 # A rise that other days foretell is looked for so much further ahead, as it may come early.
 _EARLY = 1.4
 # No recent rate shows that the working day is about to begin, but these earlier days do.
-_EARLIER_S = (86400, 7 * 86400)
+_EARLIER_S = (7 * 86400, 86400)
 
 # The timetable's demand, from a time until so many seconds later.
 Timetable = Callable[[float, float], DesktopsWanted]
@@ -42,6 +42,7 @@ class Readiness:
     spares: int = 0
     lead_s: float = 0
     unlent: int = 0
+    early_s: float = 0  # The part of the lead in which slots may still be coming free.
 
 
 def readiness(
@@ -79,19 +80,30 @@ def readiness(
 
     coming, going = traffic(usual_s)
     unlent = int(_UNLENT * math.sqrt((coming + going) * _WORTH_LENDING_S / usual_s))
-    spares, parks_s = _stock(coming, going), pace.of_each_park_s
-    # The quickest servers are parked first. A few spares are replaced sooner than usual, and a
-    # class needs the slots of slower servers too, though not of the slowest quarter.
-    if spares < len(parks_s) and parks_s[spares] < pace.park_s:
-        spares = _stock(*traffic(usual_s - pace.park_s + parks_s[spares]))
-    slow_s = parks_s[len(parks_s) * 3 // 4] if parks_s else 0
+    next_park_s = _next_park_s(pace, _stock(coming, going))
+    spares = _stock(*traffic(usual_s - pace.park_s + next_park_s))
     seats = timetable(now, _HISTORY_S + usual_s).seats
+    if not seats:
+        return Readiness(spares, 0, unlent)
     boots_s = math.ceil(seats / pace.parallel_boots) * (pace.boot_s + SLACK_S)
-    slower_s = max(slow_s - pace.park_s, pace.park_s / 2)
+    # A class needs the slots of slower servers too, though not of the slowest quarter.
+    parks_s = pace.of_each_park_s or [0]
+    slower_s = max(parks_s[len(parks_s) * 3 // 4] - pace.park_s, pace.park_s / 2)
     # Until a class's desktops boot, other pools take slots that were freed for it. There must then
     # be time to free those anew.
     lead_s = max(boots_s + slower_s, usual_s + slower_s / 2)
-    return Readiness(spares, boots_s and lead_s, unlent)
+    return Readiness(spares, lead_s, unlent, lead_s - boots_s - slower_s)
+
+
+def _next_park_s(pace: MeasuredDurations, spares: int) -> float:
+    """Return the time to park for so many spares. The quickest servers are parked first.
+
+    It is the usual time, unless plenty of the running servers are quicker, or hardly any.
+    """
+    parks_s = pace.of_each_park_s
+    if spares < len(parks_s) and parks_s[spares] < pace.park_s:
+        return parks_s[spares]
+    return max([pace.park_s, *parks_s[:3]])
 
 
 def of_each_park_s(claims: Iterable[Claim]) -> list[float]:
@@ -103,7 +115,8 @@ def demand(
     spec: PoolSpec, timetable: Timetable, ready: Readiness, now: float, further_s: float = 0
 ) -> DesktopsWanted:
     """Return what a pool wants. Where the operator wants no spares, the rate adds none."""
-    stated = timetable(now, max(spec.lead_minutes * 60, ready.lead_s) + further_s)
+    ahead_s = max(ready.lead_s, ready.lead_s - ready.early_s + further_s)
+    stated = timetable(now, max(spec.lead_minutes * 60 + further_s, ahead_s))
     return DesktopsWanted(stated.spares and max(stated.spares, ready.spares), stated.seats)
 
 
@@ -111,7 +124,8 @@ def _logins_within(ahead_s: float, recent: Sequence[float], days: list[list[floa
     """Return how many are to be expected, from today's and those around this time on other days.
 
     A day that was as busy as today steadies the estimate, which keeps chance from parking servers.
-    One on which logins rose at this time foretells a rise. A busier one says nothing.
+    One on which logins rose at this time foretells a rise. A busier one says nothing. A week
+    ago comes first: if it was steady, as on a weekend, yesterday's rise is not expected.
     """
     today = _rate(recent) * ahead_s
     steady, rises = [today], []
@@ -121,7 +135,8 @@ def _logins_within(ahead_s: float, recent: Sequence[float], days: list[list[floa
         if _is_busier(before, len(recent)):
             continue
         if _is_busier(after, before):
-            rises.append(sum(0 < at <= _EARLY * ahead_s for at in times))
+            if not any(steady[1:]):
+                rises.append(sum(0 < at <= _EARLY * ahead_s for at in times))
         elif not (_is_busier(len(recent), before) or _is_busier(before, after)):
             steady.append(after * ahead_s / _HISTORY_S)
     usual = statistics.fmean(steady)

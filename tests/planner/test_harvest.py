@@ -259,3 +259,17 @@ def test_spares_follow_the_rate_and_the_pace_but_not_a_class():
     assert spares([], park_s=600) < spares(after_a_weekend, park_s=600)
     assert spares(busy, park_s=1200, logouts=busy) < spares(busy, park_s=1200)
     assert spares(busy, park_s=1200, logouts=[NOW - 60] * 40) == spares(busy, park_s=1200)
+
+
+def test_more_spares_are_kept_when_only_slow_servers_are_left_to_park():
+    logins = [NOW - 72 * n for n in reversed(range(50))]
+    usual, slow = (readiness(logins, park_s=600, each=[s] * 5).spares for s in (600, 1200))
+    assert usual == readiness(logins, park_s=600).spares < slow
+
+
+def test_fridays_morning_is_not_expected_on_saturday():
+    friday = [NOW - 86400 + at for at in range(0, 3600, 72)]
+    saturday = [NOW - 7 * 86400 + at for at in range(600, 3600, 900)]
+    assert (
+        readiness(saturday + friday, park_s=600).spares < 5 < readiness(friday, park_s=600).spares
+    )
