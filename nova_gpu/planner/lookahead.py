@@ -129,7 +129,7 @@ def _logins_within(ahead_s: float, recent: Sequence[float], days: list[list[floa
     """
     today = _rate(recent) * ahead_s
     steady, rises = [today], []
-    for times in days:
+    for times in filter(None, days):  # The pool may not have been open on a day with none.
         before = sum(at <= 0 for at in times)
         after = sum(0 < at <= _HISTORY_S for at in times)
         if _is_busier(before, len(recent)):
